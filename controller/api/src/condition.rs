@@ -1,0 +1,183 @@
+//! Conditions, and the reasons they give.
+
+use std::fmt;
+
+use jiff::Timestamp;
+pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConditionType {
+    Ready,
+    /// A NodeConfig's instances are being created, updated or removed.
+    Progressing,
+    /// Some instances were made before a Secret or ConfigMap that they use changed.
+    Stale,
+    /// The VM that the spec asks for is running.
+    Running,
+    /// Every service of an instance has accepted a connection.
+    Serving,
+    /// The host has carried out `state: Absent`.
+    Destroyed,
+}
+
+/// Every reason that a condition can give. docs/operating.md has their remedies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    Ready,
+    Complete,
+    Pending,
+    Fetching,
+    Starting,
+    Initializing,
+    RollingOut,
+    Replacing,
+    Restarting,
+    Terminating,
+    Destroyed,
+    Stopped,
+    Paused,
+    ValuesChanged,
+
+    Invalid,
+    NotPrivileged,
+    ReferenceMissing,
+    ShrinkRefused,
+    Unschedulable,
+
+    OriginUnreachable,
+    FetchFailed,
+    HashMismatch,
+    SignatureInvalid,
+    ImageRefused,
+    DiskTooSmall,
+    DiskFull,
+    InitInvalid,
+    InitFailed,
+    InitInterrupted,
+    InitTimeout,
+    HostError,
+    NameTaken,
+    OrphanConflict,
+    VolumeLost,
+
+    ServiceMissing,
+    NoReadyReplica,
+    ServiceNotAnswering,
+    PortTaken,
+    Suspended,
+    Unsupported,
+
+    /// A reason written by a later release.
+    #[serde(other)]
+    Other,
+}
+
+impl Reason {
+    fn of(condition: &Condition) -> Self {
+        serde_json::from_value(condition.reason.as_str().into()).unwrap_or(Self::Other)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// Why something is as it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
+#[error("{reason}: {message}")]
+pub struct Cause {
+    #[schemars(with = "String")]
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Cause {
+    pub fn new(reason: Reason, message: impl fmt::Display) -> Self {
+        Self { reason, message: message.to_string() }
+    }
+
+    /// The same cause, told of `subject`.
+    pub fn about(&self, subject: impl fmt::Display) -> Self {
+        Self::new(self.reason, format!("{subject}: {}", self.message))
+    }
+}
+
+impl From<Reason> for Cause {
+    fn from(reason: Reason) -> Self {
+        Self::new(reason, "")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Conditions(Vec<Condition>);
+
+impl Conditions {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn get(&self, kind: ConditionType) -> Option<&Condition> {
+        let name = format!("{kind:?}");
+        self.0.iter().find(|condition| condition.type_ == name)
+    }
+
+    /// Since when the condition has been true, if it is.
+    pub fn true_since(&self, kind: ConditionType) -> Option<Timestamp> {
+        self.get(kind).filter(|c| c.status == "True").map(|c| c.last_transition_time.0)
+    }
+
+    pub fn holds(&self, kind: ConditionType) -> bool {
+        self.true_since(kind).is_some()
+    }
+
+    pub fn cause(&self, kind: ConditionType) -> Option<Cause> {
+        self.get(kind).map(|condition| Cause::new(Reason::of(condition), &condition.message))
+    }
+
+    /// Sets a condition. Its time moves only when its truth does.
+    pub fn set(
+        &mut self,
+        kind: ConditionType,
+        holds: bool,
+        cause: impl Into<Cause>,
+        now: Timestamp,
+    ) {
+        let Cause { reason, message } = cause.into();
+        let status = if holds { "True" } else { "False" };
+        let since = match self.get(kind) {
+            Some(old) if old.status == status => old.last_transition_time.clone(),
+            // The API server keeps whole seconds, and what comes back must compare equal.
+            _ => Time(Timestamp::from_second(now.as_second()).unwrap_or(now)),
+        };
+        let condition = Condition {
+            type_: format!("{kind:?}"),
+            status: status.to_owned(),
+            reason: reason.to_string(),
+            message,
+            last_transition_time: since,
+            observed_generation: None,
+        };
+        match self.0.iter_mut().find(|old| old.type_ == condition.type_) {
+            Some(old) => *old = condition,
+            None => self.0.push(condition),
+        }
+    }
+
+    pub fn remove(&mut self, kind: ConditionType) {
+        let name = format!("{kind:?}");
+        self.0.retain(|condition| condition.type_ != name);
+    }
+
+    /// Says which generation the conditions describe, so that `kubectl wait` ignores older ones.
+    pub fn observe(&mut self, generation: Option<i64>) {
+        for condition in &mut self.0 {
+            condition.observed_generation = generation;
+        }
+    }
+}

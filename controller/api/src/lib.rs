@@ -1,0 +1,52 @@
+//! nodeboot's resource types, the rules they obey, and how they are read from files.
+
+mod checksum;
+mod condition;
+mod crds;
+mod exposure;
+mod init_file;
+mod key;
+pub mod manifest;
+mod names;
+mod node_config;
+mod node_host;
+mod node_instance;
+mod node_volume;
+mod object;
+mod payload;
+mod quantity;
+mod source;
+mod text;
+mod validate;
+
+pub use checksum::{Algorithm, Checksum, ChecksumError, Digest};
+pub use condition::{Cause, Condition, ConditionType, Conditions, Reason};
+pub use crds::crds;
+pub use exposure::*;
+pub use init_file::decode_init_file;
+pub use key::Key;
+pub use names::{EnvName, Mac, digest_of, shortened};
+pub use node_config::*;
+pub use node_host::*;
+pub use node_instance::*;
+pub use node_volume::*;
+pub use object::{Kind, Object};
+pub use payload::{Credentials, Payload, Variable};
+pub use quantity::{Size, Span};
+pub use source::{Source, SourceError};
+pub use validate::Problem;
+
+/// Keeps an object until the controller has dealt with what it stands for.
+pub const FINALIZER: &str = "nodeboot.dev/cleanup";
+/// On instances and generated Exposures: the UID of the NodeConfig that they come from.
+pub const OWNER_LABEL: &str = "nodeboot.dev/owner";
+/// On instances and volumes: their NodeConfig's name, shortened to fit a label.
+pub const CONFIG_LABEL: &str = "nodeboot.dev/config";
+/// On a namespace, with the value `true`: its NodeConfigs may use what hosts share.
+pub const PRIVILEGED_LABEL: &str = "nodeboot.dev/privileged";
+/// On an instance: asks for the incarnation that the value names to be replaced.
+pub const REPLACE_ANNOTATION: &str = "nodeboot.dev/replace";
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

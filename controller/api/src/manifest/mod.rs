@@ -1,0 +1,88 @@
+//! Reads objects from YAML and JSON files, as people write them and as `kubectl` prints them.
+
+mod document;
+mod files;
+mod stream;
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+pub(crate) use document::strict_selector;
+
+use crate::Object;
+
+/// The objects of some files. Relative paths in them start at their file's folder.
+#[derive(Debug, Default)]
+pub struct Manifests {
+    pub objects: Vec<Object>,
+    /// What was skipped, for the user to know.
+    pub notes: Vec<String>,
+}
+
+/// All that is wrong with the files, one line each, starting with `FILE:LINE`.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.join("\n"))]
+pub struct ManifestError(Vec<String>);
+
+/// Reads files, folders, and `-` for standard input. Gives objects only if all are valid.
+pub fn read(paths: &[PathBuf]) -> Result<Manifests, ManifestError> {
+    let mut reader = Reader::default();
+    for file in paths.iter().flat_map(|path| files::load(path)) {
+        match file {
+            Ok(file) => reader.add(&file),
+            Err(error) => reader.errors.push(error),
+        }
+    }
+    reader.finish()
+}
+
+/// Reads one file's text.
+pub fn parse(name: &str, text: &str) -> Result<Manifests, ManifestError> {
+    let mut reader = Reader::default();
+    reader.add(&files::File { name: name.into(), folder: PathBuf::new(), text: text.into() });
+    reader.finish()
+}
+
+#[derive(Default)]
+struct Reader {
+    manifests: Manifests,
+    errors: Vec<String>,
+    places: BTreeMap<(crate::Kind, crate::Key), String>,
+}
+
+impl Reader {
+    fn add(&mut self, file: &files::File) {
+        let entries = match stream::entries(&file.text) {
+            Ok(entries) => entries,
+            Err(fault) => return self.errors.push(format!("{}:{fault}", file.name)),
+        };
+        for (line, entry) in entries {
+            let place = format!("{}:{line}", file.name);
+            match entry {
+                stream::Entry::Object(object) => self.admit(object, file, place),
+                stream::Entry::Skipped(what) => {
+                    self.manifests.notes.push(format!("{place}: skipped {what}"));
+                }
+            }
+        }
+    }
+
+    fn admit(&mut self, mut object: Object, file: &files::File, place: String) {
+        let (kind, key) = (object.kind(), object.key());
+        for problem in object.problems() {
+            self.errors.push(format!("{place}: {kind} {key}: {problem}"));
+        }
+        if let Some(first) = self.places.insert((kind, key.clone()), place.clone()) {
+            self.errors.push(format!("{place}: {kind} {key} is already declared at {first}"));
+        }
+        if let Object::NodeConfig(config) = &mut object {
+            for artifact in [&mut config.spec.os_image, &mut config.spec.external_init_file] {
+                artifact.iter_mut().for_each(|artifact| files::anchor(artifact, &file.folder));
+            }
+        }
+        self.manifests.objects.push(object);
+    }
+
+    fn finish(self) -> Result<Manifests, ManifestError> {
+        if self.errors.is_empty() { Ok(self.manifests) } else { Err(ManifestError(self.errors)) }
+    }
+}

@@ -1,0 +1,310 @@
+//! NodeInstance: one VM. The controller writes its spec and its host writes its status.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, Mac, Reason, Size, Span,
+    is_default,
+};
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "nodeboot.dev",
+    version = "v1alpha1",
+    kind = "NodeInstance",
+    doc = "One VM of a NodeConfig. Deleting it makes it anew.",
+    namespaced,
+    status = "NodeInstanceStatus",
+    derive = "PartialEq",
+    category = "nodeboot",
+    selectable = ".spec.host",
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(
+        name = "Status",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Host", type_ = "string", json_path = ".spec.host"),
+    printcolumn(name = "Address", type_ = "string", json_path = ".status.addresses[0]"),
+    printcolumn(name = "Restarts", type_ = "integer", json_path = ".status.restartCount"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeInstanceSpec {
+    /// The id of the cluster or standalone host. With namespace and name it is the VM's identity.
+    pub site: String,
+    /// The NodeConfig's name.
+    pub config: String,
+    #[schemars(with = "i32")]
+    pub ordinal: u32,
+    /// The NodeHost that runs it. Empty until it is placed.
+    #[serde(default)]
+    pub host: String,
+    pub state: State,
+    /// Rises with each replacement.
+    #[schemars(with = "i64")]
+    pub incarnation: u32,
+    /// The VM to run. Absent until the instance is placed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vm: Option<Vm>,
+    /// The VM that will replace it. The host only fetches and checks it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<Box<Vm>>,
+    pub init_timeout: Span,
+    pub stop_timeout: Span,
+    /// The services' ports, which must answer before a roll-out moves on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<i32>")]
+    pub ports: Vec<u16>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum State {
+    #[default]
+    Present,
+    Absent,
+}
+
+/// Everything that a host needs to make one VM.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Vm {
+    /// A digest of the inputs that a VM cannot change without being replaced.
+    pub revision: String,
+    pub image: Pinned,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub init_file: Option<Pinned>,
+    pub sealed: Sealed,
+    pub firmware: Firmware,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub interfaces: Vec<Interface>,
+    pub shape: Shape,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ssh_authorized_keys: Vec<String>,
+}
+
+/// A file to fetch, held to the bytes that its revision first resolved to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Pinned {
+    pub from: Artifact,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Digest>,
+}
+
+/// The inline init file, the variables and any credentials, readable by one host alone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Sealed {
+    /// The start of a digest of the host's public key.
+    pub recipient: String,
+    /// A salted digest of the variables that came from Secrets and ConfigMaps.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub values: String,
+    /// A salted digest of the credentials.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub credentials: String,
+    pub ciphertext: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Interface {
+    /// The name of a libvirt network, or of a bridge.
+    pub link: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bridged: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub address: Option<IpNet>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mac: Option<Mac>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub gateway: Option<IpAddr>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub nameservers: Vec<IpAddr>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub search_domains: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>")]
+    pub mtu: Option<u16>,
+}
+
+/// What a restart can change.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Shape {
+    #[schemars(with = "i32")]
+    pub cpus: u32,
+    pub memory: Size,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Size>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<Attachment>,
+}
+
+impl Shape {
+    /// Whether a VM of this shape must restart to become `wanted`.
+    pub fn must_restart_for(&self, wanted: &Shape) -> bool {
+        let covered = |wanted: &Attachment| {
+            self.volumes.iter().any(|has| has.name == wanted.name && has.size >= wanted.size)
+        };
+        self.cpus != wanted.cpus
+            || self.memory != wanted.memory
+            || wanted.disk > self.disk
+            || !wanted.volumes.iter().all(covered)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Attachment {
+    pub name: String,
+    pub size: Size,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// The volume has held data, so a missing file is a loss and no empty one is made.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exists: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeInstanceStatus {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    #[serde(default)]
+    pub phase: Phase,
+    /// The VM that exists on the host, if one does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vm: Option<VmStatus>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub addresses: Vec<IpAddr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<ArtifactStatus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub init_file: Option<ArtifactStatus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub init: Option<InitStatus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<Box<NextStatus>>,
+    /// How often the VM was started again after it went down by itself.
+    #[serde(default)]
+    #[schemars(with = "i64")]
+    pub restart_count: u32,
+    #[serde(default, skip_serializing_if = "Conditions::is_empty")]
+    pub conditions: Conditions,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Fetching,
+    Starting,
+    Initializing,
+    Ready,
+    Failed,
+    Terminating,
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VmStatus {
+    /// Its name in libvirt.
+    pub domain: String,
+    #[schemars(with = "i64")]
+    pub incarnation: u32,
+    pub revision: String,
+    /// `sealed.values` as it was when the VM was made.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub values: String,
+    pub shape: Shape,
+    /// The account that was given SSH keys, if any were given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ssh_user: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ArtifactStatus {
+    /// Of the bytes as downloaded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Digest>,
+    /// False when the user gave no hash or signature to check the bytes against.
+    #[serde(default)]
+    pub verified: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Transfer>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Transfer {
+    #[schemars(with = "i64")]
+    pub bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i64>")]
+    pub total: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct InitStatus {
+    /// Absent if the init never finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// The end of its output, with known secret values masked.
+    #[serde(default)]
+    pub log_tail: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NextStatus {
+    /// Everything that the next VM needs is on the host, verified.
+    pub ready: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<ArtifactStatus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub init_file: Option<ArtifactStatus>,
+    /// Why the last try failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Cause>,
+    /// The host will try again by itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retrying: bool,
+}
+
+impl NodeInstance {
+    /// The status, if it answers the spec as it is now.
+    pub fn fresh_status(&self) -> Option<&NodeInstanceStatus> {
+        self.status.as_ref().filter(|status| status.observed_generation == self.metadata.generation)
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    pub fn built(&self) -> Option<&VmStatus> {
+        self.status.as_ref()?.vm.as_ref()
+    }
+
+    pub fn holds(&self, condition: ConditionType) -> bool {
+        self.fresh_status().is_some_and(|status| status.conditions.holds(condition))
+    }
+
+    /// Why the instance is, or is not, Ready.
+    pub fn cause(&self) -> Cause {
+        self.fresh_status()
+            .and_then(|status| status.conditions.cause(ConditionType::Ready))
+            .unwrap_or_else(|| Cause::new(Reason::Pending, "waiting for its host"))
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some() || self.spec.state == State::Absent
+    }
+}

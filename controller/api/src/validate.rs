@@ -1,0 +1,248 @@
+//! The rules that types cannot express. The CRDs repeat them in CEL.
+
+use std::{collections::BTreeSet, fmt::Display};
+
+use kube::core::Selector;
+
+use crate::{
+    Artifact, EnvVar, ExposureSpec, Key, Network, NodeConfig, Object, Settings, Size, Source,
+    Variable,
+    names::{is_dns_label, is_dns_subdomain},
+};
+
+/// An instance carries its init twice during a roll-out, and etcd takes 1.5 MiB an object.
+const LARGEST_INLINE_INIT: usize = 256 << 10;
+
+/// One thing that is wrong with an object.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{field}: {message}")]
+pub struct Problem {
+    pub field: String,
+    pub message: String,
+}
+
+#[derive(Default)]
+struct Problems(Vec<Problem>);
+
+impl Problems {
+    fn add(&mut self, field: impl Display, message: impl Display) {
+        self.0.push(Problem { field: field.to_string(), message: message.to_string() });
+    }
+
+    fn require(&mut self, holds: bool, field: impl Display, message: impl Display) {
+        if !holds {
+            self.add(field, message);
+        }
+    }
+
+    fn at_most(&mut self, count: usize, limit: usize, field: &str) {
+        self.require(count <= limit, field, format_args!("{count} is over the limit of {limit}"));
+    }
+
+    fn distinct<T: Ord + Display>(&mut self, items: impl IntoIterator<Item = T>, field: &str) {
+        let mut seen = BTreeSet::new();
+        for item in items {
+            if let Some(twice) = seen.replace(item) {
+                self.add(field, format_args!("`{twice}` is given twice"));
+            }
+        }
+    }
+}
+
+impl Object {
+    /// Everything that is wrong with an object that a user wrote.
+    pub fn problems(&self) -> Vec<Problem> {
+        let mut problems = Problems::default();
+        let Key { namespace, name } = self.key();
+        problems.require(
+            is_dns_subdomain(&name),
+            "metadata.name",
+            format_args!(
+                "`{name}` is not a name; use up to 253 lower-case letters, digits, - and ."
+            ),
+        );
+        problems.require(
+            namespace.is_empty() || is_dns_label(&namespace),
+            "metadata.namespace",
+            format_args!(
+                "`{namespace}` is not a namespace; use up to 63 lower-case letters, digits and -"
+            ),
+        );
+        match self {
+            Self::NodeConfig(config) => problems.0.extend(config.problems()),
+            Self::Exposure(exposure) => problems.require(
+                exposure.spec.service().is_some(),
+                "spec.serviceRef",
+                "write NAMESPACE/NODECONFIG/SERVICE or NODECONFIG/SERVICE",
+            ),
+            _ => {}
+        }
+        problems.0
+    }
+}
+
+impl NodeConfig {
+    pub fn problems(&self) -> Vec<Problem> {
+        let mut problems = Problems::default();
+        let fields = &self.spec;
+        match &fields.os_image {
+            Some(image) => check_artifact(image, "osImage", &mut problems),
+            None => problems.add("osImage", "it is required"),
+        }
+        if let Some(external) = &fields.external_init_file {
+            check_artifact(external, "externalInitFile", &mut problems);
+            let alone = fields.init_file.is_none();
+            problems.require(alone, "initFile", "give initFile or externalInitFile, not both");
+        }
+        problems.require(
+            fields.init_file.as_ref().is_none_or(|init| init.len() <= LARGEST_INLINE_INIT),
+            "initFile",
+            "it is over the limit of 256 KiB; use externalInitFile",
+        );
+        check_variables(&fields.env_vars, &mut problems);
+        check_settings(&fields.settings, &Key::of(self), &mut problems);
+        problems.0
+    }
+}
+
+impl Variable {
+    /// Linux starts no program that has a variable of 128 KiB.
+    const LARGEST_VALUE: usize = 127 << 10;
+
+    /// Why a value cannot be a variable's, if it cannot.
+    pub fn refusal(value: &str) -> Option<&'static str> {
+        if value.contains('\0') {
+            Some("holds a NUL byte")
+        } else {
+            (value.len() > Self::LARGEST_VALUE).then_some("is over the limit of 127 KiB")
+        }
+    }
+}
+
+fn check_artifact(artifact: &Artifact, field: &str, problems: &mut Problems) {
+    if let Err(error) = artifact.source() {
+        problems.add(format_args!("{field}.url"), error);
+    }
+    if let Err(error) = artifact.checksum() {
+        problems.add(format_args!("{field}.hash"), error);
+    }
+    let signature = artifact.signature.as_ref().and_then(|signature| signature.url.as_ref());
+    if let Some(Err(error)) = signature.map(|url| url.parse::<Source>()) {
+        problems.add(format_args!("{field}.signature.url"), error);
+    }
+}
+
+fn check_variables(variables: &[EnvVar], problems: &mut Problems) {
+    problems.at_most(variables.len(), 1024, "envVars");
+    problems.distinct(variables.iter().map(|variable| &variable.name), "envVars");
+    for EnvVar { name, value, value_from } in variables {
+        if let Some(why) = name.reservation() {
+            problems.add("envVars", format_args!("`{name}` cannot be set: {why}"));
+        }
+        if let Some(why) = value.as_deref().and_then(Variable::refusal) {
+            problems.add("envVars", format_args!("the value of `{name}` {why}"));
+        }
+        if let Some(from) = value_from {
+            problems.require(
+                value.is_none()
+                    && from.secret_key_ref.is_some() != from.config_map_key_ref.is_some(),
+                "envVars",
+                format_args!("`{name}` takes one of value, secretKeyRef and configMapKeyRef"),
+            );
+        }
+    }
+}
+
+fn check_settings(settings: &Settings, config: &Key, problems: &mut Problems) {
+    problems.at_most(settings.replicas.0 as usize, 10_000, "spec.replicas");
+    problems.require((1..=1024).contains(&settings.cpus.0), "spec.cpus", "give 1 to 1024");
+    problems.require(
+        settings.memory() >= Size::mib(32),
+        "spec.memory",
+        "the least is 32Mi; a number with no unit counts bytes",
+    );
+    let one_at_least = settings.update.max_unavailable.0 > 0;
+    problems.require(one_at_least, "spec.update.maxUnavailable", "the least is 1");
+    if let Some(Err(error)) = settings.host_selector.clone().map(Selector::try_from) {
+        problems.add("spec.hostSelector", error);
+    }
+    for key in &settings.ssh_authorized_keys {
+        let one_line = key.trim().lines().count() == 1;
+        problems.require(one_line, "spec.sshAuthorizedKeys", "each key is one line");
+    }
+
+    let networks = settings.networks.as_deref().unwrap_or_default();
+    problems.at_most(networks.len(), 8, "spec.networks");
+    problems.distinct(networks.iter().flat_map(|network| &network.macs), "spec.networks");
+    for (index, network) in networks.iter().enumerate() {
+        check_network(network, &format!("spec.networks[{index}]"), settings.replicas.0, problems);
+    }
+
+    problems.at_most(settings.volumes.len(), 16, "spec.volumes");
+    problems.distinct(settings.volumes.iter().map(|volume| &volume.name), "spec.volumes");
+    for volume in &settings.volumes {
+        let name = &volume.name;
+        problems.require(
+            is_dns_label(name) && name.len() <= 20,
+            "spec.volumes",
+            format_args!(
+                "`{name}` is not a volume name; use up to 20 lower-case letters, digits and -"
+            ),
+        );
+        problems.require(
+            volume.size >= Size::mib(1),
+            "spec.volumes",
+            format_args!("`{name}` is under 1Mi; a number with no unit counts bytes"),
+        );
+    }
+
+    problems.at_most(settings.services.len(), 64, "spec.services");
+    problems.distinct(settings.services.iter().map(|service| &service.name), "spec.services");
+    for service in &settings.services {
+        let name = &service.name;
+        problems.require(
+            is_dns_label(name),
+            "spec.services",
+            format_args!(
+                "`{name}` is not a service name; use up to 63 lower-case letters, digits and -"
+            ),
+        );
+        check_expose(&service.expose, &format!("spec.services[{name}].expose"), config, problems);
+    }
+}
+
+fn check_network(network: &Network, field: &str, replicas: u32, problems: &mut Problems) {
+    let is_link_name = |name: &str, limit| {
+        (1..=limit).contains(&name.len())
+            && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
+    };
+    match (&network.network, &network.bridge) {
+        (Some(name), None) if is_link_name(name, 64) => {}
+        (None, Some(name)) if is_link_name(name, 15) => {}
+        (Some(name), None) | (None, Some(name)) => {
+            problems.add(field, format_args!("`{name}` cannot be a network's or bridge's name"));
+        }
+        _ => problems.add(field, "give one of network and bridge"),
+    }
+    for (what, count) in [("addresses", network.addresses.len()), ("macs", network.macs.len())] {
+        problems.require(
+            count == 0 || count >= replicas as usize,
+            field,
+            format_args!("{what} has {count} entries for {replicas} replicas"),
+        );
+    }
+    problems.distinct(network.addresses.iter().map(|address| address.addr()), field);
+    let routable = network.gateway.is_none() || !network.addresses.is_empty();
+    problems.require(routable, field, "a gateway needs addresses");
+    problems.require(network.mtu.is_none_or(|mtu| mtu >= 576), field, "the least mtu is 576");
+    for domain in &network.search_domains {
+        let valid = is_dns_subdomain(domain.trim_end_matches('.'));
+        problems.require(valid, field, format_args!("`{domain}` is not a search domain"));
+    }
+}
+
+fn check_expose(expose: &ExposureSpec, field: &str, config: &Key, problems: &mut Problems) {
+    problems.require(expose.service_ref.is_empty(), field, "serviceRef cannot be set here");
+    let foreign = expose.tls.cert_ref.split_once('/').is_some_and(|(n, _)| n != config.namespace);
+    problems.require(!foreign, field, "certRef cannot name another namespace's Secret");
+}

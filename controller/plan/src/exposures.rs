@@ -1,0 +1,71 @@
+//! The Exposures that NodeConfigs' services generate.
+//!
+//! They are cluster-scoped, so no owner reference can tie them to a NodeConfig. A label with its
+//! UID does, and a sweep removes those whose owner or service is gone.
+
+use kube::ResourceExt;
+use nodeboot_api::{Exposure, ExposureSpec, Key, NodeConfig, OWNER_LABEL, digest_of, shortened};
+
+use crate::{World, Write, draft::Draft};
+
+fn name(config: &Key, service: &str) -> String {
+    let readable = shortened(&format!("{}-{service}", config.name.replace('.', "-")), 54);
+    format!("{readable}-{}", &digest_of([config.namespace.as_str(), &config.name, service])[..8])
+}
+
+fn owner(exposure: &Exposure) -> Option<&String> {
+    exposure.labels().get(OWNER_LABEL)
+}
+
+pub(crate) fn generated_by<'a>(
+    world: &'a World,
+    config: &'a NodeConfig,
+) -> impl Iterator<Item = &'a Exposure> {
+    world.exposures.values().filter(|exposure| owner(exposure) == config.metadata.uid.as_ref())
+}
+
+pub(crate) fn generate(draft: &mut Draft, config: &NodeConfig) {
+    let (world, key) = (draft.world, Key::of(config));
+    let uid = config.uid().unwrap_or_default();
+    for service in &config.settings().services {
+        let name = name(&key, &service.name);
+        let service_ref = format!("{}/{}/{}", key.namespace, key.name, service.name);
+        let spec = ExposureSpec { service_ref, ..service.expose.clone() };
+        match world.exposures.get(&Key::global(&name)) {
+            None if world.uninstalling => {}
+            None => {
+                let mut exposure = Exposure::new(&name, spec);
+                exposure.labels_mut().insert(OWNER_LABEL.into(), uid.clone());
+                draft.push(Write::Create(exposure.into()));
+            }
+            Some(exposure) if owner(exposure) == Some(&uid) && exposure.spec != spec => {
+                draft.push(Write::Update(Exposure { spec, ..exposure.clone() }.into()));
+            }
+            // Somebody else's Exposure is never taken over.
+            Some(_) => {}
+        }
+    }
+}
+
+pub(crate) fn sweep(draft: &mut Draft) {
+    let world = draft.world;
+    for exposure in world.exposures.values().filter(|exposure| owner(exposure).is_some()) {
+        let wanted =
+            exposure.spec.service().is_some_and(|(key, service)| match world.configs.get(&key) {
+                None => world.has_config(&key),
+                Some(config) => {
+                    config.metadata.deletion_timestamp.is_none()
+                        && config.metadata.uid.as_ref() == owner(exposure)
+                        && config
+                            .settings()
+                            .services
+                            .iter()
+                            .any(|declared| declared.name == service)
+                        && exposure.name_any() == name(&key, service)
+                }
+            });
+        if !wanted {
+            draft.delete(exposure);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The making and the removing of NodeInstances.
+
+use std::collections::BTreeMap;
+
+use kube::{Resource, ResourceExt, core::ObjectMeta};
+use nodeboot_api::{
+    CONFIG_LABEL, Cause, ConditionType, FINALIZER, NodeConfig, NodeInstance, NodeInstanceSpec,
+    NodeInstanceStatus, OWNER_LABEL, Phase, Reason, State, shortened,
+};
+
+use crate::{Write, draft::Draft};
+
+pub(crate) fn labels(config: &NodeConfig) -> BTreeMap<String, String> {
+    BTreeMap::from([
+        (CONFIG_LABEL.to_owned(), shortened(&config.name_any(), 63)),
+        (OWNER_LABEL.to_owned(), config.uid().unwrap_or_default()),
+    ])
+}
+
+/// An instance that is not yet placed.
+pub(crate) fn unbound(site: &str, config: &NodeConfig, ordinal: u32) -> NodeInstance {
+    let key = config.instance_key(ordinal);
+    let mut instance = NodeInstance {
+        metadata: ObjectMeta {
+            name: Some(key.name),
+            namespace: Some(key.namespace),
+            finalizers: Some(vec![FINALIZER.into()]),
+            ..ObjectMeta::default()
+        },
+        spec: NodeInstanceSpec {
+            site: site.to_owned(),
+            config: config.name_any(),
+            ordinal,
+            incarnation: 1,
+            ..NodeInstanceSpec::default()
+        },
+        status: None,
+    };
+    follow(&mut instance, config);
+    instance
+}
+
+/// Brings over what applies at once and costs the VM nothing.
+pub(crate) fn follow(instance: &mut NodeInstance, config: &NodeConfig) {
+    let settings = config.settings();
+    instance.labels_mut().extend(labels(config));
+    instance.metadata.owner_references = config.controller_owner_ref(&()).map(|owner| vec![owner]);
+    instance.spec.init_timeout = settings.init_timeout();
+    instance.spec.stop_timeout = settings.stop_timeout();
+    instance.spec.ports = settings.services.iter().map(|service| service.port.get()).collect();
+}
+
+pub(crate) fn is_owned_by(instance: &NodeInstance, config: &NodeConfig) -> bool {
+    instance.owner_references().iter().any(|owner| Some(&owner.uid) == config.metadata.uid.as_ref())
+}
+
+/// Says why an instance has no host. No daemon speaks for such an instance.
+pub(crate) fn report_unplaced(draft: &mut Draft, instance: &NodeInstance, cause: Cause) {
+    let mut status = NodeInstanceStatus {
+        observed_generation: instance.metadata.generation,
+        phase: if cause.reason == Reason::VolumeLost { Phase::Failed } else { Phase::Pending },
+        conditions: instance.status.iter().next().map(|s| s.conditions.clone()).unwrap_or_default(),
+        ..NodeInstanceStatus::default()
+    };
+    status.conditions.set(ConditionType::Ready, false, cause, draft.now);
+    if instance.status.as_ref() != Some(&status) {
+        draft.push(Write::Status(NodeInstance { status: Some(status), ..instance.clone() }.into()));
+    }
+}
+
+/// Has the host destroy the VM, and lets the instance go once it has.
+pub(crate) fn destroy(draft: &mut Draft, instance: &NodeInstance) {
+    let nothing_to_wait_for =
+        instance.holds(ConditionType::Destroyed) || !draft.world.has_host(&instance.spec.host);
+    if nothing_to_wait_for || draft.world.uninstalling {
+        abandon(draft, instance);
+    } else if instance.spec.state != State::Absent {
+        let mut absent = instance.clone();
+        (absent.spec.state, absent.spec.next) = (State::Absent, None);
+        draft.push(Write::Update(absent.into()));
+    }
+}
+
+/// Lets the instance go, and leaves whatever its host still has.
+pub(crate) fn abandon(draft: &mut Draft, instance: &NodeInstance) {
+    if instance.metadata.deletion_timestamp.is_some() {
+        draft.release(instance);
+    } else {
+        draft.delete(instance);
+    }
+}
+
+/// With its NodeConfig gone, a deletion may be the garbage collector's after an uninstall.
+pub(crate) fn without_config(draft: &mut Draft, instance: &NodeInstance) {
+    if instance.spec.state == State::Absent {
+        destroy(draft, instance);
+    } else if instance.metadata.deletion_timestamp.is_some() {
+        abandon(draft, instance);
+    }
+}

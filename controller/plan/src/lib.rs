@@ -1,0 +1,48 @@
+//! Every decision that nodeboot makes about its objects.
+//!
+//! [`plan`] takes the objects and the time, and gives the writes that bring them one step closer
+//! to what is declared. Applying them and planning again ends in a plan with no writes.
+
+mod config;
+mod draft;
+mod exposures;
+mod instances;
+mod pins;
+mod placement;
+mod preview;
+mod references;
+mod revision;
+mod rollout;
+mod routing;
+mod status;
+mod store;
+mod template;
+mod volumes;
+mod world;
+
+pub use draft::{Plan, Write};
+use jiff::Timestamp;
+pub use preview::{Change, Effect, preview};
+pub use store::Stamp;
+pub use world::World;
+
+/// Seals a payload to a host's public key. It is passed in because sealing needs randomness.
+pub type Seal<'a> = &'a dyn Fn(&str, &[u8]) -> Result<String, String>;
+
+pub fn plan(world: &World, now: Timestamp, seal: Seal) -> Plan {
+    let mut draft = draft::Draft::new(world, now, seal);
+    let mut placer = placement::Placer::new(world);
+    let by_config = world.instances_by_config();
+    // Before instances go, so that no volume is left without its record.
+    volumes::plan(&mut draft);
+    for (key, config) in &world.configs {
+        let instances = by_config.get(key).map(Vec::as_slice).unwrap_or_default();
+        config::plan(&mut draft, &mut placer, config, instances);
+    }
+    for (_, instances) in by_config.iter().filter(|(key, _)| !world.has_config(key)) {
+        instances.iter().for_each(|instance| instances::without_config(&mut draft, instance));
+    }
+    exposures::sweep(&mut draft);
+    routing::plan(&mut draft, &by_config);
+    draft.finish()
+}

@@ -1,0 +1,86 @@
+//! Holds all replicas of a revision to the same bytes, where the user gave no digest.
+
+use nodeboot_api::{ArtifactStatus, NodeInstance, Pin, Pinned, Vm};
+
+use crate::template::Template;
+
+/// The current revision's pin and the one before it, for a revert.
+const KEPT: usize = 2;
+
+/// Decides who may be given a revision whose URLs are not resolved yet.
+pub(crate) struct Gate {
+    pub pin: Option<Pin>,
+    needs_pin: bool,
+    /// The ordinal that is resolving them.
+    resolver: Option<u32>,
+}
+
+impl Gate {
+    pub fn new(template: &Template, instances: &[&NodeInstance]) -> Self {
+        let recorded = recorded(template).iter().find(|pin| pin.template == template.id).cloned();
+        let needs_pin = template.needs_pin();
+        let has_revision = |instance: &&&NodeInstance| {
+            let revision = template.revision(instance.spec.ordinal);
+            let mut vms = instance.spec.vm.iter().chain(instance.spec.next.as_deref());
+            !instance.is_leaving() && vms.any(|vm| vm.revision == revision)
+        };
+        if recorded.is_some() || !needs_pin {
+            return Self { pin: recorded, needs_pin, resolver: None };
+        }
+        Self {
+            pin: instances.iter().filter(has_revision).find_map(|i| learned_from(template, i)),
+            needs_pin,
+            resolver: instances.iter().find(has_revision).map(|instance| instance.spec.ordinal),
+        }
+    }
+
+    /// Whether this ordinal may have the revision now. Without a pin, only the first to ask may.
+    pub fn admits(&mut self, ordinal: u32) -> bool {
+        !self.needs_pin || self.pin.is_some() || *self.resolver.get_or_insert(ordinal) == ordinal
+    }
+
+    /// Lets another ordinal ask, after this one found no host.
+    pub fn withdraw(&mut self, ordinal: u32) {
+        self.resolver.take_if(|resolver| *resolver == ordinal);
+    }
+
+    /// The pins to record, newest first.
+    pub fn history(&self, template: &Template) -> Vec<Pin> {
+        let earlier = recorded(template).iter().filter(|pin| Some(*pin) != self.pin.as_ref());
+        self.pin.iter().chain(earlier).take(KEPT).cloned().collect()
+    }
+}
+
+fn recorded<'a>(template: &'a Template) -> &'a [Pin] {
+    template.config.status.as_ref().map(|status| status.pins.as_slice()).unwrap_or_default()
+}
+
+/// What an instance's spec was pinned to, or else what its host resolved.
+fn learned_from(template: &Template, instance: &NodeInstance) -> Option<Pin> {
+    let revision = template.revision(instance.spec.ordinal);
+    let pin = |vm: &Vm, image: Option<&ArtifactStatus>, init_file: Option<&ArtifactStatus>| {
+        let digest = |pinned: &Pinned, status: Option<&ArtifactStatus>| {
+            pinned.digest.clone().or(pinned.from.given_digest()).or(status?.digest.clone())
+        };
+        let init_file = match &vm.init_file {
+            Some(pinned) => Some(digest(pinned, init_file)?),
+            None => None,
+        };
+        Some(Pin { template: template.id.clone(), image: digest(&vm.image, image)?, init_file })
+    };
+    let status = instance.fresh_status();
+    if let Some(next) = instance.spec.next.as_deref().filter(|next| next.revision == revision) {
+        let fetched = status.and_then(|status| status.next.as_deref());
+        return pin(
+            next,
+            fetched.and_then(|f| f.image.as_ref()),
+            fetched.and_then(|f| f.init_file.as_ref()),
+        );
+    }
+    // Until the old VM is gone, the status speaks of the old VM's files.
+    let status =
+        status.filter(|status| status.vm.as_ref().is_none_or(|vm| vm.revision == revision));
+    let (image, init_file) =
+        (status.and_then(|s| s.image.as_ref()), status.and_then(|s| s.init_file.as_ref()));
+    pin(instance.spec.vm.as_ref()?, image, init_file)
+}

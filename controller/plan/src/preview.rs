@@ -1,0 +1,118 @@
+//! What declaring some objects would do to the VMs, told before it is done.
+
+use nodeboot_api::{Cause, Key, NodeConfig, NodeInstance, Reason, Shape};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    World, revision, rollout,
+    template::{self, Need, Template},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub instance: Key,
+    pub effect: Effect,
+    /// What differs, as users name it.
+    pub because: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effect {
+    Create,
+    /// An orphan with the same identity and revision is taken back.
+    Adopt,
+    Keep,
+    /// Out of date, but `spec.update` holds it back.
+    Hold,
+    Restart,
+    Replace,
+    Delete,
+}
+
+/// The effect on each instance of one NodeConfig of going from one world to the other.
+pub fn preview(before: &World, after: &World, key: &Key) -> Result<Vec<Change>, Cause> {
+    let Some(config) = after.configs.get(key) else { return Ok(Vec::new()) };
+    if config.metadata.deletion_timestamp.is_some() {
+        return Err(Cause::new(Reason::Terminating, "it is still being removed"));
+    }
+    let template =
+        template::refusal(after, config).map_or_else(|| Template::new(after, config), Err)?;
+    let mut changes = Vec::new();
+    for ordinal in 0..config.settings().replicas.0 {
+        let instance = config.instance_key(ordinal);
+        let (effect, because) = match after.instances.get(&instance).filter(|i| !i.is_leaving()) {
+            Some(existing) if existing.built().is_some() => {
+                change(after, &template, before.configs.get(key), existing)
+            }
+            _ => (creation(after, &template, ordinal)?, Vec::new()),
+        };
+        changes.push(Change { instance, effect, because });
+    }
+    let surplus = after.instances_by_config().remove(key).unwrap_or_default().into_iter();
+    changes.extend(surplus.filter(|i| i.spec.ordinal >= config.settings().replicas.0).map(
+        |instance| Change {
+            instance: Key::of(instance),
+            effect: Effect::Delete,
+            because: vec!["replicas".into()],
+        },
+    ));
+    Ok(changes)
+}
+
+fn creation(world: &World, template: &Template, ordinal: u32) -> Result<Effect, Cause> {
+    let key = template.config.instance_key(ordinal);
+    let mut orphans =
+        world.hosts.values().filter_map(|host| host.status.as_ref()).flat_map(|s| &s.orphans);
+    match orphans.find(|orphan| orphan.site == world.site && orphan.instance == key) {
+        None => Ok(Effect::Create),
+        Some(orphan) if orphan.revision == template.revision(ordinal) => Ok(Effect::Adopt),
+        Some(orphan) => Err(orphan.conflict().about(key)),
+    }
+}
+
+fn change(
+    world: &World,
+    template: &Template,
+    old: Option<&NodeConfig>,
+    instance: &NodeInstance,
+) -> (Effect, Vec<String>) {
+    let (config, ordinal) = (template.config, instance.spec.ordinal);
+    let mut because = Vec::new();
+    let effect = match (template.need(world, instance), &instance.spec.vm) {
+        (Need::Nothing, _) | (_, None) => Effect::Keep,
+        (Need::Restart, Some(vm)) => {
+            because = reshaped(&vm.shape, &template.shape(world, ordinal));
+            Effect::Restart
+        }
+        (Need::Replace, Some(vm)) => {
+            let inputs = revision::shared_inputs(old.unwrap_or(config))
+                .into_iter()
+                .zip(revision::shared_inputs(config));
+            because.extend(inputs.filter(|(old, new)| old != new).map(|((name, _), _)| name));
+            because.extend(
+                (vm.interfaces != revision::interfaces(config.settings(), ordinal))
+                    .then_some("networks"),
+            );
+            Effect::Replace
+        }
+    };
+    because.extend(
+        (because.is_empty() && template.is_stale(instance)).then_some("a Secret or ConfigMap"),
+    );
+    let held = effect != Effect::Keep && rollout::is_held(instance, &config.settings().update);
+    (if held { Effect::Hold } else { effect }, because.into_iter().map(Into::into).collect())
+}
+
+fn reshaped(old: &Shape, new: &Shape) -> Vec<&'static str> {
+    let parts = [
+        ("cpus", Shape { cpus: new.cpus, ..old.clone() }),
+        ("memory", Shape { memory: new.memory, ..old.clone() }),
+        ("disk", Shape { disk: new.disk, ..old.clone() }),
+        ("volumes", Shape { volumes: new.volumes.clone(), ..old.clone() }),
+    ];
+    parts
+        .into_iter()
+        .filter(|(_, one_change)| old.must_restart_for(one_change))
+        .map(|(name, _)| name)
+        .collect()
+}

@@ -1,0 +1,139 @@
+//! Looks up what a NodeConfig takes from Secrets and ConfigMaps.
+
+use k8s_openapi::ByteString;
+use nodeboot_api::{
+    Artifact, Cause, Credentials, EnvVar, Key, KeyRef, Kind, NodeConfig, Payload, Reason, Variable,
+    decode_init_file, digest_of,
+};
+
+use crate::World;
+
+/// Sealed and armoured, twice this still fits in one object.
+const LARGEST_PAYLOAD: usize = 512 << 10;
+
+pub(crate) struct Resolved {
+    /// The payload as JSON, ready to seal.
+    pub plaintext: Vec<u8>,
+    /// Changes when a referenced variable does. Empty if there are none.
+    pub values: String,
+    /// Changes when credentials do. Empty if there are none.
+    pub credentials: String,
+}
+
+/// Secret values and, as salt, their objects' UIDs, which those who may not read them cannot see.
+#[derive(Default)]
+struct Fingerprint(Vec<String>);
+
+impl Fingerprint {
+    fn add(&mut self, uid: &Option<String>, name: &str, value: &str) {
+        self.0.push(digest_of([uid.as_deref().unwrap_or_default(), name, value]));
+    }
+
+    fn finish(mut self) -> String {
+        self.0.sort();
+        if self.0.is_empty() { String::new() } else { digest_of(self.0)[..20].to_owned() }
+    }
+}
+
+pub(crate) fn resolve(world: &World, config: &NodeConfig) -> Result<Resolved, Cause> {
+    let (key, fields) = (Key::of(config), &config.spec);
+    let (mut values, mut credentials) = (Fingerprint::default(), Fingerprint::default());
+    let mut variables = Vec::new();
+    for declared in &fields.env_vars {
+        variables.extend(variable(world, &key, declared, &mut values)?);
+    }
+    let payload = Payload {
+        init_file: fields.init_file.as_deref().map(decode_init_file).map(ByteString),
+        variables,
+        image_credentials: credentials_for(world, &key, &fields.os_image, &mut credentials)?,
+        init_file_credentials: credentials_for(
+            world,
+            &key,
+            &fields.external_init_file,
+            &mut credentials,
+        )?,
+        namespace: key.namespace,
+    };
+    let plaintext = serde_json::to_vec(&payload).map_err(|e| Cause::new(Reason::Invalid, e))?;
+    if plaintext.len() > LARGEST_PAYLOAD {
+        let message = "initFile, envVars and credentials are together over the limit of 512 KiB";
+        return Err(Cause::new(Reason::Invalid, message));
+    }
+    Ok(Resolved { plaintext, values: values.finish(), credentials: credentials.finish() })
+}
+
+fn variable(
+    world: &World,
+    config: &Key,
+    declared: &EnvVar,
+    fingerprint: &mut Fingerprint,
+) -> Result<Option<Variable>, Cause> {
+    let name = declared.name.clone();
+    let from = declared.value_from.as_ref();
+    let (kind, reference) = match from.map(|from| (&from.secret_key_ref, &from.config_map_key_ref))
+    {
+        Some((Some(reference), _)) => (Kind::Secret, reference),
+        Some((_, Some(reference))) => (Kind::ConfigMap, reference),
+        _ => {
+            let value = declared.value.clone().unwrap_or_default();
+            return Ok(Some(Variable { name, value, secret: false }));
+        }
+    };
+    let KeyRef { key, optional, .. } = reference;
+    let holder = config.sibling(&reference.name);
+    let (metadata, bytes) = match (world.metadata(kind, &holder), bytes(world, kind, &holder, key))
+    {
+        (Some(metadata), Some(bytes)) => (metadata, bytes),
+        _ if *optional => return Ok(None),
+        (None, _) => {
+            return Err(missing(format!("{name} needs {kind} {holder}, which does not exist")));
+        }
+        (_, None) => {
+            return Err(missing(format!(
+                "{name} needs the key `{key}`, which {kind} {holder} lacks"
+            )));
+        }
+    };
+    let unusable =
+        |why| Cause::new(Reason::Invalid, format!("{name}: `{key}` in {kind} {holder} {why}"));
+    let value = str::from_utf8(bytes).map_err(|_| unusable("is not UTF-8 text"))?;
+    if let Some(why) = Variable::refusal(value) {
+        return Err(unusable(why));
+    }
+    fingerprint.add(&metadata.uid, name.as_str(), value);
+    Ok(Some(Variable { name, value: value.to_owned(), secret: kind == Kind::Secret }))
+}
+
+fn bytes<'a>(world: &'a World, kind: Kind, holder: &Key, key: &str) -> Option<&'a [u8]> {
+    if kind == Kind::Secret {
+        return Some(&world.secrets.get(holder)?.data.as_ref()?.get(key)?.0);
+    }
+    let map = world.config_maps.get(holder)?;
+    match map.data.as_ref().and_then(|data| data.get(key)) {
+        Some(text) => Some(text.as_bytes()),
+        None => Some(&map.binary_data.as_ref()?.get(key)?.0),
+    }
+}
+
+fn credentials_for(
+    world: &World,
+    config: &Key,
+    artifact: &Option<Artifact>,
+    fingerprint: &mut Fingerprint,
+) -> Result<Credentials, Cause> {
+    let Some(reference) = artifact.as_ref().and_then(|artifact| artifact.secret_ref.as_ref())
+    else {
+        return Ok(Credentials::default());
+    };
+    let holder = config.sibling(&reference.name);
+    let secret = world.secrets.get(&holder);
+    let secret = secret
+        .ok_or_else(|| missing(format!("secretRef names Secret {holder}, which does not exist")))?;
+    let credentials = Credentials::of(secret);
+    credentials.0.iter().for_each(|(key, value)| fingerprint.add(&secret.metadata.uid, key, value));
+    Ok(credentials)
+}
+
+fn missing(message: String) -> Cause {
+    Cause::new(Reason::ReferenceMissing, message)
+}

@@ -1,0 +1,115 @@
+//! Revisions: digests of the inputs that a VM cannot change without being replaced.
+//!
+//! A running VM is replaced when its revision differs, so a release must never compute another one
+//! for the same inputs. A field added later joins the digest only where a user sets it.
+
+use nodeboot_api::{
+    Artifact, EnvVar, Firmware, Interface, Network, NodeConfig, Settings, decode_init_file,
+    digest_of,
+};
+
+const VERSION: &str = "v1";
+/// 80 bits: nobody meets a collision among one NodeConfig's revisions.
+const LENGTH: usize = 20;
+
+/// The inputs that all replicas share, each named as users know it.
+pub(crate) fn shared_inputs(config: &NodeConfig) -> [(&'static str, String); 4] {
+    let fields = &config.spec;
+    let init = match (&fields.init_file, &fields.external_init_file) {
+        (Some(inline), _) => digest_of([b"inline".as_slice(), &decode_init_file(inline)]),
+        (None, Some(external)) => artifact(external),
+        (None, None) => String::new(),
+    };
+    let mut variables: Vec<String> = fields.env_vars.iter().map(variable).collect();
+    variables.sort();
+    let firmware = match fields.settings.firmware {
+        Firmware::Bios => "",
+        Firmware::Uefi => "uefi",
+    };
+    [
+        ("image", fields.os_image.as_ref().map(artifact).unwrap_or_default()),
+        ("init file", init),
+        ("variables", digest_of(variables)),
+        ("firmware", firmware.to_owned()),
+    ]
+}
+
+/// The revision, leaving out each instance's own networks.
+pub(crate) fn of_template(config: &NodeConfig) -> String {
+    versioned(digest_of(shared_inputs(config).map(|(_, digest)| digest)))
+}
+
+pub(crate) fn of_instance(template: &str, interfaces: &[Interface]) -> String {
+    if interfaces == [default_interface()] {
+        return template.to_owned();
+    }
+    let parts = interfaces.iter().map(|interface| {
+        let Interface { link, bridged, address, mac, gateway, nameservers, search_domains, mtu } =
+            interface;
+        let kind = if *bridged { "bridge" } else { "network" };
+        let (address, mac, gateway, mtu) = (list(address), list(mac), list(gateway), list(mtu));
+        digest_of([
+            kind,
+            link,
+            &address,
+            &mac,
+            &gateway,
+            &list(nameservers),
+            &list(search_domains),
+            &mtu,
+        ])
+    });
+    versioned(digest_of(std::iter::once(template.to_owned()).chain(parts)))
+}
+
+/// One replica's share of `spec.networks`.
+pub(crate) fn interfaces(settings: &Settings, ordinal: u32) -> Vec<Interface> {
+    let own = |network: &Network| Interface {
+        link: network.bridge.clone().or(network.network.clone()).unwrap_or_default(),
+        bridged: network.bridge.is_some(),
+        address: network.addresses.get(ordinal as usize).copied(),
+        mac: network.macs.get(ordinal as usize).copied(),
+        gateway: network.gateway,
+        nameservers: network.nameservers.clone(),
+        search_domains: network.search_domains.clone(),
+        mtu: network.mtu,
+    };
+    match &settings.networks {
+        Some(networks) => networks.iter().map(own).collect(),
+        None => vec![default_interface()],
+    }
+}
+
+fn default_interface() -> Interface {
+    Interface { link: "default".into(), ..Interface::default() }
+}
+
+fn versioned(digest: String) -> String {
+    format!("{VERSION}-{}", &digest[..LENGTH])
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(" ")
+}
+
+/// A digest names the bytes, so moving them to another URL changes nothing.
+fn artifact(artifact: &Artifact) -> String {
+    match artifact.given_digest() {
+        Some(digest) => digest.to_string(),
+        None => {
+            digest_of([artifact.url.trim(), artifact.hash.as_deref().unwrap_or_default().trim()])
+        }
+    }
+}
+
+fn variable(EnvVar { name, value, value_from }: &EnvVar) -> String {
+    let from = value_from.as_ref();
+    match (
+        from.and_then(|f| f.secret_key_ref.as_ref()),
+        from.and_then(|f| f.config_map_key_ref.as_ref()),
+    ) {
+        (Some(secret), _) => digest_of([name.as_str(), "secret", &secret.name, &secret.key]),
+        (_, Some(map)) => digest_of([name.as_str(), "configMap", &map.name, &map.key]),
+        _ => digest_of([name.as_str(), "value", value.as_deref().unwrap_or_default()]),
+    }
+}

@@ -1,0 +1,216 @@
+//! Turns a NodeConfig into the VM that each of its instances should run.
+
+use nodeboot_api::{
+    Artifact, Attachment, Cause, Digest, ExposureSpec, Key, NodeConfig, NodeInstance,
+    OnSecretChange, PRIVILEGED_LABEL, Pin, Pinned, REPLACE_ANNOTATION, Reason, Sealed, Shape, Vm,
+    VolumeId, digest_of,
+};
+
+use crate::{World, draft::Draft, references, revision};
+
+pub(crate) struct Template<'a> {
+    pub config: &'a NodeConfig,
+    /// The revision, leaving out each instance's own networks.
+    pub id: String,
+    resolved: references::Resolved,
+}
+
+/// What it takes for an instance to become what is declared.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Need {
+    Nothing,
+    Restart,
+    Replace,
+}
+
+/// Why nothing of a NodeConfig can be acted on, if that is so.
+pub(crate) fn refusal(world: &World, config: &NodeConfig) -> Option<Cause> {
+    let problems: Vec<String> = config.problems().iter().map(ToString::to_string).collect();
+    if !problems.is_empty() {
+        return Some(Cause::new(Reason::Invalid, problems.join("; ")));
+    }
+    let namespace = Key::of(config).namespace;
+    let wanted = privilege_wanted(config).filter(|_| !world.is_privileged(&namespace))?;
+    let message =
+        format!("{wanted} needs the label {PRIVILEGED_LABEL}=true on namespace {namespace}");
+    Some(Cause::new(Reason::NotPrivileged, message))
+}
+
+/// The first thing that a NodeConfig asks for which other tenants could lose by.
+fn privilege_wanted(config: &NodeConfig) -> Option<&'static str> {
+    let settings = config.settings();
+    let networks = || settings.networks.iter().flatten();
+    let exposes =
+        |test: fn(&ExposureSpec) -> bool| settings.services.iter().any(|s| test(&s.expose));
+    let wants = [
+        ("a bridge", networks().any(|network| network.bridge.is_some())),
+        (
+            "a fixed address or MAC",
+            networks().any(|n| !n.addresses.is_empty() || !n.macs.is_empty()),
+        ),
+        ("a fixed port", exposes(|expose| expose.port.is_some())),
+        (
+            "a host name",
+            exposes(|expose| !expose.hostname.is_empty() || !expose.tls.hostnames.is_empty()),
+        ),
+        (
+            "a relay address",
+            exposes(|expose| !expose.ingress_address.is_empty() || !expose.ingress_dial.is_empty()),
+        ),
+    ];
+    wants.into_iter().find_map(|(what, wanted)| wanted.then_some(what))
+}
+
+impl<'a> Template<'a> {
+    /// Fails if a Secret is missing, or if a disk would have to shrink.
+    pub fn new(world: &World, config: &'a NodeConfig) -> Result<Self, Cause> {
+        let resolved = references::resolve(world, config)?;
+        let template = Self { config, id: revision::of_template(config), resolved };
+        let mut ordinals = 0..config.settings().replicas.0;
+        ordinals.find_map(|ordinal| template.shrinkage(world, ordinal)).map_or(Ok(template), Err)
+    }
+
+    pub fn revision(&self, ordinal: u32) -> String {
+        revision::of_instance(&self.id, &revision::interfaces(self.config.settings(), ordinal))
+    }
+
+    /// Whether any file is named by less than its digest.
+    pub fn needs_pin(&self) -> bool {
+        let fields = &self.config.spec;
+        let mut artifacts = fields.os_image.iter().chain(&fields.external_init_file);
+        artifacts.any(|artifact| artifact.given_digest().is_none())
+    }
+
+    pub fn shape(&self, world: &World, ordinal: u32) -> Shape {
+        let settings = self.config.settings();
+        let attachments = settings.volumes.iter().map(|volume| {
+            let id = VolumeId {
+                site: world.site.clone(),
+                instance: self.config.instance_key(ordinal),
+                name: volume.name.clone(),
+            };
+            let record = world.volumes.get(&id.key());
+            Attachment {
+                name: id.name,
+                size: volume.size,
+                // Data is never moved: a volume stays in the pool that it was made in.
+                pool: record
+                    .filter(|r| r.has_existed())
+                    .map_or(&volume.pool, |r| &r.spec.pool)
+                    .clone(),
+                exists: record.is_some_and(|record| record.has_existed()),
+            }
+        });
+        Shape {
+            cpus: settings.cpus.0,
+            memory: settings.memory(),
+            disk: settings.disk,
+            volumes: attachments.collect(),
+        }
+    }
+
+    /// Whether the instance's VM was made before a value that it uses changed.
+    pub fn is_stale(&self, instance: &NodeInstance) -> bool {
+        instance.built().is_some_and(|built| {
+            built.incarnation == instance.spec.incarnation && built.values != self.resolved.values
+        })
+    }
+
+    pub fn need(&self, world: &World, instance: &NodeInstance) -> Need {
+        let Some(vm) = &instance.spec.vm else { return Need::Nothing };
+        let follows_secrets =
+            self.config.settings().update.on_secret_change == OnSecretChange::Replace;
+        if vm.revision != self.revision(instance.spec.ordinal)
+            || replacement_requested(instance)
+            || follows_secrets && self.is_stale(instance)
+        {
+            return Need::Replace;
+        }
+        // The host knows how large an unset `disk` turned out.
+        let disk = vm.shape.disk.max(instance.built().and_then(|built| built.shape.disk));
+        let has = Shape { disk, ..vm.shape.clone() };
+        if has.must_restart_for(&self.shape(world, instance.spec.ordinal)) {
+            Need::Restart
+        } else {
+            Need::Nothing
+        }
+    }
+
+    /// Why a disk of this ordinal would have to shrink, if one would.
+    fn shrinkage(&self, world: &World, ordinal: u32) -> Option<Cause> {
+        let (key, settings) = (self.config.instance_key(ordinal), self.config.settings());
+        let refused = |what: String, has, wanted| {
+            let message = format!("{what} of {key} is {has} and cannot shrink to {wanted}");
+            Some(Cause::new(Reason::ShrinkRefused, message))
+        };
+        for volume in &settings.volumes {
+            let id =
+                VolumeId { site: String::new(), instance: key.clone(), name: volume.name.clone() };
+            let record = world.volumes.get(&id.key()).filter(|record| record.has_existed());
+            if let Some(record) = record.filter(|record| record.spec.size > volume.size) {
+                return refused(format!("volume {}", volume.name), record.spec.size, volume.size);
+            }
+        }
+        let instance = world.instances.get(&key).filter(|instance| !instance.is_leaving())?;
+        let built =
+            instance.built().filter(|built| built.incarnation == instance.spec.incarnation)?;
+        let (has, wanted) = (built.shape.disk?, settings.disk?);
+        let kept = self.need(world, instance) != Need::Replace;
+        if kept && wanted < has { refused("the disk".into(), has, wanted) } else { None }
+    }
+
+    /// The VM for one instance. What is already sealed in `previous` is not sealed again.
+    pub fn vm(
+        &self,
+        draft: &Draft,
+        ordinal: u32,
+        host_key: &str,
+        pin: Option<&Pin>,
+        previous: &[Option<&Vm>],
+    ) -> Result<Vm, Cause> {
+        let (fields, settings) = (&self.config.spec, self.config.settings());
+        let revision = self.revision(ordinal);
+        let mut sealed = Sealed {
+            recipient: digest_of([host_key])[..12].to_owned(),
+            values: self.resolved.values.clone(),
+            credentials: self.resolved.credentials.clone(),
+            ciphertext: String::new(),
+        };
+        let reusable = previous.iter().flatten().find(|vm| {
+            let Sealed { recipient, values, credentials, .. } = &vm.sealed;
+            (&vm.revision, recipient, values, credentials)
+                == (&revision, &sealed.recipient, &sealed.values, &sealed.credentials)
+        });
+        sealed.ciphertext = match reusable {
+            Some(vm) => vm.sealed.ciphertext.clone(),
+            None => (draft.seal)(host_key, &self.resolved.plaintext).map_err(|why| {
+                Cause::new(Reason::HostError, format!("its host's key is unusable: {why}"))
+            })?,
+        };
+        let pinned = |from: &Artifact, digest: Option<&Digest>| Pinned {
+            digest: digest.filter(|_| from.given_digest().is_none()).cloned(),
+            from: from.clone(),
+        };
+        let image = fields.os_image.as_ref().map(|from| pinned(from, pin.map(|pin| &pin.image)));
+        let init_pin = pin.and_then(|pin| pin.init_file.as_ref());
+        Ok(Vm {
+            revision,
+            image: image.unwrap_or_default(),
+            init_file: fields.external_init_file.as_ref().map(|from| pinned(from, init_pin)),
+            sealed,
+            firmware: settings.firmware,
+            interfaces: revision::interfaces(settings, ordinal),
+            shape: self.shape(draft.world, ordinal),
+            ssh_authorized_keys: settings
+                .ssh_authorized_keys
+                .iter()
+                .map(|k| k.trim().into())
+                .collect(),
+        })
+    }
+}
+
+pub(crate) fn replacement_requested(instance: &NodeInstance) -> bool {
+    let asked = instance.metadata.annotations.as_ref().and_then(|all| all.get(REPLACE_ANNOTATION));
+    asked.is_some_and(|asked| asked.parse() == Ok(instance.spec.incarnation))
+}

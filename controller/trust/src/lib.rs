@@ -1,0 +1,5 @@
+//! Keys, and what is done with them.
+
+mod seal;
+
+pub use seal::{HostKey, SealError, seal};
