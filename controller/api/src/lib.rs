@@ -15,6 +15,7 @@ mod node_volume;
 mod object;
 mod payload;
 mod quantity;
+mod settings;
 mod source;
 mod text;
 mod validate;
@@ -33,6 +34,7 @@ pub use node_volume::*;
 pub use object::{Kind, Object};
 pub use payload::{Credentials, Payload, Variable};
 pub use quantity::{Size, Span};
+pub use settings::*;
 pub use source::{Source, SourceError};
 pub use validate::Problem;
 

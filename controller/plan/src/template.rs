@@ -76,9 +76,7 @@ impl<'a> Template<'a> {
 
     /// Whether any file is named by less than its digest.
     pub fn needs_pin(&self) -> bool {
-        let fields = &self.config.spec;
-        let mut artifacts = fields.os_image.iter().chain(&fields.external_init_file);
-        artifacts.any(|artifact| artifact.given_digest().is_none())
+        self.config.artifacts().any(|artifact| artifact.given_digest().is_none())
     }
 
     pub fn shape(&self, world: &World, ordinal: u32) -> Shape {

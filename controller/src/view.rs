@@ -1,0 +1,190 @@
+//! The cluster as the controller last knew it, its own writes included.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::{api::DynamicObject, core::ObjectMeta, runtime::watcher::Event};
+use nodeboot_api::{Key, Kind, Object, PRIVILEGED_LABEL};
+use nodeboot_plan::World;
+
+use crate::{
+    cluster::is_going,
+    watches::{KINDS, News},
+};
+
+#[derive(Default)]
+pub struct View {
+    pub world: World,
+    listed: BTreeSet<Kind>,
+    /// The objects seen so far by a list that is under way.
+    listing: BTreeMap<Kind, BTreeSet<Key>>,
+    namespaces_listed: bool,
+    listing_namespaces: Vec<ObjectMeta>,
+    /// Secrets and ConfigMaps that have not changed since they were read, or found missing.
+    current: BTreeSet<(Kind, Key)>,
+}
+
+impl View {
+    pub fn new(site: String) -> Self {
+        let world = World { site, privileged: Some(BTreeSet::new()), ..World::default() };
+        Self { world, ..Self::default() }
+    }
+
+    /// Until then, a missing object means nothing.
+    pub fn is_complete(&self) -> bool {
+        self.listed.len() == KINDS.len() && self.namespaces_listed
+    }
+
+    /// Takes in some news, and says whether the plan may have changed.
+    pub fn hear(&mut self, news: News) -> bool {
+        match news {
+            News::Ours(kind, event) => self.hear_of_ours(kind, event),
+            News::Undefined(kind) => {
+                tracing::warn!(
+                    "the cluster has no kind {kind}; run `nodeboot-controller crds | kubectl apply -f -`"
+                );
+                self.world.uninstalling = true;
+                self.hear_of_ours(kind, Event::InitDone);
+            }
+            News::Referable(kind, Event::Apply(changed) | Event::Delete(changed)) => {
+                return self.current.remove(&(kind, Key::of(&changed)));
+            }
+            News::Referable(kind, Event::InitDone) => self.current.retain(|(of, _)| *of != kind),
+            News::Namespace(Event::Init) => self.listing_namespaces.clear(),
+            News::Namespace(Event::InitApply(one)) => self.listing_namespaces.push(one.metadata),
+            News::Namespace(Event::InitDone) => {
+                (self.world.privileged, self.world.terminating) = (Some([].into()), [].into());
+                for namespace in std::mem::take(&mut self.listing_namespaces) {
+                    self.set_namespace(&namespace);
+                }
+                self.namespaces_listed = true;
+            }
+            News::Namespace(Event::Apply(one)) => self.set_namespace(&one.metadata),
+            News::Namespace(Event::Delete(one)) => {
+                self.set_namespace(&ObjectMeta { name: one.metadata.name, ..<_>::default() });
+            }
+            News::Referable(..) => return false,
+            News::Broken(why) => {
+                tracing::warn!("{why}");
+                return false;
+            }
+        }
+        true
+    }
+
+    fn hear_of_ours(&mut self, kind: Kind, event: Event<DynamicObject>) {
+        match event {
+            Event::Init => drop(self.listing.insert(kind, BTreeSet::new())),
+            Event::InitApply(object) => {
+                // A list is believed even when it is older: etcd may have been restored.
+                self.listing.entry(kind).or_default().insert(Key::of(&object));
+                self.store(kind, object);
+            }
+            Event::InitDone => {
+                let seen = self.listing.remove(&kind).unwrap_or_default();
+                self.world.unreadable.retain(|(of, key)| *of != kind || seen.contains(key));
+                for key in self.world.keys(kind).iter().filter(|key| !seen.contains(key)) {
+                    self.world.remove(kind, key);
+                }
+                self.listed.insert(kind);
+            }
+            Event::Apply(object) => {
+                let known = self.world.metadata(kind, &Key::of(&object));
+                if known.is_none_or(|known| version(known) < version(&object.metadata)) {
+                    self.store(kind, object);
+                }
+            }
+            Event::Delete(object) => {
+                let key = Key::of(&object);
+                if self.world.metadata(kind, &key).is_none_or(|has| has.uid == object.metadata.uid)
+                {
+                    self.world.remove(kind, &key);
+                }
+            }
+        }
+    }
+
+    pub fn store(&mut self, kind: Kind, mut object: DynamicObject) {
+        let key = Key::of(&object);
+        object.metadata.managed_fields = None;
+        match serde_json::to_value(object).and_then(|json| Object::from_json(kind, json)) {
+            Ok(object) => self.world.insert(object),
+            Err(error) => {
+                tracing::warn!("{kind} {key} cannot be decoded and is left alone: {error}");
+                self.world.remove(kind, &key);
+                self.world.unreadable.insert((kind, key));
+            }
+        }
+    }
+
+    pub fn set_namespace(&mut self, namespace: &ObjectMeta) {
+        let name = namespace.name.clone().unwrap_or_default();
+        let label = namespace.labels.as_ref().and_then(|labels| labels.get(PRIVILEGED_LABEL));
+        let memberships = [
+            (self.world.privileged.get_or_insert_default(), label.is_some_and(|v| v == "true")),
+            (&mut self.world.terminating, is_going(namespace)),
+        ];
+        for (set, belongs) in memberships {
+            if belongs {
+                set.insert(name.clone());
+            } else {
+                set.remove(&name);
+            }
+        }
+    }
+
+    /// The Secrets and ConfigMaps to read before planning. Those no longer used are dropped.
+    pub fn references_to_read(&mut self) -> Vec<(Kind, Key)> {
+        let used: BTreeSet<_> = self.world.configs.values().flat_map(|c| c.references()).collect();
+        self.current.retain(|reference| used.contains(reference));
+        self.world.secrets.retain(|key, _| used.contains(&(Kind::Secret, key.clone())));
+        self.world.config_maps.retain(|key, _| used.contains(&(Kind::ConfigMap, key.clone())));
+        used.difference(&self.current).cloned().collect()
+    }
+
+    pub fn set_reference(&mut self, kind: Kind, key: Key, found: Option<DynamicObject>) {
+        match found {
+            Some(object) => self.store(kind, object),
+            None => drop(self.world.remove(kind, &key)),
+        }
+        self.current.insert((kind, key));
+    }
+}
+
+fn version(metadata: &ObjectMeta) -> Option<u128> {
+    metadata.resource_version.as_ref()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn host(uid: &str, version: u32, spec: serde_json::Value) -> DynamicObject {
+        let metadata =
+            serde_json::json!({"name": "a", "uid": uid, "resourceVersion": version.to_string()});
+        serde_json::from_value(serde_json::json!({"metadata": metadata, "spec": spec})).unwrap()
+    }
+
+    fn uid(view: &View) -> Option<&str> {
+        view.world.metadata(Kind::NodeHost, &Key::global("a"))?.uid.as_deref()
+    }
+
+    #[test]
+    fn late_events_do_not_undo_our_own_write() {
+        let mut view = View::default();
+        view.store(Kind::NodeHost, host("new", 10, serde_json::json!({})));
+        for late in [Event::Apply, Event::Delete] {
+            view.hear(News::Ours(Kind::NodeHost, late(host("old", 9, serde_json::json!({})))));
+            assert_eq!(uid(&view), Some("new"));
+        }
+    }
+
+    #[test]
+    fn an_object_that_cannot_be_decoded_is_not_taken_for_missing() {
+        let mut view = View::default();
+        let broken = host("a", 1, serde_json::json!({"routes": 3}));
+        view.hear(News::Ours(Kind::NodeHost, Event::Apply(broken.clone())));
+        assert!(view.world.unreadable.contains(&(Kind::NodeHost, Key::global("a"))));
+        view.hear(News::Ours(Kind::NodeHost, Event::Delete(broken)));
+        assert!(view.world.unreadable.is_empty());
+    }
+}
