@@ -1,1 +1,24 @@
+//! Fetches, verifies and unpacks images and init files into a cache that processes share.
+//!
+//! Every call blocks. Failures are [`Cause`]s, of which `OriginUnreachable` and `DiskFull` may
+//! pass by themselves.
 
+mod cache;
+mod checksums;
+mod convert;
+mod disk;
+mod download;
+mod failure;
+mod options;
+mod origin;
+mod pull;
+mod request;
+mod signature;
+mod stream;
+
+pub use cache::{Cache, Collection, Entry, Listed, Removal, Verdict};
+pub use disk::{Disk, Format};
+pub use nodeboot_api::Cause;
+pub use options::FetchOptions;
+pub use pull::{Pulled, pull};
+pub use request::{Content, Progress, Request, Requester, Signed};

@@ -1,0 +1,88 @@
+//! Fills and tends a host's image cache, with or without a daemon running.
+
+mod cluster;
+mod meter;
+mod pull;
+mod tend;
+mod warm;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use clap::{Parser, Subcommand, ValueEnum};
+use nodeboot_api::Digest;
+use nodeboot_images::Cache;
+
+/// Fetches, verifies and unpacks OS images into nodeboot's cache.
+#[derive(Parser)]
+#[command(name = "nodeboot-images", version)]
+struct Arguments {
+    /// The folder that holds the cache
+    #[arg(
+        long,
+        global = true,
+        env = "NODEBOOT_DATA_DIR",
+        value_name = "DIR",
+        default_value = "/var/lib/nodeboot"
+    )]
+    data_dir: PathBuf,
+    /// How to print the result
+    #[arg(short, long, global = true, env = "NODEBOOT_OUTPUT", default_value = "table")]
+    output: Output,
+    #[command(flatten)]
+    fetch: nodeboot_images::FetchOptions,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Fetch one image and print the path of the ready disk
+    Pull(pull::Pull),
+    /// Fetch every image and init file that some NodeConfigs name
+    Warm(warm::Warm),
+    /// Show what is cached
+    List,
+    /// Read every entry back, and set aside any that is damaged
+    Verify,
+    /// Remove entries that are not in use, the least recently used first
+    Gc(tend::Gc),
+    /// Let gc remove an entry that was pulled with --pin
+    Unpin { digest: Digest },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Output {
+    Table,
+    Json,
+}
+
+impl Output {
+    fn print(self, json: &impl serde::Serialize, text: impl FnOnce() -> String) -> io::Result<()> {
+        let text = if self == Self::Json { serde_json::to_string_pretty(json)? } else { text() };
+        match if text.is_empty() { Ok(()) } else { writeln!(io::stdout(), "{text}") } {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            other => other,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let Arguments { data_dir, output, fetch, command } = Arguments::parse();
+    let cache = Cache::at(&data_dir);
+    let outcome = match command {
+        Command::Pull(pull) => pull.run(&cache, &fetch, output),
+        Command::Warm(warm) => warm.run(&cache, &fetch, output),
+        Command::List => tend::list(&cache, output),
+        Command::Verify => tend::verify(&cache, output),
+        Command::Gc(gc) => gc.run(&cache, output),
+        Command::Unpin { digest } => cache.unpin(&digest).map_err(Into::into),
+    };
+    if let Err(error) = &outcome {
+        eprintln!("error: {error:#}");
+    }
+    ExitCode::from(u8::from(outcome.is_err()))
+}

@@ -1,0 +1,147 @@
+//! The cache on disk. docs/images.md gives its layout.
+//!
+//! An entry is built under `partial` and renamed into place whole. Whoever uses an entry holds a
+//! shared lock on its folder, and collection takes that lock alone.
+
+mod collect;
+mod entry;
+mod partial;
+mod urls;
+mod verify;
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+pub use collect::{Collection, Removal};
+pub use entry::{Entry, Listed};
+pub(crate) use entry::{Grant, Record};
+use nodeboot_api::{Cause, Digest, Reason, Size};
+pub(crate) use partial::Partial;
+use serde::{Serialize, de::DeserializeOwned};
+pub(crate) use urls::LastSeen;
+pub use verify::Verdict;
+
+use crate::{Content, failure::Explain};
+
+const FORMAT: &str = "v1";
+
+#[derive(Clone, Debug)]
+pub struct Cache {
+    root: PathBuf,
+}
+
+impl Cache {
+    /// Touches nothing until something is written.
+    pub fn at(data_dir: &Path) -> Self {
+        let data_dir = std::path::absolute(data_dir).unwrap_or_else(|_| data_dir.to_owned());
+        Self { root: data_dir.join("cache").join(FORMAT) }
+    }
+
+    /// Keeps these digests from collection, in place of those that `owner` held before.
+    pub fn hold(&self, owner: &str, digests: &[Digest]) -> Result<(), Cause> {
+        let path = self.root.join("holds").join(owner);
+        let written = match read_json::<Vec<Digest>>(&path) {
+            held if held.as_deref().unwrap_or_default() == digests => Ok(()),
+            _ if digests.is_empty() => fs::remove_file(path),
+            _ => write_json(&path, &digests),
+        };
+        written.explain(self.cannot_write())
+    }
+
+    fn held(&self) -> io::Result<BTreeSet<Digest>> {
+        let owners = children(&self.root.join("holds"))?;
+        Ok(owners.iter().filter_map(|path| read_json::<Vec<Digest>>(path)).flatten().collect())
+    }
+
+    /// The size of the file system that the cache is on, and how much of it is free.
+    pub fn room(&self) -> io::Result<(Size, Size)> {
+        room(&self.root)
+    }
+
+    fn folder(&self, content: Content) -> PathBuf {
+        self.root.join(match content {
+            Content::Image => "images",
+            Content::File => "files",
+        })
+    }
+
+    fn path(&self, content: Content, digest: &Digest) -> PathBuf {
+        self.folder(content).join(format!("{}-{}", digest.algorithm(), digest.hex()))
+    }
+
+    /// Takes a folder out of use in one step. Collection deletes it.
+    fn set_aside(&self, path: &Path) -> io::Result<PathBuf> {
+        let aside = self.root.join("aside");
+        fs::create_dir_all(&aside)?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let to = aside.join(format!("{name}.{}", jiff::Timestamp::now().as_nanosecond()));
+        fs::rename(path, &to).map(|()| to)
+    }
+
+    pub(crate) fn cannot_write(&self) -> String {
+        format!("cannot write to {}", self.root.display())
+    }
+
+    fn cannot_read(&self) -> String {
+        format!("cannot read {}", self.root.display())
+    }
+}
+
+fn room(path: &Path) -> io::Result<(Size, Size)> {
+    let about = rustix::fs::statvfs(path.ancestors().find(|path| path.exists()).unwrap_or(path))?;
+    let bytes = |blocks: u64| Size(blocks.saturating_mul(about.f_frsize));
+    Ok((bytes(about.f_blocks), bytes(about.f_bavail)))
+}
+
+pub(crate) fn ensure_room(path: &Path, needed: u64) -> Result<(), Cause> {
+    let (_, free) = room(path).explain("cannot measure the cache's free space")?;
+    if needed <= free.0 {
+        return Ok(());
+    }
+    let (needed, free) = (Size(needed).approximate(), free.approximate());
+    let hint = "hint: make room, for one with `nodeboot-images gc`";
+    Err(Cause::new(Reason::DiskFull, format!("it needs {needed} and {free} is free\n{hint}")))
+}
+
+/// What a folder holds, in order. One that is not there holds nothing.
+fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?,
+    };
+    paths.sort();
+    Ok(paths)
+}
+
+fn bytes_on_disk(path: &Path) -> u64 {
+    let own = fs::symlink_metadata(path).map_or(0, |about| about.blocks() * 512);
+    own + children(path).unwrap_or_default().iter().map(|child| bytes_on_disk(child)).sum::<u64>()
+}
+
+/// Whether `path` still leads to the folder that was opened, which it may not once a lock is won.
+fn is_still(path: &Path, opened: &File) -> bool {
+    let inode = |about: io::Result<fs::Metadata>| about.ok().map(|about| about.ino());
+    inode(fs::metadata(path)) == inode(opened.metadata())
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::Builder::new()
+        .permissions(fs::Permissions::from_mode(0o644))
+        .tempfile_in(folder)?;
+    file.write_all(&serde_json::to_vec_pretty(value)?)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}

@@ -1,0 +1,204 @@
+//! HTTP requests: trust, redirects, ranges, and what each status means.
+
+use std::cell::OnceCell;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use nodeboot_api::{Cause, Credentials, Reason};
+use reqwest::{
+    Certificate, StatusCode,
+    blocking::{Client, RequestBuilder, Response},
+    header::{self, HeaderName},
+    redirect::Policy,
+};
+use url::Url;
+
+use super::{Answer, Ask, Body, Validator};
+use crate::{
+    FetchOptions,
+    failure::{Explain, failed, root_of, unreachable},
+};
+
+pub(super) struct Http<'a> {
+    options: &'a FetchOptions,
+    /// Made on first use, because loading the system's CAs takes longer than a cache hit.
+    client: OnceCell<Client>,
+}
+
+#[derive(Clone)]
+pub(super) struct Get {
+    pub url: Url,
+    /// Sent to the URL's own origin only.
+    pub authorization: Option<String>,
+    pub headers: Vec<(HeaderName, String)>,
+}
+
+impl Get {
+    pub fn new(url: Url) -> Self {
+        Self { url, authorization: None, headers: Vec::new() }
+    }
+
+    pub fn with_login(mut self, credentials: &Credentials) -> Self {
+        let token = credentials.get(&["token"]).map(|token| format!("Bearer {token}"));
+        self.authorization = token.or_else(|| basic(credentials));
+        self
+    }
+
+    pub fn with(mut self, name: HeaderName, value: impl Into<String>) -> Self {
+        self.headers.push((name, value.into()));
+        self
+    }
+}
+
+pub(super) fn basic(credentials: &Credentials) -> Option<String> {
+    let (user, password) = (credentials.get(&["username"])?, credentials.get(&["password"]));
+    let pair = format!("{user}:{}", password.unwrap_or_default());
+    Some(format!("Basic {}", BASE64_STANDARD.encode(pair)))
+}
+
+impl<'a> Http<'a> {
+    pub fn new(options: &'a FetchOptions) -> Self {
+        Self { options, client: OnceCell::new() }
+    }
+
+    pub fn client(&self) -> Result<&Client, Cause> {
+        if let Some(client) = self.client.get() {
+            return Ok(client);
+        }
+        let unusable = |error: reqwest::Error| {
+            Cause::new(Reason::HostError, format!("cannot set up TLS: {}", root_of(&error)))
+        };
+        let mut trusted = Vec::new();
+        if let Some(path) = &self.options.ca_file {
+            let pem = std::fs::read(path).explain(format!("cannot read {}", path.display()))?;
+            trusted = Certificate::from_pem_bundle(&pem).map_err(unusable)?;
+            if trusted.is_empty() {
+                let message = format!("{} holds no PEM certificate", path.display());
+                return Err(Cause::new(Reason::HostError, message));
+            }
+        }
+        // A hash covers the bytes as published, so nothing may be decoded on the way.
+        let client = Client::builder().no_gzip().no_brotli().no_zstd().no_deflate();
+        let client = client
+            .user_agent(concat!("nodeboot/", env!("CARGO_PKG_VERSION")))
+            .redirect(Policy::none())
+            .timeout(self.options.stall_timeout.0)
+            .tls_certs_merge(trusted)
+            .build()
+            .map_err(unusable)?;
+        Ok(self.client.get_or_init(|| client))
+    }
+
+    pub fn send(&self, request: RequestBuilder) -> Result<Response, Cause> {
+        request.send().map_err(|error| {
+            let error = error.without_url();
+            let why = root_of(&error);
+            if error.is_builder() {
+                failed(format!("its URL or credentials cannot be sent: {why}"))
+            } else if error.is_timeout() {
+                unreachable(format!("no answer within {}", self.options.stall_timeout))
+            } else if why.contains("UnknownIssuer") {
+                unreachable(format!("{why}\nhint: trust a private CA with --ca-file"))
+            } else {
+                unreachable(why)
+            }
+        })
+    }
+
+    /// Follows redirects, and gives the last response whatever its status.
+    pub fn get(&self, get: &Get) -> Result<Response, Cause> {
+        let mut url = get.url.clone();
+        for _ in 0..=self.options.max_redirects {
+            let mut request = self.client()?.get(url.clone());
+            if let Some(login) =
+                get.authorization.as_ref().filter(|_| url.origin() == get.url.origin())
+            {
+                request = request.header(header::AUTHORIZATION, login);
+            }
+            let add = |request: RequestBuilder, (name, value): &(_, _)| request.header(name, value);
+            let response = self.send(get.headers.iter().fold(request, add))?;
+            let moved = matches!(response.status().as_u16(), 301..=303 | 307 | 308);
+            let Some(location) = response.headers().get(header::LOCATION).filter(|_| moved) else {
+                return Ok(response);
+            };
+            url = redirected(&url, &String::from_utf8_lossy(location.as_bytes()))?;
+        }
+        let most = self.options.max_redirects;
+        Err(failed(format!("it redirects more than {most} times\nhint: raise --max-redirects")))
+    }
+
+    pub fn open(&self, get: &Get, ask: Ask) -> Result<Answer, Cause> {
+        let asking = get.clone();
+        let response = self.get(&match ask {
+            Ask::Whole => asking,
+            Ask::Rest(offset, Validator::Tag(version) | Validator::Date(version)) => asking
+                .with(header::RANGE, format!("bytes={offset}-"))
+                .with(header::IF_RANGE, version),
+            Ask::Newer(Validator::Tag(tag)) => asking.with(header::IF_NONE_MATCH, tag),
+            Ask::Newer(Validator::Date(date)) => asking.with(header::IF_MODIFIED_SINCE, date),
+        })?;
+        let validator = validator_of(&response);
+        let offset = match (ask, response.status()) {
+            (Ask::Newer(_), StatusCode::NOT_MODIFIED) => return Ok(Answer::Unchanged),
+            // Some servers honour Range and ignore If-Range, so the version is checked here too.
+            (Ask::Rest(offset, known), StatusCode::PARTIAL_CONTENT)
+                if validator.as_ref() == Some(known) && runs_to_the_end(&response, offset) =>
+            {
+                offset
+            }
+            (Ask::Rest(..), StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE) => {
+                return self.open(get, Ask::Whole);
+            }
+            _ => 0,
+        };
+        let response = if offset == 0 { expect_ok(response)? } else { response };
+        let length = response.content_length();
+        Ok(Answer::Body(Body {
+            offset,
+            total: length.map(|length| length.saturating_add(offset)),
+            room: length.unwrap_or_default(),
+            validator,
+            reader: Box::new(response),
+        }))
+    }
+}
+
+pub(super) fn expect_ok(response: Response) -> Result<Response, Cause> {
+    let said = format!("the server answered {}", response.status());
+    match (response.status().as_u16(), text(&response, "x-amz-bucket-region")) {
+        (200 | 203, _) => Ok(response),
+        (408 | 425 | 429 | 500.., _) => Err(unreachable(said)),
+        (301 | 400, Some(region)) => {
+            Err(failed(format!("{said}\nhint: set the credential `region` to {region}")))
+        }
+        (401 | 403, _) => Err(failed(format!("{said}\nhint: check the credentials"))),
+        _ => Err(failed(said)),
+    }
+}
+
+pub(super) fn text<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+pub(super) fn redirected(from: &Url, location: &str) -> Result<Url, Cause> {
+    let to = from.join(location).map_err(|error| failed(format!("it redirects badly: {error}")))?;
+    match (from.scheme(), to.scheme()) {
+        (_, "https") | ("http", "http") => Ok(to),
+        (from, to) => Err(failed(format!("it redirects from {from} to {to}, which is refused"))),
+    }
+}
+
+/// A weak tag promises nothing about the bytes.
+fn validator_of(response: &Response) -> Option<Validator> {
+    let tag = text(response, "etag").filter(|tag| !tag.starts_with("W/"));
+    let date = || text(response, "last-modified").map(|date| Validator::Date(date.into()));
+    tag.map(|tag| Validator::Tag(tag.into())).or_else(date)
+}
+
+fn runs_to_the_end(response: &Response, offset: u64) -> bool {
+    let last_and_total = text(response, "content-range")
+        .and_then(|range| range.strip_prefix(&format!("bytes {offset}-"))?.split_once('/'));
+    let number = |text: &str| text.parse::<u64>().ok();
+    last_and_total.is_some_and(|(last, total)| {
+        number(last).is_some_and(|last| last.checked_add(1) == number(total))
+    })
+}

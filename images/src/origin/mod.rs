@@ -1,0 +1,143 @@
+//! Turns any source into a file or an HTTP request, and reads from it.
+
+mod buckets;
+mod file;
+mod http;
+mod registry;
+mod resuming;
+
+use std::{io::Read, path::PathBuf};
+
+use nodeboot_api::{Cause, Credentials, Digest, Source};
+pub(crate) use resuming::Resuming;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    FetchOptions, Request, Requester,
+    failure::{root_of, unreachable},
+    options::Limit,
+};
+
+pub(crate) struct Origins<'a> {
+    options: &'a FetchOptions,
+    request: &'a Request,
+    http: http::Http<'a>,
+}
+
+/// Where a source's bytes are.
+pub(crate) struct Origin {
+    place: Place,
+    /// What a registry says that they hash to.
+    pub digest: Option<Digest>,
+    /// Whether anybody who may name the source could have read them.
+    pub public: bool,
+}
+
+enum Place {
+    File(PathBuf),
+    Http(http::Get),
+}
+
+/// Tells one version of a file from another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Validator {
+    Tag(String),
+    Date(String),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Ask<'a> {
+    Whole,
+    /// From an offset if it is still this version, or else all of it.
+    Rest(u64, &'a Validator),
+    /// All of it, unless it is still this version.
+    Newer(&'a Validator),
+}
+
+pub(crate) enum Answer {
+    Unchanged,
+    Body(Body),
+}
+
+pub(crate) struct Body {
+    pub reader: Box<dyn Read>,
+    pub offset: u64,
+    /// The length of the whole file.
+    pub total: Option<u64>,
+    /// The room that the rest will take, which for a sparse file is less than its length.
+    pub room: u64,
+    pub validator: Option<Validator>,
+}
+
+impl<'a> Origins<'a> {
+    pub fn new(options: &'a FetchOptions, request: &'a Request) -> Self {
+        Self { options, request, http: http::Http::new(options) }
+    }
+
+    pub fn locate(&self, source: &Source) -> Result<Origin, Cause> {
+        let none = Credentials::default();
+        let (mirrored, requester) = (self.options.mirrored(source)?, &self.request.requester);
+        // Credentials are for the server that the user named, and never go to another.
+        let is_theirs = mirrored.is_none() && same_server(source, &self.request.source);
+        let credentials = if is_theirs { &self.request.credentials } else { &none };
+        let mut public = *credentials == none;
+        let mut digest = None;
+        let place = match mirrored.as_ref().unwrap_or(source) {
+            Source::File(path) if mirrored.is_some() => Place::File(path.clone()),
+            Source::File(path) => {
+                public = *requester != Requester::Operator;
+                Place::File(file::admit(path, requester)?)
+            }
+            Source::Http(url) => {
+                public &= url.username().is_empty() && url.query().is_none();
+                Place::Http(http::Get::new(url.clone()).with_login(credentials))
+            }
+            Source::S3 { bucket, object } => {
+                Place::Http(buckets::s3(self.options, bucket, object, credentials)?)
+            }
+            Source::Gcs { bucket, object } => {
+                Place::Http(buckets::gcs(&self.http, self.options, bucket, object, credentials)?)
+            }
+            Source::Registry(reference) => {
+                let layer = registry::layer(&self.http, self.options, reference, credentials)?;
+                digest = Some(layer.digest);
+                Place::Http(layer.get)
+            }
+        };
+        Ok(Origin { place, digest, public })
+    }
+
+    pub fn open(&self, origin: &Origin, ask: Ask) -> Result<Answer, Cause> {
+        match &origin.place {
+            Place::File(path) => file::open(path, ask),
+            Place::Http(get) => self.http.open(get, ask),
+        }
+    }
+
+    /// Reads a checksum file or a signature.
+    pub fn read_small(&self, source: &Source) -> Result<Vec<u8>, Cause> {
+        match self.open(&self.locate(source)?, Ask::Whole)? {
+            Answer::Body(body) => read_small(body.reader, self.options),
+            Answer::Unchanged => Ok(Vec::new()),
+        }
+    }
+}
+
+fn read_small(reader: impl Read, options: &FetchOptions) -> Result<Vec<u8>, Cause> {
+    let limit = Limit(options.max_checksum_file_size, "--max-checksum-file-size");
+    let mut bytes = Vec::new();
+    let read = reader.take(limit.0.0.saturating_add(1)).read_to_end(&mut bytes);
+    limit.admit(read.map_err(|error| unreachable(root_of(&error)))? as u64)?;
+    Ok(bytes)
+}
+
+fn same_server(one: &Source, other: &Source) -> bool {
+    match (one, other) {
+        (Source::Http(one), Source::Http(other)) => one.origin() == other.origin(),
+        (Source::Registry(one), Source::Registry(other)) => {
+            one.split('/').next() == other.split('/').next()
+        }
+        _ => std::mem::discriminant(one) == std::mem::discriminant(other),
+    }
+}

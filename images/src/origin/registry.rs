@@ -1,0 +1,183 @@
+//! Finds the layer that holds a containerDisk's disk, or an artifact's one file.
+
+use std::collections::BTreeMap;
+
+use nodeboot_api::{Cause, Credentials, Digest, Reason};
+use oci_spec::distribution::Reference;
+use reqwest::{StatusCode, blocking::Response, header::ACCEPT};
+use serde::Deserialize;
+use url::{Host, Url};
+
+use super::{
+    http::{self, Get, Http, expect_ok},
+    read_small,
+};
+use crate::{FetchOptions, failure::failed, stream::Hasher};
+
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, \
+    application/vnd.docker.distribution.manifest.v2+json";
+
+pub(super) struct Layer {
+    pub get: Get,
+    pub digest: Digest,
+}
+
+#[derive(Deserialize)]
+struct Manifest {
+    #[serde(default)]
+    manifests: Vec<Descriptor>,
+    #[serde(default)]
+    layers: Vec<Descriptor>,
+}
+
+#[derive(Deserialize)]
+struct Descriptor {
+    digest: Digest,
+    size: u64,
+    platform: Option<Platform>,
+}
+
+#[derive(Deserialize)]
+struct Platform {
+    architecture: String,
+}
+
+struct Repository<'a> {
+    http: &'a Http<'a>,
+    options: &'a FetchOptions,
+    url: Url,
+    login: Option<String>,
+    authorization: Option<String>,
+}
+
+pub(super) fn layer(
+    http: &Http,
+    options: &FetchOptions,
+    reference: &str,
+    credentials: &Credentials,
+) -> Result<Layer, Cause> {
+    let reference: Reference = reference.parse().map_err(failed)?;
+    let host = reference.resolve_registry();
+    let insecure = options.insecure_registries.iter().any(|named| named == host);
+    let scheme = if insecure { "http" } else { "https" };
+    let url =
+        format!("{scheme}://{host}/v2/{}/", reference.repository()).parse().map_err(failed)?;
+    let login = http::basic(credentials).or_else(|| docker_login(credentials, &reference));
+    let authorization = credentials.get(&["token"]).map(|token| format!("Bearer {token}"));
+    let mut repository = Repository { http, options, url, login, authorization };
+
+    let name = reference.digest().or(reference.tag()).unwrap_or("latest");
+    let mut manifest = match repository.manifest(name) {
+        // As with Docker, a registry on this machine needs no TLS.
+        Err(cause) if cause.reason == Reason::OriginUnreachable && is_loopback(&repository.url) => {
+            let _ = repository.url.set_scheme("http");
+            repository
+                .manifest(name)
+                .map_err(|plain| if plain.message.contains("400") { cause } else { plain })?
+        }
+        other => other?,
+    };
+    if !manifest.manifests.is_empty() {
+        manifest = repository.manifest(&for_this_machine(&manifest.manifests)?.to_string())?;
+    }
+    let largest = manifest.layers.into_iter().max_by_key(|layer| layer.size);
+    let digest = largest.ok_or_else(|| failed("its manifest has no layer"))?.digest;
+    Ok(Layer { get: repository.get(&format!("blobs/{digest}"))?, digest })
+}
+
+impl Repository<'_> {
+    fn get(&self, path: &str) -> Result<Get, Cause> {
+        let url = self.url.join(path).map_err(failed)?;
+        Ok(Get { authorization: self.authorization.clone(), ..Get::new(url) })
+    }
+
+    /// Reads a manifest by tag, or by a digest which it must then have.
+    fn manifest(&mut self, name: &str) -> Result<Manifest, Cause> {
+        let ask = |this: &Self| {
+            this.http.get(&this.get(&format!("manifests/{name}"))?.with(ACCEPT, MANIFEST_TYPES))
+        };
+        let mut response = ask(self)?;
+        if response.status() == StatusCode::UNAUTHORIZED
+            && response.url().origin() == self.url.origin()
+        {
+            self.authorization = self.answer_challenge(&response)?;
+            response = ask(self)?;
+        }
+        let bytes = read_small(expect_ok(response)?, self.options)?;
+        if name.contains(':') {
+            let expected: Digest = name.parse().map_err(failed)?;
+            let mut hasher = Hasher::new(expected.algorithm());
+            hasher.update(&bytes);
+            let actual = hasher.finish();
+            if actual != expected {
+                let message = format!("its manifest: expected {expected}, got {actual}");
+                return Err(Cause::new(Reason::HashMismatch, message));
+            }
+        }
+        serde_json::from_slice(&bytes).map_err(|error| failed(format!("its manifest: {error}")))
+    }
+
+    fn answer_challenge(&self, response: &Response) -> Result<Option<String>, Cause> {
+        #[derive(Deserialize)]
+        struct Grant {
+            token: Option<String>,
+            access_token: Option<String>,
+        }
+        let header = http::text(response, "www-authenticate").unwrap_or_default();
+        let challenges = http_auth::parse_challenges(header).unwrap_or_default();
+        let Some(bearer) = challenges.iter().find(|c| c.scheme.eq_ignore_ascii_case("bearer"))
+        else {
+            return Ok(self.login.clone());
+        };
+        let parameter = |name: &str| {
+            let found = bearer.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
+            found.map(|(_, value)| value.to_unescaped())
+        };
+        let mut url = http::redirected(&self.url, &parameter("realm").unwrap_or_default())?;
+        for name in ["service", "scope"] {
+            url.query_pairs_mut().extend_pairs(parameter(name).map(|value| (name, value)));
+        }
+        let response =
+            self.http.get(&Get { authorization: self.login.clone(), ..Get::new(url) })?;
+        let grant =
+            serde_json::from_slice::<Grant>(&read_small(expect_ok(response)?, self.options)?);
+        let token = grant.ok().and_then(|grant| grant.token.or(grant.access_token));
+        Ok(Some(format!("Bearer {}", token.ok_or_else(|| failed("the registry gave no token"))?)))
+    }
+}
+
+fn for_this_machine(manifests: &[Descriptor]) -> Result<&Digest, Cause> {
+    let ours = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    };
+    let fits = |one: &&Descriptor| one.platform.as_ref().is_none_or(|p| p.architecture == ours);
+    let found = manifests.iter().find(fits).map(|manifest| &manifest.digest);
+    found.ok_or_else(|| failed(format!("it has no image for {ours}")))
+}
+
+/// The entry for this registry in a `kubernetes.io/dockerconfigjson` Secret.
+fn docker_login(credentials: &Credentials, reference: &Reference) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Config {
+        auths: BTreeMap<String, Credentials>,
+    }
+    let config: Config = serde_json::from_str(credentials.get(&[".dockerconfigjson"])?).ok()?;
+    let (_, entry) = config.auths.iter().find(|(key, _)| {
+        let host = key.rsplit("://").next().and_then(|rest| rest.split('/').next());
+        [Some(reference.registry()), Some(reference.resolve_registry())].contains(&host)
+    })?;
+    http::basic(entry).or_else(|| Some(format!("Basic {}", entry.get(&["auth"])?)))
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        Some(Host::Domain(name)) => name == "localhost",
+        None => false,
+    }
+}

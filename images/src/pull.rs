@@ -1,0 +1,224 @@
+//! Gets a request's bytes, from the cache where it can.
+
+use std::fs::File;
+
+use jiff::Timestamp;
+use nodeboot_api::{Cause, Checksum, Digest, Reason, Source, digest_of};
+
+use crate::{
+    Cache, Entry, FetchOptions, Progress, Request,
+    cache::{Grant, LastSeen},
+    checksums,
+    download::{Download, Outcome},
+    origin::Origins,
+    signature::Keyring,
+};
+
+#[derive(Debug)]
+pub struct Pulled {
+    pub entry: Entry,
+    /// False when the user gave no hash or signature to check the bytes against.
+    pub verified: bool,
+    /// False when it was in the cache.
+    pub downloaded: bool,
+}
+
+pub fn pull(
+    cache: &Cache,
+    options: &FetchOptions,
+    request: &Request,
+    progress: Progress,
+) -> Result<Pulled, Cause> {
+    let pull = Pull { cache, options, request, progress, origins: Origins::new(options, request) };
+    let (entry, downloaded) = pull.run().map_err(|cause| cause.about(&request.source))?;
+    entry.touch();
+    Ok(Pulled { entry, verified: request.is_verifiable(), downloaded })
+}
+
+struct Pull<'a> {
+    cache: &'a Cache,
+    options: &'a FetchOptions,
+    request: &'a Request,
+    progress: Progress<'a>,
+    origins: Origins<'a>,
+}
+
+/// What the bytes must be, as far as that is known before they come.
+#[derive(Default)]
+pub(crate) struct Expected {
+    pub digest: Option<Digest>,
+    /// A detached signature that is still to be checked against the bytes themselves.
+    pub signature: Option<(Keyring, Vec<u8>)>,
+}
+
+impl Expected {
+    pub fn check_signature(&self, download: &std::path::Path) -> Result<(), Cause> {
+        let Some((keys, signature)) = &self.signature else { return Ok(()) };
+        keys.check_detached(signature, || File::open(download))
+    }
+}
+
+impl Pull<'_> {
+    fn run(&self) -> Result<(Entry, bool), Cause> {
+        let Request { source, signed, checksum, .. } = self.request;
+        let by_name = || {
+            let seen = self
+                .cache
+                .last_seen(source)
+                .filter(|_| source.is_immutable() && checksum.is_none());
+            seen.map(|seen| seen.digest)
+        };
+        let known = self.request.known_digest().cloned().or_else(by_name);
+        let vouched = |entry: &Entry| signed.as_ref().is_none_or(|by| entry.is_signed_by(&by.keys));
+        if let Some(entry) = known.and_then(|digest| self.open(&digest)).filter(vouched) {
+            return Ok((entry, false));
+        }
+        let (entry, downloaded) = self.fetch(self.expectation()?)?;
+        if let Some(by) = signed {
+            entry.record_signature(&by.keys)?;
+        }
+        Ok((entry, downloaded))
+    }
+
+    fn open(&self, digest: &Digest) -> Option<Entry> {
+        let entry = self.cache.open(self.request.content, digest);
+        entry.filter(|entry| entry.permits(&self.request.requester))
+    }
+
+    /// A cached entry, if a pending signature can be checked against it.
+    fn reuse(&self, digest: &Digest, expected: &Expected) -> Result<Option<Entry>, Cause> {
+        let Some(entry) = self.open(digest) else { return Ok(None) };
+        match (&expected.signature, entry.download()) {
+            (None, _) => Ok(Some(entry)),
+            (Some(_), Some(download)) => expected.check_signature(&download).map(|()| Some(entry)),
+            (Some(_), None) => Ok(None),
+        }
+    }
+
+    fn expectation(&self) -> Result<Expected, Cause> {
+        let Request { checksum, signed, .. } = self.request;
+        let mut expected =
+            Expected { digest: self.request.known_digest().cloned(), signature: None };
+        let mut clear_signed_by = None;
+        if let Some(by) = signed {
+            let keys = Keyring::parse(&by.keys)?;
+            match &by.signature {
+                Some(url) => expected.signature = Some((keys, self.read("signature", url)?)),
+                None => clear_signed_by = Some(keys),
+            }
+        }
+        match checksum {
+            Some(Checksum::File(url)) if expected.digest.is_none() || signed.is_some() => {
+                let file = self.read("checksum file", url)?;
+                let listed = self.listed_in(file, clear_signed_by, &mut expected);
+                let listed = listed.map_err(|cause| cause.about(format!("checksum file {url}")))?;
+                if let Some(earlier) =
+                    expected.digest.replace(listed.clone()).filter(|d| *d != listed)
+                {
+                    let message =
+                        format!("this revision is held to {earlier}, and {url} now gives {listed}");
+                    return Err(Cause::new(Reason::HashMismatch, message));
+                }
+            }
+            _ if clear_signed_by.is_some() => {
+                let message =
+                    "give the URL of a signature, or a clear-signed checksum file as the hash";
+                return Err(Cause::new(Reason::SignatureInvalid, message));
+            }
+            _ => {}
+        }
+        Ok(expected)
+    }
+
+    fn listed_in(
+        &self,
+        mut file: Vec<u8>,
+        clear_signed_by: Option<Keyring>,
+        expected: &mut Expected,
+    ) -> Result<Digest, Cause> {
+        if let Some(keys) = clear_signed_by {
+            file = keys.open_clear_signed(&file)?;
+        }
+        // A detached signature that is not the checksum file's must be the image's.
+        expected.signature.take_if(|(keys, by)| keys.check_detached(by, || Ok(&file[..])).is_ok());
+        checksums::find(&file, &self.request.source.file_name())
+    }
+
+    fn read(&self, what: &str, source: &Source) -> Result<Vec<u8>, Cause> {
+        self.origins.read_small(source).map_err(|cause| cause.about(format!("{what} {source}")))
+    }
+
+    fn fetch(&self, mut expected: Expected) -> Result<(Entry, bool), Cause> {
+        let (Request { source, content, requester, .. }, began) = (self.request, Timestamp::now());
+        let cached = |expected: &Expected| match &expected.digest {
+            Some(digest) => self.reuse(digest, expected),
+            None => Ok(None),
+        };
+        if let Some(entry) = cached(&expected)? {
+            return Ok((entry, false));
+        }
+        let origin = self.origins.locate(source)?;
+        let named_by_url = expected.digest.is_none();
+        let remember = |digest: &Digest, validator| {
+            if named_by_url {
+                let seen = LastSeen { digest: digest.clone(), validator, at: Timestamp::now() };
+                self.cache.remember(source, &seen);
+            }
+        };
+        expected.digest = expected.digest.or(origin.digest.clone());
+        let name =
+            expected.digest.as_ref().map_or_else(|| source.to_unredacted(), Digest::to_string);
+        let partial =
+            self.cache.claim(&digest_of([format!("{content:?}"), name]), self.progress)?;
+
+        // Another process may have fetched it while this one waited.
+        let mut earlier = None;
+        let mut done = cached(&expected).unwrap_or_default();
+        if let Some(seen) = self.cache.last_seen(source).filter(|_| expected.digest.is_none()) {
+            // A signature that fails on the old bytes may be for new ones.
+            match self.reuse(&seen.digest, &expected).unwrap_or_default() {
+                Some(entry) if seen.at > began && seen.at <= Timestamp::now() => done = Some(entry),
+                entry => earlier = entry.zip(seen.validator),
+            }
+        }
+        if let Some(entry) = done {
+            partial.discard();
+            if source.is_immutable() {
+                remember(&entry.digest, None);
+            }
+            return Ok((entry, false));
+        }
+        let download = Download {
+            options: self.options,
+            request: self.request,
+            origins: &self.origins,
+            origin: &origin,
+            expected: &expected,
+            grant: Grant::new(origin.public, requester),
+            progress: self.progress,
+        };
+        let known = earlier.as_ref().map(|(_, validator)| validator);
+        match (download.run(&partial, known), earlier) {
+            (Ok(Outcome::Built { digest, record, validator }), _) => {
+                // Before the commit, which lets the waiters in.
+                remember(&digest, validator);
+                Ok((partial.commit(*content, &digest, record, &download.grant)?, true))
+            }
+            (Ok(Outcome::Unchanged), earlier) => {
+                partial.discard();
+                let lost = || crate::failure::failed("the server answered 304 unasked");
+                Ok((earlier.ok_or_else(lost)?.0, false))
+            }
+            (Err(cause), _)
+                if matches!(cause.reason, Reason::OriginUnreachable | Reason::Stopped) =>
+            {
+                partial.pause();
+                Err(cause)
+            }
+            (Err(cause), _) => {
+                partial.discard();
+                Err(cause)
+            }
+        }
+    }
+}
