@@ -1,1 +1,21 @@
+//! One VM from a plain description: its seed, its disks and its libvirt domain.
+//!
+//! Every call blocks.
 
+mod domain_xml;
+mod error;
+mod folder;
+mod guest;
+mod libvirt;
+mod machine;
+mod report;
+mod seed;
+
+pub use error::Error;
+pub use folder::{Base, Folder, Log};
+pub use guest::{Init, Provisioning, Seed};
+pub use libvirt::{
+    Console, Event, Executed, Found, Hypervisor, Lease, Platform, Power, VirtType,
+};
+pub use machine::{Format, Identity, Interface, Link, Machine, Volume};
+pub use report::{GuestReport, InitResult};

@@ -1,0 +1,36 @@
+//! cloud-init's network configuration, version 2.
+
+use serde_json::{Map, Value, json};
+
+use crate::Interface;
+
+pub(super) fn config(interfaces: &[Interface]) -> Value {
+    if interfaces.is_empty() {
+        return json!({"config": "disabled"});
+    }
+    let ethernets = interfaces.iter().enumerate().map(|(index, interface)| {
+        let name = format!("eth{index}");
+        (name.clone(), ethernet(name, interface))
+    });
+    json!({"version": 2, "ethernets": ethernets.collect::<Map<_, _>>()})
+}
+
+fn ethernet(name: String, interface: &Interface) -> Value {
+    let mut ethernet = json!({"match": {"macaddress": interface.mac_text()}, "set-name": name});
+    match interface.address {
+        Some(address) => ethernet["addresses"] = json!([address]),
+        // By default a client names itself by its machine id, which clones of an image share.
+        None => (ethernet["dhcp4"], ethernet["dhcp-identifier"]) = (true.into(), "mac".into()),
+    }
+    if let Some(gateway) = interface.gateway {
+        let everywhere = if gateway.is_ipv4() { "0.0.0.0/0" } else { "::/0" };
+        ethernet["routes"] = json!([{"to": everywhere, "via": gateway}]);
+    }
+    if !interface.nameservers.is_empty() || !interface.search_domains.is_empty() {
+        ethernet["nameservers"] = json!({"addresses": interface.nameservers, "search": interface.search_domains});
+    }
+    if let Some(mtu) = interface.mtu {
+        ethernet["mtu"] = mtu.into();
+    }
+    ethernet
+}

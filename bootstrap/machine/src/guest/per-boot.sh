@@ -1,0 +1,2 @@
+#!/bin/sh
+exec /bin/sh /var/lib/nodeboot-init/runner boot

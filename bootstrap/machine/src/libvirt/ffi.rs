@@ -1,0 +1,126 @@
+//! What the `virt` crate offers only as C functions: events and DHCP leases.
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::{CStr, CString, c_char, c_int, c_void},
+    net::IpAddr,
+    ptr,
+    sync::{Arc, Once},
+};
+
+use virt::{error::Error, network::Network, sys};
+
+use super::Connection;
+
+pub enum Event {
+    /// The domain of this name was defined, started, paused, stopped or the like.
+    Changed(String),
+    /// No more events will come.
+    Closed,
+}
+
+#[derive(Debug)]
+pub struct Lease {
+    pub address: IpAddr,
+    /// In seconds since 1970.
+    pub expires: i64,
+}
+
+type Listener = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// Must come before the first connection, or that connection has no events.
+pub(super) fn initialise() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        virt::error::clear_error_callback();
+        if virt::event::event_register_default_impl().is_ok() {
+            std::thread::spawn(|| while virt::event::event_run_default_impl().is_ok() {});
+        }
+    });
+}
+
+pub(super) struct Subscription {
+    connection: Connection,
+    callback: c_int,
+}
+
+impl Subscription {
+    pub fn new(connection: Connection, listener: Box<dyn Fn(Event) + Send + Sync>) -> Result<Self, Error> {
+        type Lifecycle = unsafe extern "C" fn(sys::virConnectPtr, sys::virDomainPtr, c_int, c_int, *mut c_void) -> c_int;
+        type Generic = unsafe extern "C" fn(sys::virConnectPtr, sys::virDomainPtr, *mut c_void);
+        let (listener, connect) = (Listener::from(listener), connection.0.as_ptr());
+        let share = || Box::into_raw(Box::new(listener.clone())).cast::<c_void>();
+        // SAFETY: the connection is open. Libvirt takes every callback as the generic type and
+        // calls it as the type of its event. Each `share` is released once, by `release`.
+        let callback = unsafe {
+            let changed = std::mem::transmute::<Lifecycle, Generic>(on_change);
+            let lifecycle = sys::VIR_DOMAIN_EVENT_ID_LIFECYCLE as c_int;
+            sys::virConnectDomainEventRegisterAny(connect, ptr::null_mut(), lifecycle, Some(changed), share(), Some(release))
+        };
+        // SAFETY: as above.
+        let watching = callback >= 0
+            && unsafe { sys::virConnectRegisterCloseCallback(connect, Some(on_close), share(), Some(release)) } == 0;
+        let failure = (!watching).then(Error::last_error);
+        let subscription = Self { connection, callback };
+        failure.map_or(Ok(subscription), Err)
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        // SAFETY: the connection is closed only after this, when its field is dropped.
+        unsafe {
+            sys::virConnectDomainEventDeregisterAny(self.connection.0.as_ptr(), self.callback);
+            sys::virConnectUnregisterCloseCallback(self.connection.0.as_ptr(), Some(on_close));
+        }
+    }
+}
+
+unsafe extern "C" fn on_change(_: sys::virConnectPtr, domain: sys::virDomainPtr, _: c_int, _: c_int, listener: *mut c_void) -> c_int {
+    // SAFETY: the domain lives through the call, and `listener` came from `share`.
+    let (name, listener) = unsafe { (text(sys::virDomainGetName(domain)), &*listener.cast::<Listener>()) };
+    listener(Event::Changed(name));
+    0
+}
+
+unsafe extern "C" fn on_close(_: sys::virConnectPtr, _: c_int, listener: *mut c_void) {
+    // SAFETY: `listener` came from `share`.
+    let listener = unsafe { &*listener.cast::<Listener>() };
+    listener(Event::Closed);
+}
+
+unsafe extern "C" fn release(listener: *mut c_void) {
+    // SAFETY: `listener` came from `share`, and libvirt does not use it again.
+    drop(unsafe { Box::from_raw(listener.cast::<Listener>()) });
+}
+
+unsafe extern "C" {
+    fn free(pointer: *mut c_void);
+}
+
+pub(super) fn leases(network: &Network, mac: &str) -> Result<Vec<Lease>, Error> {
+    let (mac, mut array) = (CString::new(mac).unwrap_or_default(), ptr::null_mut());
+    // SAFETY: the network and the string live through the call.
+    let count = unsafe { sys::virNetworkGetDHCPLeases(network.as_ptr(), mac.as_ptr(), &raw mut array, 0) };
+    let count = usize::try_from(count).map_err(|_| Error::last_error())?;
+    let mut leases = Vec::new();
+    // SAFETY: libvirt made an array of `count` leases, and the caller frees each and the array.
+    unsafe {
+        for lease in (0..count).map(|index| *array.add(index)) {
+            let expires = (*lease).expirytime;
+            leases.extend(text((*lease).ipaddr).parse().map(|address| Lease { address, expires }));
+            sys::virNetworkDHCPLeaseFree(lease);
+        }
+        free(array.cast());
+    }
+    Ok(leases)
+}
+
+/// `pointer` must be null or a C string.
+unsafe fn text(pointer: *const c_char) -> String {
+    if pointer.is_null() {
+        return String::new();
+    }
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
+}

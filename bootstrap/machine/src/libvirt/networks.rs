@@ -1,0 +1,58 @@
+//! Libvirt's networks, and what they know of a VM's addresses.
+
+use std::net::IpAddr;
+
+use virt::{connect::Connect, network::Network, sys};
+
+use super::{Hypervisor, Lease, ffi};
+use crate::{Error, Identity, Interface, Link, error::Explain, report::is_routable};
+
+/// Debian and Ubuntu define the network `default` and leave it stopped.
+pub(super) fn start_all(connect: &Connect, interfaces: &[Interface]) -> Result<(), Error> {
+    for interface in interfaces {
+        let Link::Network(name) = &interface.link else { continue };
+        let doing = format!("cannot start network {name}");
+        let network = Network::lookup_by_name(connect, name).explain(&doing)?;
+        if !network.is_active().explain(&doing)? {
+            // Another VM's start may get there first.
+            let started = network.create().map(drop);
+            started.or_else(|error| if network.is_active()? { Ok(()) } else { Err(error) }).explain(&doing)?;
+        }
+    }
+    Ok(())
+}
+
+impl Hypervisor {
+    /// Fails if a network or a bridge is missing, so that no VM is given up for one that cannot start.
+    pub fn check_links(&self, interfaces: &[Interface]) -> Result<(), Error> {
+        for interface in interfaces {
+            match &interface.link {
+                Link::Network(name) => _ = self.network_is_active(name)?,
+                Link::Bridge(name) if std::path::Path::new("/sys/class/net").join(name).exists() => {}
+                Link::Bridge(name) => return Err(Error::Host(format!("this host has no bridge {name}"))),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn network_is_active(&self, name: &str) -> Result<bool, Error> {
+        let active = |connect: &Connect| Network::lookup_by_name(connect, name)?.is_active();
+        self.with(|connect| active(connect).explain(format!("cannot use network {name}")))
+    }
+
+    /// The interface's leases, with any that earlier VMs of its MAC left. A bridge has none.
+    pub fn leases(&self, interface: &Interface) -> Result<Vec<Lease>, Error> {
+        let Link::Network(name) = &interface.link else { return Ok(Vec::new()) };
+        let leases = |connect: &Connect| ffi::leases(&Network::lookup_by_name(connect, name)?, &interface.mac_text());
+        self.with(|connect| leases(connect).explain("cannot read DHCP leases"))
+    }
+
+    /// The address that the host's ARP table has for the interface.
+    pub fn neighbour(&self, identity: &Identity, interface: &Interface) -> Result<Option<IpAddr>, Error> {
+        let seen = self.on_domain(identity, "read the ARP table", |domain| {
+            domain.interface_addresses(sys::VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_ARP, 0)
+        })?;
+        let ours = seen.into_iter().filter(|seen| seen.hwaddr == interface.mac_text());
+        Ok(ours.flat_map(|seen| seen.addrs).filter_map(|one| one.addr.parse().ok()).find(is_routable))
+    }
+}

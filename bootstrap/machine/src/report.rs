@@ -1,0 +1,105 @@
+//! What a guest has told the host. It is untrusted, so only a bounded part is read.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::{Folder, Log};
+
+const READ: u64 = 64 << 10;
+/// As in guest/runner.sh.
+const OUTPUT: usize = 4096;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct GuestReport {
+    pub started: bool,
+    pub result: Option<InitResult>,
+    /// By MAC, the latest that is routable; IPv4 where there is one.
+    pub addresses: BTreeMap<String, IpAddr>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct InitResult {
+    /// Absent when the VM went down before the init finished.
+    pub exit_code: Option<i32>,
+    /// The end of its output, in whole lines, so that no secret is cut where masking misses it.
+    pub output: Vec<u8>,
+}
+
+impl GuestReport {
+    pub fn read(folder: &Folder) -> Self {
+        Self::parse(&folder.log_tail(Log::Report, READ))
+    }
+
+    fn parse(bytes: &[u8]) -> Self {
+        let mut report = Self::default();
+        let text = String::from_utf8_lossy(bytes);
+        for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+            match line.split_ascii_whitespace().take(4).collect::<Vec<_>>()[..] {
+                ["started"] => report.started = true,
+                ["finished", code, ref output @ ..] => {
+                    let finished = code.parse().ok().and_then(|code| result(Some(code), output));
+                    report.result = finished.or(report.result);
+                }
+                ["interrupted", ref output @ ..] => report.result = result(None, output).or(report.result),
+                ["address", mac, address] => report.add_address(mac, address),
+                _ => {}
+            }
+        }
+        report
+    }
+
+    fn add_address(&mut self, mac: &str, address: &str) {
+        let Some(address) = address.parse().ok().filter(is_routable) else { return };
+        let known = self.addresses.entry(mac.to_owned()).or_insert(address);
+        if address.is_ipv4() || known.is_ipv6() {
+            *known = address;
+        }
+    }
+}
+
+pub(crate) fn is_routable(address: &IpAddr) -> bool {
+    let address = address.to_canonical();
+    let link_local = match address {
+        IpAddr::V4(address) => address.is_link_local() || address.is_broadcast(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    !(link_local || address.is_loopback() || address.is_unspecified() || address.is_multicast())
+}
+
+fn result(exit_code: Option<i32>, output: &[&str]) -> Option<InitResult> {
+    let mut output = BASE64_STANDARD.decode(output.first().unwrap_or(&"")).ok()?;
+    if output.len() >= OUTPUT {
+        output.drain(..output.len() - OUTPUT);
+        let first_line = output.iter().position(|byte| *byte == b'\n').map_or(OUTPUT, |end| end + 1);
+        output.drain(..first_line);
+    }
+    Some(InitResult { exit_code, output })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_counts_only_once_it_is_whole() {
+        assert_eq!(GuestReport::parse(b"started\nfinished 1").result, None);
+        let expected = InitResult { exit_code: Some(13), output: b"hi\n".into() };
+        assert_eq!(GuestReport::parse(b"started\nfinished 13 aGkK\n").result, Some(expected));
+    }
+
+    #[test]
+    fn noise_is_passed_over_and_output_is_bounded() {
+        let long = BASE64_STANDARD.encode("0123456\n".repeat(2000));
+        let text = format!("finished 0 {long}\nfinished x\nfinished 1 !!\n\u{0}\u{1b}[2J\n");
+        let result = GuestReport::parse(text.as_bytes()).result.unwrap();
+        assert_eq!((result.exit_code, result.output.len()), (Some(0), OUTPUT - 8));
+    }
+
+    #[test]
+    fn an_address_that_leads_nowhere_or_to_the_host_is_not_believed() {
+        let claims = ["fe80::1", "169.254.1.1", "10.0.0.2", "127.0.0.1", "::ffff:127.0.0.1", "fd00::2"];
+        let text = claims.map(|address| format!("address m {address}\n")).concat();
+        assert_eq!(GuestReport::parse(text.as_bytes()).addresses["m"].to_string(), "10.0.0.2");
+    }
+}
