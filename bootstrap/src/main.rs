@@ -1,1 +1,18 @@
-fn main() {}
+//! The host daemon, and the commands that talk to it.
+
+mod cli;
+mod daemon;
+mod durable;
+mod host;
+mod instance;
+mod options;
+mod protocol;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    cli::run().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

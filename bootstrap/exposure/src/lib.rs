@@ -60,7 +60,11 @@ pub async fn connect(backend: SocketAddr, within: Duration) -> Option<TcpStream>
     timeout(within, TcpStream::connect(backend)).await.ok()?.ok()
 }
 
-async fn accept(socket: TcpListener, backends: watch::Receiver<Arc<[SocketAddr]>>, on_refusal: OnRefusal) {
+async fn accept(
+    socket: TcpListener,
+    backends: watch::Receiver<Arc<[SocketAddr]>>,
+    on_refusal: OnRefusal,
+) {
     let (mut connections, mut turn) = (JoinSet::new(), 0_usize);
     loop {
         tokio::select! {
@@ -79,7 +83,12 @@ async fn accept(socket: TcpListener, backends: watch::Receiver<Arc<[SocketAddr]>
     }
 }
 
-async fn pass_on(mut caller: TcpStream, backends: Arc<[SocketAddr]>, turn: usize, on_refusal: OnRefusal) {
+async fn pass_on(
+    mut caller: TcpStream,
+    backends: Arc<[SocketAddr]>,
+    turn: usize,
+    on_refusal: OnRefusal,
+) {
     let (later, first) = backends.split_at(turn.checked_rem(backends.len()).unwrap_or_default());
     for backend in first.iter().chain(later) {
         let Some(mut replica) = connect(*backend, CONNECT_TIMEOUT).await else {
@@ -106,7 +115,8 @@ mod tests {
 
     use super::*;
 
-    const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 0);
+    const ANY_PORT: SocketAddr =
+        SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 0);
 
     /// Answers with its name and all that it was sent, once the caller has closed its half.
     async fn replica(name: &'static str) -> SocketAddr {
@@ -123,7 +133,8 @@ mod tests {
     }
 
     async fn call(listener: &Listener) -> String {
-        let (mut stream, mut answer) = (TcpStream::connect(listener.address()).await.unwrap(), String::new());
+        let (mut stream, mut answer) =
+            (TcpStream::connect(listener.address()).await.unwrap(), String::new());
         stream.write_all(b"!").await.unwrap();
         stream.shutdown().await.unwrap();
         stream.read_to_string(&mut answer).await.unwrap();
@@ -137,7 +148,11 @@ mod tests {
         let (refusals, mut refused) = mpsc::unbounded_channel();
         let on_refusal = Arc::new(move |backend| refusals.send(backend).unwrap());
         let listener = Listener::bind(ANY_PORT, on_refusal).await.unwrap();
-        listener.set_backends(&[replica("a").await, dead.local_addr().unwrap(), replica("b").await]);
+        listener.set_backends(&[
+            replica("a").await,
+            dead.local_addr().unwrap(),
+            replica("b").await,
+        ]);
         let answers = [call(&listener).await, call(&listener).await, call(&listener).await];
         assert_eq!(answers, ["b!", "b!", "a!"]);
         assert_eq!(refused.recv().await, dead.local_addr().ok());

@@ -36,10 +36,7 @@ pub(crate) fn render(machine: &Machine, platform: &Platform) -> Result<String, E
         "on_crash": "destroy",
         "devices": devices(machine, platform),
     });
-    if machine.uefi || !platform.is_pc() {
-        if !platform.uefi {
-            return Err(Error::Host("libvirt has no UEFI firmware\nhint: install OVMF, or AAVMF on arm64".into()));
-        }
+    if platform.boots_uefi(machine.uefi)? {
         domain["os"]["@firmware"] = "efi".into();
         // Secure Boot would refuse any image that its maker has not had signed.
         domain["os"]["firmware"] = json!({"feature": {"@enabled": "no", "@name": "secure-boot"}});
@@ -49,7 +46,8 @@ pub(crate) fn render(machine: &Machine, platform: &Platform) -> Result<String, E
         let entries = ["opt/com.coreos/config", "opt/org.flatcar-linux/config"].map(entry);
         domain["sysinfo"] = json!({"@type": "fwcfg", "entry": entries});
     }
-    quick_xml::se::to_string_with_root("domain", &domain).map_err(|error| Error::Host(error.to_string()))
+    quick_xml::se::to_string_with_root("domain", &domain)
+        .map_err(|error| Error::Host(error.to_string()))
 }
 
 fn devices(machine: &Machine, platform: &Platform) -> Value {
@@ -172,9 +170,12 @@ mod tests {
 
     #[test]
     fn the_platform_decides_cpu_firmware_and_devices() {
-        let (pc, arm) = (xml("x86_64", "q35", VirtType::Qemu), xml("aarch64", "virt", VirtType::Kvm));
+        let (pc, arm) =
+            (xml("x86_64", "q35", VirtType::Qemu), xml("aarch64", "virt", VirtType::Kvm));
         assert!(pc.contains(r#"mode="maximum""#) && !pc.contains("efi") && pc.contains("<video>"));
         assert!(arm.contains(r#"mode="host-passthrough""#) && arm.contains(r#"firmware="efi""#));
-        assert!(arm.contains(r#"machine="virt""#) && !arm.contains("<video>") && !arm.contains("isa"));
+        assert!(
+            arm.contains(r#"machine="virt""#) && !arm.contains("<video>") && !arm.contains("isa")
+        );
     }
 }

@@ -16,7 +16,11 @@ impl Error {
     /// Libvirt and qemu-img say that a disk is full only in words.
     pub(crate) fn of_host(message: String) -> Self {
         let full = ["No space left on device", "Disk quota exceeded"];
-        if full.iter().any(|words| message.contains(words)) { Self::DiskFull(message) } else { Self::Host(message) }
+        if full.iter().any(|words| message.contains(words)) {
+            Self::DiskFull(message)
+        } else {
+            Self::Host(message)
+        }
     }
 }
 

@@ -86,7 +86,13 @@ impl Folder {
     }
 
     /// Makes the folder anew. Only its owner and QEMU's group may enter it.
-    pub fn create(&self, base: Base, disk_size: u64, seed: &Seed, qemu_group: Option<u32>) -> Result<(), Error> {
+    pub fn create(
+        &self,
+        base: Base,
+        disk_size: u64,
+        seed: &Seed,
+        qemu_group: Option<u32>,
+    ) -> Result<(), Error> {
         let doing = format!("cannot write to {}", self.0.display());
         self.remove()?;
         self.make(qemu_group).and_then(|()| self.link(&base)).explain(&doing)?;

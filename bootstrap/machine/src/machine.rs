@@ -124,7 +124,8 @@ mod tests {
     #[test]
     fn what_derives_from_an_identity_never_changes() {
         let web = named("web-0");
-        let derived = (web.domain(), web.uuid().to_string(), hex::encode(web.mac(0)), web.host_name());
+        let derived =
+            (web.domain(), web.uuid().to_string(), hex::encode(web.mac(0)), web.host_name());
         assert_eq!(format!("{derived:?}"), r#"GOLDEN"#);
     }
 

@@ -41,7 +41,9 @@ impl GuestReport {
                     let finished = code.parse().ok().and_then(|code| result(Some(code), output));
                     report.result = finished.or(report.result);
                 }
-                ["interrupted", ref output @ ..] => report.result = result(None, output).or(report.result),
+                ["interrupted", ref output @ ..] => {
+                    report.result = result(None, output).or(report.result)
+                }
                 ["address", mac, address] => report.add_address(mac, address),
                 _ => {}
             }
@@ -71,7 +73,8 @@ fn result(exit_code: Option<i32>, output: &[&str]) -> Option<InitResult> {
     let mut output = BASE64_STANDARD.decode(output.first().unwrap_or(&"")).ok()?;
     if output.len() >= OUTPUT {
         output.drain(..output.len() - OUTPUT);
-        let first_line = output.iter().position(|byte| *byte == b'\n').map_or(OUTPUT, |end| end + 1);
+        let first_line =
+            output.iter().position(|byte| *byte == b'\n').map_or(OUTPUT, |end| end + 1);
         output.drain(..first_line);
     }
     Some(InitResult { exit_code, output })
@@ -98,7 +101,8 @@ mod tests {
 
     #[test]
     fn an_address_that_leads_nowhere_or_to_the_host_is_not_believed() {
-        let claims = ["fe80::1", "169.254.1.1", "10.0.0.2", "127.0.0.1", "::ffff:127.0.0.1", "fd00::2"];
+        let claims =
+            ["fe80::1", "169.254.1.1", "10.0.0.2", "127.0.0.1", "::ffff:127.0.0.1", "fd00::2"];
         let text = claims.map(|address| format!("address m {address}\n")).concat();
         assert_eq!(GuestReport::parse(text.as_bytes()).addresses["m"].to_string(), "10.0.0.2");
     }

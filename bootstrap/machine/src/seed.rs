@@ -9,7 +9,8 @@ const OVERHEAD: usize = 128 << 10;
 
 pub(crate) fn fat_image(files: &[(&str, Vec<u8>)]) -> io::Result<Vec<u8>> {
     let content: usize = files.iter().map(|(_, bytes)| bytes.len()).sum();
-    let mut image = Cursor::new(vec![0; (content + content / 8 + OVERHEAD).next_multiple_of(OVERHEAD)]);
+    let mut image =
+        Cursor::new(vec![0; (content + content / 8 + OVERHEAD).next_multiple_of(OVERHEAD)]);
     fatfs::format_volume(&mut image, FormatVolumeOptions::new().volume_label(*b"CIDATA     "))?;
     image.set_position(0);
     let disk = FileSystem::new(&mut image, FsOptions::new())?;
@@ -29,7 +30,8 @@ mod tests {
     #[test]
     fn files_of_every_allowed_size_fit() {
         for size in [0, 100_000, 2 << 20, 5 << 20, 24 << 20] {
-            let image = fat_image(&[("meta-data", vec![1; 50]), ("user-data", vec![7; size])]).unwrap();
+            let image =
+                fat_image(&[("meta-data", vec![1; 50]), ("user-data", vec![7; size])]).unwrap();
             let disk = FileSystem::new(Cursor::new(image), FsOptions::new()).unwrap();
             let mut read = Vec::new();
             disk.root_dir().open_file("user-data").unwrap().read_to_end(&mut read).unwrap();

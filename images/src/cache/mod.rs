@@ -58,9 +58,8 @@ impl Cache {
         Ok(owners.iter().filter_map(|path| read_json::<Vec<Digest>>(path)).flatten().collect())
     }
 
-    /// The size of the file system that the cache is on, and how much of it is free.
-    pub fn room(&self) -> io::Result<(Size, Size)> {
-        room(&self.root)
+    pub fn free_space(&self) -> io::Result<Size> {
+        free_space(&self.root)
     }
 
     fn folder(&self, content: Content) -> PathBuf {
@@ -92,14 +91,13 @@ impl Cache {
     }
 }
 
-fn room(path: &Path) -> io::Result<(Size, Size)> {
+fn free_space(path: &Path) -> io::Result<Size> {
     let about = rustix::fs::statvfs(path.ancestors().find(|path| path.exists()).unwrap_or(path))?;
-    let bytes = |blocks: u64| Size(blocks.saturating_mul(about.f_frsize));
-    Ok((bytes(about.f_blocks), bytes(about.f_bavail)))
+    Ok(Size(about.f_bavail.saturating_mul(about.f_frsize)))
 }
 
 pub(crate) fn ensure_room(path: &Path, needed: u64) -> Result<(), Cause> {
-    let (_, free) = room(path).explain("cannot measure the cache's free space")?;
+    let free = free_space(path).explain("cannot measure the cache's free space")?;
     if needed <= free.0 {
         return Ok(());
     }

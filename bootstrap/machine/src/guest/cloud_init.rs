@@ -31,7 +31,8 @@ pub(super) fn files(guest: &Provisioning) -> Result<Vec<(&'static str, Vec<u8>)>
         }
         _ => installer(guest, None, "boot").into(),
     };
-    let yaml = |value: &Value| serde_saphyr::to_string(value).map_err(|e| Error::Host(e.to_string()));
+    let yaml =
+        |value: &Value| serde_saphyr::to_string(value).map_err(|e| Error::Host(e.to_string()));
     let mut files = vec![
         ("meta-data", yaml(&meta_data)?.into()),
         ("user-data", user_data),
@@ -52,11 +53,15 @@ fn installer(guest: &Provisioning, own: Option<GuestFile>, command: &str) -> Str
         content: include_str!("per-boot.sh").into(),
     };
     let id = GuestFile::of_ours("id", 0o600, guest.instance_id.as_str());
-    let mut script = format!("{}if is_new {}; then\n", include_str!("installer.sh"), quote(&guest.instance_id));
-    for GuestFile { path, mode, content } in guest.common_files().into_iter().chain(own).chain([hook, id]) {
+    let mut script =
+        format!("{}if is_new {}; then\n", include_str!("installer.sh"), quote(&guest.instance_id));
+    for GuestFile { path, mode, content } in
+        guest.common_files().into_iter().chain(own).chain([hook, id])
+    {
         // No line of base64 holds an underscore.
         let encoded = BASE64_STANDARD.encode(content);
-        script += &format!("put {} {mode:o} <<'END_OF_FILE'\n{encoded}\nEND_OF_FILE\n", quote(&path));
+        script +=
+            &format!("put {} {mode:o} <<'END_OF_FILE'\n{encoded}\nEND_OF_FILE\n", quote(&path));
     }
     script + &format!("fi\nexec /bin/sh {STATE}/runner {command}\n")
 }

@@ -13,20 +13,33 @@ pub(super) fn merge(guest: &Provisioning, config: &Value) -> Result<Vec<u8>, Err
     check(guest, config)?;
     let mut config = config.clone();
     let units = list(&mut config, &["systemd", "units"])?;
-    let names: String = units.iter().filter_map(|unit| Some(format!("{}\n", unit["name"].as_str()?))).collect();
+    let names: String =
+        units.iter().filter_map(|unit| Some(format!("{}\n", unit["name"].as_str()?))).collect();
     let unit = include_str!("nodeboot-init.service");
     units.push(json!({"name": "nodeboot-init.service", "enabled": true, "contents": unit}));
 
     let files = list(&mut config, &["storage", "files"])?;
-    let host_name = GuestFile { path: "/etc/hostname".into(), mode: 0o644, content: guest.identity.host_name().into() };
-    let host_name = Some(host_name).filter(|ours| files.iter().all(|file| file["path"] != *ours.path));
-    let own = [GuestFile::of_ours("init", 0o700, include_str!("units.sh")), GuestFile::of_ours("units", 0o600, names)];
-    for GuestFile { path, mode, content } in guest.common_files().into_iter().chain(own).chain(host_name) {
+    let host_name = GuestFile {
+        path: "/etc/hostname".into(),
+        mode: 0o644,
+        content: guest.identity.host_name().into(),
+    };
+    let host_name =
+        Some(host_name).filter(|ours| files.iter().all(|file| file["path"] != *ours.path));
+    let own = [
+        GuestFile::of_ours("init", 0o700, include_str!("units.sh")),
+        GuestFile::of_ours("units", 0o600, names),
+    ];
+    for GuestFile { path, mode, content } in
+        guest.common_files().into_iter().chain(own).chain(host_name)
+    {
         if files.iter().any(|file| file["path"] == *path) {
             return Err(Error::Init(format!("writes {path}, which is nodeboot's")));
         }
         let source = format!("data:;base64,{}", BASE64_STANDARD.encode(content));
-        files.push(json!({"path": path, "mode": mode, "overwrite": true, "contents": {"source": source}}));
+        files.push(
+            json!({"path": path, "mode": mode, "overwrite": true, "contents": {"source": source}}),
+        );
     }
 
     if !guest.ssh_keys.is_empty() {

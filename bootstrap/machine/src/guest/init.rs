@@ -34,16 +34,25 @@ impl Init {
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
         let bytes = as_saved_on_linux(file)?;
         let content = bytes.trim_ascii_start();
-        let starts = |start: &str| content.get(..start.len()).is_some_and(|s| s.eq_ignore_ascii_case(start.as_bytes()));
-        let has_line = |start: &str| content.split(|b| *b == b'\n').any(|line| line.starts_with(start.as_bytes()));
+        let starts = |start: &str| {
+            content.get(..start.len()).is_some_and(|s| s.eq_ignore_ascii_case(start.as_bytes()))
+        };
+        let has_line = |start: &str| {
+            content.split(|b| *b == b'\n').any(|line| line.starts_with(start.as_bytes()))
+        };
         let form = if CLOUD_INIT_STARTS.into_iter().any(starts) {
             if starts("#cloud-config") {
                 check_yaml(content)?;
             }
             Form::CloudInit(content.to_vec())
-        } else if content.strip_prefix(b"{").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\"")) {
+        } else if content
+            .strip_prefix(b"{")
+            .is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\""))
+        {
             let json = serde_json::from_slice(content);
-            Form::Ignition(json.map_err(|error| Error::Init(format!("is not valid JSON: {error}")))?)
+            Form::Ignition(
+                json.map_err(|error| Error::Init(format!("is not valid JSON: {error}")))?,
+            )
         } else if starts("#!") || starts("\x7fELF") {
             Form::Script(content.to_vec())
         } else if has_line("variant: ") && has_line("version: ") {
@@ -65,7 +74,12 @@ fn as_saved_on_linux(file: &[u8]) -> Result<Vec<u8>, Error> {
     };
     let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
     let mut bytes = Vec::new();
-    let read = builder.utf8_passthru(true).strip_bom(true).build(reader).take(LARGEST + 1).read_to_end(&mut bytes);
+    let read = builder
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(reader)
+        .take(LARGEST + 1)
+        .read_to_end(&mut bytes);
     if read.map_err(|error| Error::Init(format!("cannot be unpacked: {error}")))? as u64 > LARGEST {
         return Err(Error::Init(format!("is larger than {} MiB", LARGEST >> 20)));
     }
@@ -74,7 +88,8 @@ fn as_saved_on_linux(file: &[u8]) -> Result<Vec<u8>, Error> {
     if !first_line.ends_with(b"\r") || bytes.starts_with(b"\x7fELF") {
         return Ok(bytes);
     }
-    let lines = bytes.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    let lines =
+        bytes.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
     Ok(lines.collect::<Vec<_>>().join(&b'\n'))
 }
 
@@ -98,7 +113,9 @@ mod tests {
     fn read(file: &[u8]) -> String {
         match Init::parse(file) {
             Ok(Init(Form::Script(bytes))) => format!("script {}", String::from_utf8_lossy(&bytes)),
-            Ok(Init(Form::CloudInit(bytes))) => format!("cloud-init {}", String::from_utf8_lossy(&bytes)),
+            Ok(Init(Form::CloudInit(bytes))) => {
+                format!("cloud-init {}", String::from_utf8_lossy(&bytes))
+            }
             Ok(Init(Form::Ignition(json))) => format!("ignition {json}"),
             Err(error) => error.to_string(),
         }
@@ -116,7 +133,10 @@ mod tests {
             ("#!/usr/bin/python3\nprint('é')\n", "script #!/usr/bin/python3\n"),
             ("echo a\necho b\n", "script #!/bin/sh\necho a\n"),
             ("{ echo a; }\n", "script #!/bin/sh\n{"),
-            ("#cloud-config\nruncmd: [a]\nruncmd: [b]\nx: !!binary /w==\n", "cloud-init #cloud-config\n"),
+            (
+                "#cloud-config\nruncmd: [a]\nruncmd: [b]\nx: !!binary /w==\n",
+                "cloud-init #cloud-config\n",
+            ),
             ("Content-Type: multipart/mixed; boundary=x\n\n--x--\n", "cloud-init Content-Type"),
             ("{\n\"ignition\": {}}\n", "ignition {"),
         ] {

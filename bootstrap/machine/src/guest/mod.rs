@@ -64,7 +64,11 @@ impl Provisioning<'_> {
     /// What every form of init needs.
     fn common_files(&self) -> Vec<GuestFile> {
         let lines = self.variables.iter().map(|(name, value)| format!("{name}={}\n", quote(value)));
-        let env = GuestFile { path: "/etc/nodeboot/env".into(), mode: 0o600, content: lines.collect::<String>().into() };
+        let env = GuestFile {
+            path: "/etc/nodeboot/env".into(),
+            mode: 0o600,
+            content: lines.collect::<String>().into(),
+        };
         vec![env, GuestFile::of_ours("runner", 0o700, RUNNER)]
     }
 }

@@ -27,7 +27,8 @@ fn ethernet(name: String, interface: &Interface) -> Value {
         ethernet["routes"] = json!([{"to": everywhere, "via": gateway}]);
     }
     if !interface.nameservers.is_empty() || !interface.search_domains.is_empty() {
-        ethernet["nameservers"] = json!({"addresses": interface.nameservers, "search": interface.search_domains});
+        ethernet["nameservers"] =
+            json!({"addresses": interface.nameservers, "search": interface.search_domains});
     }
     if let Some(mtu) = interface.mtu {
         ethernet["mtu"] = mtu.into();

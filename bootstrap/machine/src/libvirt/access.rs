@@ -58,7 +58,12 @@ impl Hypervisor {
         Ok(Console { stream, _connection: connection })
     }
 
-    pub fn execute(&self, identity: &Identity, program: &str, arguments: &[String]) -> Result<Executed, Error> {
+    pub fn execute(
+        &self,
+        identity: &Identity,
+        program: &str,
+        arguments: &[String],
+    ) -> Result<Executed, Error> {
         #[derive(Deserialize)]
         struct Started {
             pid: i64,
@@ -77,7 +82,8 @@ impl Hypervisor {
         let command = json!({"path": program, "arg": arguments, "capture-output": true});
         let Started { pid } = self.ask_agent(identity, "guest-exec", command)?;
         loop {
-            let status: Status = self.ask_agent(identity, "guest-exec-status", json!({"pid": pid}))?;
+            let status: Status =
+                self.ask_agent(identity, "guest-exec-status", json!({"pid": pid}))?;
             if status.exited {
                 let decode = |data| BASE64_STANDARD.decode(data).map_err(malformed);
                 return Ok(Executed {
@@ -91,17 +97,25 @@ impl Hypervisor {
         }
     }
 
-    fn ask_agent<T: DeserializeOwned>(&self, identity: &Identity, command: &str, arguments: Value) -> Result<T, Error> {
+    fn ask_agent<T: DeserializeOwned>(
+        &self,
+        identity: &Identity,
+        command: &str,
+        arguments: Value,
+    ) -> Result<T, Error> {
         let request = json!({"execute": command, "arguments": arguments}).to_string();
-        let answer = self.on_domain(identity, "run it", |domain| domain.qemu_agent_command(&request, AGENT_TIMEOUT_SECONDS, 0));
+        let answer = self.on_domain(identity, "run it", |domain| {
+            domain.qemu_agent_command(&request, AGENT_TIMEOUT_SECONDS, 0)
+        });
         let answer = answer.map_err(|error| match error {
-            Error::Host(why) if why.contains("not connected") => {
-                Error::Host(format!("{why}\nhint: the guest needs qemu-guest-agent; try `nodeboot console` or ssh"))
-            }
+            Error::Host(why) if why.contains("not connected") => Error::Host(format!(
+                "{why}\nhint: the guest needs qemu-guest-agent; try `nodeboot console` or ssh"
+            )),
             other => other,
         })?;
         let mut answer: Value = serde_json::from_str(&answer).map_err(malformed)?;
-        serde_json::from_value(answer.get_mut("return").map(Value::take).unwrap_or_default()).map_err(malformed)
+        serde_json::from_value(answer.get_mut("return").map(Value::take).unwrap_or_default())
+            .map_err(malformed)
     }
 }
 

@@ -41,11 +41,18 @@ fn metadata(domain: &Domain) -> Result<Option<Found>, Error> {
         #[serde(rename = "@folder")]
         folder: PathBuf,
     }
-    let xml = match domain.get_metadata(sys::VIR_DOMAIN_METADATA_ELEMENT as i32, Some(METADATA_NAMESPACE), 0) {
+    let xml = match domain.get_metadata(
+        sys::VIR_DOMAIN_METADATA_ELEMENT as i32,
+        Some(METADATA_NAMESPACE),
+        0,
+    ) {
         Err(error) if error.code() == ErrorNumber::NoDomainMetadata => return Ok(None),
         xml => xml.explain("cannot read a domain")?,
     };
-    let found = |Element { site, namespace, name, folder }| Found { identity: Identity { site, namespace, name }, folder };
+    let found = |Element { site, namespace, name, folder }| Found {
+        identity: Identity { site, namespace, name },
+        folder,
+    };
     Ok(quick_xml::de::from_str(&xml).ok().map(found))
 }
 
@@ -61,7 +68,12 @@ pub(super) fn find(connect: &Connect, identity: &Identity) -> Result<Option<Doma
 }
 
 impl Hypervisor {
-    pub(super) fn on_domain<T>(&self, identity: &Identity, doing: &str, call: impl FnOnce(&Domain) -> Result<T, virt::error::Error>) -> Result<T, Error> {
+    pub(super) fn on_domain<T>(
+        &self,
+        identity: &Identity,
+        doing: &str,
+        call: impl FnOnce(&Domain) -> Result<T, virt::error::Error>,
+    ) -> Result<T, Error> {
         self.with(|connect| {
             let missing = || Error::Host(format!("cannot {doing}: libvirt has no such domain"));
             call(&find(connect, identity)?.ok_or_else(missing)?).explain(format!("cannot {doing}"))
@@ -73,7 +85,9 @@ impl Hypervisor {
         self.with(|connect| {
             let all = connect.list_all_domains(0).explain("cannot list domains")?;
             let ours = |domain: &Domain| {
-                metadata(domain).ok()?.filter(|found| domain.get_name().is_ok_and(|name| name == found.identity.domain()))
+                metadata(domain).ok()?.filter(|found| {
+                    domain.get_name().is_ok_and(|name| name == found.identity.domain())
+                })
             };
             Ok(all.iter().filter_map(ours).collect())
         })
@@ -85,7 +99,9 @@ impl Hypervisor {
             let state = find(connect, identity)?.map(|domain| domain.get_state()).transpose();
             Ok(state.explain("cannot read the domain's state")?.map(|(state, why)| match state {
                 sys::VIR_DOMAIN_SHUTOFF => Power::Off,
-                sys::VIR_DOMAIN_PAUSED if why as u32 == sys::VIR_DOMAIN_PAUSED_IOERROR => Power::Stalled,
+                sys::VIR_DOMAIN_PAUSED if why as u32 == sys::VIR_DOMAIN_PAUSED_IOERROR => {
+                    Power::Stalled
+                }
                 sys::VIR_DOMAIN_PAUSED | sys::VIR_DOMAIN_PMSUSPENDED => Power::Paused,
                 _ => Power::On,
             }))
@@ -107,7 +123,9 @@ impl Hypervisor {
     }
 
     pub fn press_power_button(&self, identity: &Identity) -> Result<(), Error> {
-        let press = |domain: &Domain| domain.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN).map(drop);
+        let press = |domain: &Domain| {
+            domain.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN).map(drop)
+        };
         self.on_domain(identity, "shut the VM down", |domain| unless_off(press(domain)))
     }
 
@@ -131,7 +149,8 @@ impl Hypervisor {
             | sys::VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
             | sys::VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA;
         self.with(|connect| {
-            let undefined = find(connect, identity)?.map(|domain| domain.undefine_flags(everything));
+            let undefined =
+                find(connect, identity)?.map(|domain| domain.undefine_flags(everything));
             undefined.unwrap_or(Ok(())).explain("cannot remove the domain")
         })
     }
@@ -139,5 +158,7 @@ impl Hypervisor {
 
 /// A VM may go down by itself just as it is told to.
 fn unless_off(result: Result<(), virt::error::Error>) -> Result<(), virt::error::Error> {
-    result.or_else(|error| if error.code() == ErrorNumber::OperationInvalid { Ok(()) } else { Err(error) })
+    result.or_else(
+        |error| if error.code() == ErrorNumber::OperationInvalid { Ok(()) } else { Err(error) },
+    )
 }

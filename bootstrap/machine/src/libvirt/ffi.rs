@@ -45,8 +45,17 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
-    pub fn new(connection: Connection, listener: Box<dyn Fn(Event) + Send + Sync>) -> Result<Self, Error> {
-        type Lifecycle = unsafe extern "C" fn(sys::virConnectPtr, sys::virDomainPtr, c_int, c_int, *mut c_void) -> c_int;
+    pub fn new(
+        connection: Connection,
+        listener: Box<dyn Fn(Event) + Send + Sync>,
+    ) -> Result<Self, Error> {
+        type Lifecycle = unsafe extern "C" fn(
+            sys::virConnectPtr,
+            sys::virDomainPtr,
+            c_int,
+            c_int,
+            *mut c_void,
+        ) -> c_int;
         type Generic = unsafe extern "C" fn(sys::virConnectPtr, sys::virDomainPtr, *mut c_void);
         let (listener, connect) = (Listener::from(listener), connection.0.as_ptr());
         let share = || Box::into_raw(Box::new(listener.clone())).cast::<c_void>();
@@ -55,11 +64,25 @@ impl Subscription {
         let callback = unsafe {
             let changed = std::mem::transmute::<Lifecycle, Generic>(on_change);
             let lifecycle = sys::VIR_DOMAIN_EVENT_ID_LIFECYCLE as c_int;
-            sys::virConnectDomainEventRegisterAny(connect, ptr::null_mut(), lifecycle, Some(changed), share(), Some(release))
+            sys::virConnectDomainEventRegisterAny(
+                connect,
+                ptr::null_mut(),
+                lifecycle,
+                Some(changed),
+                share(),
+                Some(release),
+            )
         };
         // SAFETY: as above.
         let watching = callback >= 0
-            && unsafe { sys::virConnectRegisterCloseCallback(connect, Some(on_close), share(), Some(release)) } == 0;
+            && unsafe {
+                sys::virConnectRegisterCloseCallback(
+                    connect,
+                    Some(on_close),
+                    share(),
+                    Some(release),
+                )
+            } == 0;
         let failure = (!watching).then(Error::last_error);
         let subscription = Self { connection, callback };
         failure.map_or(Ok(subscription), Err)
@@ -76,9 +99,16 @@ impl Drop for Subscription {
     }
 }
 
-unsafe extern "C" fn on_change(_: sys::virConnectPtr, domain: sys::virDomainPtr, _: c_int, _: c_int, listener: *mut c_void) -> c_int {
+unsafe extern "C" fn on_change(
+    _: sys::virConnectPtr,
+    domain: sys::virDomainPtr,
+    _: c_int,
+    _: c_int,
+    listener: *mut c_void,
+) -> c_int {
     // SAFETY: the domain lives through the call, and `listener` came from `share`.
-    let (name, listener) = unsafe { (text(sys::virDomainGetName(domain)), &*listener.cast::<Listener>()) };
+    let (name, listener) =
+        unsafe { (text(sys::virDomainGetName(domain)), &*listener.cast::<Listener>()) };
     listener(Event::Changed(name));
     0
 }
@@ -101,7 +131,8 @@ unsafe extern "C" {
 pub(super) fn leases(network: &Network, mac: &str) -> Result<Vec<Lease>, Error> {
     let (mac, mut array) = (CString::new(mac).unwrap_or_default(), ptr::null_mut());
     // SAFETY: the network and the string live through the call.
-    let count = unsafe { sys::virNetworkGetDHCPLeases(network.as_ptr(), mac.as_ptr(), &raw mut array, 0) };
+    let count =
+        unsafe { sys::virNetworkGetDHCPLeases(network.as_ptr(), mac.as_ptr(), &raw mut array, 0) };
     let count = usize::try_from(count).map_err(|_| Error::last_error())?;
     let mut leases = Vec::new();
     // SAFETY: libvirt made an array of `count` leases, and the caller frees each and the array.

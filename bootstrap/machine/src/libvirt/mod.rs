@@ -42,12 +42,15 @@ impl Hypervisor {
 
     fn connect(&self) -> Result<Connection, Error> {
         ffi::initialise();
-        Connect::open(Some(&self.uri)).map(Connection).explain(format!("cannot reach libvirt at {}", self.uri))
+        Connect::open(Some(&self.uri))
+            .map(Connection)
+            .explain(format!("cannot reach libvirt at {}", self.uri))
     }
 
     fn with<T>(&self, call: impl FnOnce(&Connect) -> Result<T, Error>) -> Result<T, Error> {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let alive = std::iter::from_fn(|| idle().pop()).find(|one| one.0.is_alive().unwrap_or(false));
+        let alive =
+            std::iter::from_fn(|| idle().pop()).find(|one| one.0.is_alive().unwrap_or(false));
         let connection = alive.map_or_else(|| self.connect(), Ok)?;
         let result = call(&connection.0);
         let mut idle = idle();
@@ -66,7 +69,10 @@ impl Hypervisor {
     }
 
     /// Tells `listener` of domains' changes until the result is dropped or [`Event::Closed`] comes.
-    pub fn subscribe(&self, listener: Box<dyn Fn(Event) + Send + Sync>) -> Result<impl Send + use<>, Error> {
+    pub fn subscribe(
+        &self,
+        listener: Box<dyn Fn(Event) + Send + Sync>,
+    ) -> Result<impl Send + use<>, Error> {
         ffi::Subscription::new(self.connect()?, listener).explain("cannot hear libvirt's events")
     }
 }

@@ -16,7 +16,9 @@ pub(super) fn start_all(connect: &Connect, interfaces: &[Interface]) -> Result<(
         if !network.is_active().explain(&doing)? {
             // Another VM's start may get there first.
             let started = network.create().map(drop);
-            started.or_else(|error| if network.is_active()? { Ok(()) } else { Err(error) }).explain(&doing)?;
+            started
+                .or_else(|error| if network.is_active()? { Ok(()) } else { Err(error) })
+                .explain(&doing)?;
         }
     }
     Ok(())
@@ -28,8 +30,11 @@ impl Hypervisor {
         for interface in interfaces {
             match &interface.link {
                 Link::Network(name) => _ = self.network_is_active(name)?,
-                Link::Bridge(name) if std::path::Path::new("/sys/class/net").join(name).exists() => {}
-                Link::Bridge(name) => return Err(Error::Host(format!("this host has no bridge {name}"))),
+                Link::Bridge(name)
+                    if std::path::Path::new("/sys/class/net").join(name).exists() => {}
+                Link::Bridge(name) => {
+                    return Err(Error::Host(format!("this host has no bridge {name}")));
+                }
             }
         }
         Ok(())
@@ -43,16 +48,25 @@ impl Hypervisor {
     /// The interface's leases, with any that earlier VMs of its MAC left. A bridge has none.
     pub fn leases(&self, interface: &Interface) -> Result<Vec<Lease>, Error> {
         let Link::Network(name) = &interface.link else { return Ok(Vec::new()) };
-        let leases = |connect: &Connect| ffi::leases(&Network::lookup_by_name(connect, name)?, &interface.mac_text());
+        let leases = |connect: &Connect| {
+            ffi::leases(&Network::lookup_by_name(connect, name)?, &interface.mac_text())
+        };
         self.with(|connect| leases(connect).explain("cannot read DHCP leases"))
     }
 
     /// The address that the host's ARP table has for the interface.
-    pub fn neighbour(&self, identity: &Identity, interface: &Interface) -> Result<Option<IpAddr>, Error> {
+    pub fn neighbour(
+        &self,
+        identity: &Identity,
+        interface: &Interface,
+    ) -> Result<Option<IpAddr>, Error> {
         let seen = self.on_domain(identity, "read the ARP table", |domain| {
             domain.interface_addresses(sys::VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_ARP, 0)
         })?;
         let ours = seen.into_iter().filter(|seen| seen.hwaddr == interface.mac_text());
-        Ok(ours.flat_map(|seen| seen.addrs).filter_map(|one| one.addr.parse().ok()).find(is_routable))
+        Ok(ours
+            .flat_map(|seen| seen.addrs)
+            .filter_map(|one| one.addr.parse().ok())
+            .find(is_routable))
     }
 }

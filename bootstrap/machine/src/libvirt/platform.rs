@@ -89,12 +89,30 @@ impl Platform {
         matches!(self.architecture.as_str(), "x86_64" | "i686")
     }
 
+    /// Only a PC has a BIOS. Fails if the firmware that is needed is missing.
+    pub fn boots_uefi(&self, asked: bool) -> Result<bool, Error> {
+        let needed = asked || !self.is_pc();
+        if needed && !self.uefi {
+            let hint = "hint: install OVMF, or AAVMF on arm64, and restart the daemon";
+            return Err(Error::Host(format!("libvirt has no UEFI firmware\n{hint}")));
+        }
+        Ok(needed)
+    }
+
     pub(super) fn ask(connect: &Connect, wanted: Option<VirtType>) -> Result<Self, Error> {
         const DOING: &str = "cannot read libvirt's capabilities";
         let cpu_info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        let mut platform = Self::choose(&connect.get_capabilities().explain(DOING)?, &cpu_info, wanted)?;
-        let (architecture, virt_type) = (Some(&*platform.architecture), platform.virt_type.to_string());
-        let domain = connect.get_domain_capabilities(None, architecture, Some(&platform.machine), Some(&virt_type), 0);
+        let mut platform =
+            Self::choose(&connect.get_capabilities().explain(DOING)?, &cpu_info, wanted)?;
+        let (architecture, virt_type) =
+            (Some(&*platform.architecture), platform.virt_type.to_string());
+        let domain = connect.get_domain_capabilities(
+            None,
+            architecture,
+            Some(&platform.machine),
+            Some(&virt_type),
+            0,
+        );
         platform.uefi = domain.explain(DOING)?.contains("<value>efi</value>");
         let node = connect.get_node_info().explain(DOING)?;
         Ok(Self { cpus: node.cpus, memory: node.memory * 1024, ..platform })
@@ -103,10 +121,15 @@ impl Platform {
     fn choose(xml: &str, cpu_info: &str, wanted: Option<VirtType>) -> Result<Self, Error> {
         let Capabilities { host, guest } = quick_xml::de::from_str(xml)
             .map_err(|error| Error::Host(format!("cannot read libvirt's capabilities: {error}")))?;
-        let native = guest.into_iter().map(|guest| guest.arch).find(|arch| arch.name == host.cpu.arch);
-        let no_qemu = || Error::Host(format!("libvirt has no QEMU for {}\nhint: install it", host.cpu.arch));
+        let native =
+            guest.into_iter().map(|guest| guest.arch).find(|arch| arch.name == host.cpu.arch);
+        let no_qemu =
+            || Error::Host(format!("libvirt has no QEMU for {}\nhint: install it", host.cpu.arch));
         let native = native.ok_or_else(no_qemu)?;
-        let modern = ["q35", "virt"].map(String::from).into_iter().find(|name| native.machine.contains(name));
+        let modern = ["q35", "virt"]
+            .map(String::from)
+            .into_iter()
+            .find(|name| native.machine.contains(name));
         let machine = modern.or(native.machine.first().cloned()).ok_or_else(no_qemu)?;
 
         let offers_kvm = native.domain.iter().any(|domain| domain.name == "kvm");
@@ -115,14 +138,22 @@ impl Platform {
             || cpu_info.split_ascii_whitespace().any(|flag| matches!(flag, "vmx" | "svm"));
         let (virt_type, why_emulated) = match wanted {
             Some(VirtType::Kvm) if !offers_kvm => {
-                return Err(Error::Host("libvirt does not offer KVM\nhint: use --virt-type auto".into()));
+                return Err(Error::Host(
+                    "libvirt does not offer KVM\nhint: use --virt-type auto".into(),
+                ));
             }
             Some(wanted) => (wanted, None),
-            None if !can_virtualise => (VirtType::Qemu, Some("the CPU has no hardware virtualisation")),
+            None if !can_virtualise => {
+                (VirtType::Qemu, Some("the CPU has no hardware virtualisation"))
+            }
             None if !offers_kvm => (VirtType::Qemu, Some("libvirt does not offer KVM")),
             None => (VirtType::Kvm, None),
         };
-        let label = host.secmodel.iter().find(|one| one.model == "dac").and_then(|dac| dac.baselabel.first());
+        let label = host
+            .secmodel
+            .iter()
+            .find(|one| one.model == "dac")
+            .and_then(|dac| dac.baselabel.first());
         let owner = label.and_then(|label| label.split_once(':'));
         Ok(Self {
             architecture: native.name,

@@ -72,6 +72,8 @@ impl Output {
 
 fn main() -> ExitCode {
     let Arguments { data_dir, output, fetch, command } = Arguments::parse();
+    // QEMU runs as a user of its own, who must be able to enter the data folder.
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let cache = Cache::at(&data_dir);
     let outcome = match command {
         Command::Pull(pull) => pull.run(&cache, &fetch, output),

@@ -1,0 +1,163 @@
+//! The command line.
+
+mod access;
+mod client;
+mod doctor;
+mod down;
+mod get;
+mod launch;
+mod outcome;
+mod progress;
+mod up;
+
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, builder::FalseyValueParser};
+use client::Client;
+use nodeboot_api::{Object, manifest};
+
+use crate::{
+    daemon::Daemon,
+    options::HostOptions,
+    protocol::{Reply, Request},
+};
+
+/// Declare a node; get a verified, running, reachable VM.
+#[derive(Parser)]
+#[command(name = "nodeboot", version)]
+struct Arguments {
+    /// The folder that holds the cache, disks and state
+    #[arg(
+        long,
+        global = true,
+        env = "NODEBOOT_DATA_DIR",
+        value_name = "DIR",
+        default_value = "/var/lib/nodeboot"
+    )]
+    data_dir: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Bring up what some manifests declare, and wait for it
+    Up(up::Up),
+    /// Remove NodeConfigs, with their VMs and Exposures
+    Down(down::Down),
+    /// Show objects and their status
+    Get(get::Get),
+    /// Validate manifests and print what `up` would do
+    Check(up::Check),
+    /// Print an instance's init output
+    Logs {
+        instance: String,
+        /// Keep printing as it grows
+        #[arg(short, long, env = "NODEBOOT_FOLLOW", value_parser = FalseyValueParser::new())]
+        follow: bool,
+        /// Print its serial console instead
+        #[arg(long, env = "NODEBOOT_CONSOLE", value_parser = FalseyValueParser::new())]
+        console: bool,
+        /// Print that of the VM which it last replaced
+        #[arg(long, env = "NODEBOOT_PREVIOUS", value_parser = FalseyValueParser::new())]
+        previous: bool,
+    },
+    /// Run a command in an instance, through its guest agent
+    Exec {
+        instance: String,
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
+    /// Attach to an instance's serial console; Ctrl-] leaves
+    Console { instance: String },
+    /// Shut an instance down until `start`
+    Stop { instance: String },
+    /// Start an instance that was stopped
+    Start { instance: String },
+    /// Make an instance's VM anew; its volumes stay
+    Replace(up::Replace),
+    /// Destroy an orphaned VM, or delete a volume and its data
+    Purge {
+        #[arg(value_name = "ORPHAN|VOLUME")]
+        name: String,
+    },
+    /// Say whether this host is fit, and what to do if not
+    Doctor(HostOptions),
+    /// Run this host's VMs, for itself and for a cluster
+    Daemon(Daemon),
+}
+
+pub fn run() -> anyhow::Result<ExitCode> {
+    let matches = Arguments::command().get_matches();
+    let Arguments { data_dir, command } = Arguments::from_arg_matches(&matches)?;
+    let order = |request, done: String| {
+        Client::ask(&data_dir, &request)?.finish()?;
+        print(&done)
+    };
+    match command {
+        Command::Up(up) => up.run(&data_dir, matches.subcommand().map_or(&matches, |(_, own)| own)),
+        Command::Down(down) => down.run(&data_dir),
+        Command::Get(get) => get.run(&data_dir),
+        Command::Check(check) => check.run(&data_dir),
+        Command::Logs { instance, follow, console, previous } => {
+            logs(&data_dir, &Request::Logs { instance, console, previous, follow })
+        }
+        Command::Exec { instance, command } => return access::exec(&data_dir, instance, &command),
+        Command::Console { instance } => access::console(&data_dir, instance),
+        Command::Stop { instance } => {
+            order(Request::Stop { instance: instance.clone() }, format!("{instance} stopped"))
+        }
+        Command::Start { instance } => {
+            order(Request::Start { instance: instance.clone() }, format!("{instance} started"))
+        }
+        Command::Replace(replace) => replace.run(&data_dir),
+        Command::Purge { name } => {
+            order(Request::Purge { name: name.clone() }, format!("{name} purged"))
+        }
+        Command::Doctor(options) => doctor::run(&data_dir, &options),
+        Command::Daemon(daemon) => daemon.run(&data_dir),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn logs(data_dir: &Path, request: &Request) -> anyhow::Result<()> {
+    let mut client = Client::ask(data_dir, request)?;
+    while let Reply::Text(text) = client.next()? {
+        if io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()).is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Prints a result. A reader that has seen enough, as `head` does, is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match writeln!(io::stdout(), "{}", text.trim_end()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING);
+    table.set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    table.trim_fmt()
+}
+
+fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Vec<Object>> {
+    let manifests = manifest::read(paths)?;
+    manifests.notes.iter().for_each(|note| eprintln!("note: {note}"));
+    anyhow::ensure!(
+        !manifests.objects.is_empty(),
+        "the files hold no NodeConfig, Exposure, Secret or ConfigMap"
+    );
+    Ok(manifests.objects)
+}

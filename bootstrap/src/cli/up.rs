@@ -1,0 +1,202 @@
+//! `up`, `check` and `replace`
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{bail, ensure};
+use clap::{ArgMatches, builder::FalseyValueParser};
+use nodeboot_api::{ConditionType, Key, Kind, Span};
+use nodeboot_plan::{Change, Effect};
+
+use super::{
+    client::Client,
+    launch,
+    outcome::{Outcome, Scene, Wait, ssh_command},
+    print,
+    progress::Progress,
+    read_manifests, table,
+};
+use crate::{
+    daemon::check_without_daemon,
+    options::HostOptions,
+    protocol::{Reply, Request},
+};
+
+/// An init often ends by starting a service that needs a moment to listen.
+const SERVICE_GRACE: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+pub struct Up {
+    /// A manifest, a folder of them, or - for standard input
+    #[arg(short, long, env = "NODEBOOT_FILENAME", value_name = "FILE", num_args = 1.., required = true)]
+    filename: Vec<PathBuf>,
+    /// Allow changes that replace a VM, and so lose its root disk
+    #[arg(long, env = "NODEBOOT_REPLACE", value_parser = FalseyValueParser::new())]
+    replace: bool,
+    #[command(flatten)]
+    patience: Patience,
+    #[command(flatten)]
+    options: HostOptions,
+}
+
+#[derive(clap::Args)]
+struct Patience {
+    /// What to wait for
+    #[arg(long, env = "NODEBOOT_WAIT", default_value = "ready")]
+    wait: Wait,
+    /// How long to wait. The daemon carries on afterwards
+    #[arg(long, env = "NODEBOOT_TIMEOUT", value_name = "TIME", default_value = "15m")]
+    timeout: Span,
+}
+
+impl Up {
+    pub fn run(self, data_dir: &Path, matches: &ArgMatches) -> anyhow::Result<()> {
+        let objects = read_manifests(&self.filename)?;
+        let configs: Vec<Key> = objects
+            .iter()
+            .filter(|one| one.kind() == Kind::NodeConfig)
+            .map(|one| one.key())
+            .collect();
+        let client =
+            Client::connect(data_dir)?.map_or_else(|| launch::launch(data_dir, matches), Ok)?;
+        let mut client = client.send(&Request::Apply { objects, may_replace: self.replace })?;
+        let Reply::Planned { changes, applied, options, note } = client.next()? else {
+            bail!("the daemon gave no plan");
+        };
+        changes.iter().for_each(|change| eprintln!("{}", describe(change)));
+        ensure!(
+            applied,
+            "nothing was changed, as replacing a VM loses its root disk\nhint: add --replace; volumes are kept"
+        );
+        if options != self.options.fingerprint() && !launch::given_options(matches).is_empty() {
+            eprintln!(
+                "note: the daemon that runs was started with other host and fetching options, and keeps them"
+            );
+        }
+        if let Some(note) =
+            note.filter(|_| changes.iter().any(|change| change.effect == Effect::Create))
+        {
+            eprintln!("note: {note}");
+        }
+        self.patience.wait_for(client, &configs)
+    }
+}
+
+impl Patience {
+    fn wait_for(&self, mut client: Client, configs: &[Key]) -> anyhow::Result<()> {
+        let deadline = Instant::now().checked_add(self.timeout.0);
+        let (mut progress, mut scene, mut grace) = (Progress::default(), Scene::default(), None);
+        let mut outcome = Outcome::Waiting("the daemon has not answered".into());
+        while let Some(Reply::Objects(objects)) =
+            client.next_by(grace.into_iter().chain(deadline).min())?
+        {
+            scene = Scene::of(objects, configs);
+            ensure!(scene.configs.len() == configs.len(), "a NodeConfig was removed meanwhile");
+            progress.show(&scene.instances);
+            outcome = scene.outcome(self.wait);
+            grace = match outcome {
+                Outcome::Waiting(_) => None,
+                Outcome::Settling => grace.or(Some(Instant::now() + SERVICE_GRACE)),
+                Outcome::Done | Outcome::Failed(_) => break,
+            };
+        }
+        drop(progress);
+        match outcome {
+            Outcome::Failed(why) => bail!(why),
+            Outcome::Waiting(why) => {
+                bail!("still waiting after {}, and the daemon carries on: {why}", self.timeout)
+            }
+            Outcome::Settling | Outcome::Done => self.summarise(&scene),
+        }
+    }
+
+    fn summarise(&self, scene: &Scene) -> anyhow::Result<()> {
+        let has_ssh = scene.instances.iter().any(|instance| ssh_command(instance).is_some());
+        let instances = scene.instances.iter().map(|instance| {
+            let status = instance.status.clone().unwrap_or_default();
+            if status.image.is_some_and(|image| !image.verified) {
+                eprintln!(
+                    "note: the image of {} is unverified, as no hash was given",
+                    Key::of(instance)
+                );
+            }
+            let addresses: Vec<String> = status.addresses.iter().map(ToString::to_string).collect();
+            let row =
+                [Key::of(instance).to_string(), format!("{:?}", status.phase), addresses.join(",")];
+            row.into_iter().chain(ssh_command(instance)).collect()
+        });
+        let header = ["INSTANCE", "PHASE", "ADDRESS", "SSH"];
+        let mut text = table(&header[..if has_ssh { 4 } else { 3 }], instances);
+        let services =
+            scene.exposures.iter().filter(|_| self.wait == Wait::Ready).filter_map(|exposure| {
+                let (status, (config, service)) =
+                    (exposure.status.as_ref()?, exposure.spec.service()?);
+                if let Some(cause) =
+                    status.conditions.cause(ConditionType::Ready).filter(|_| !status.ready)
+                {
+                    eprintln!("note: service {config}/{service} is not ready: {cause}");
+                }
+                Some(vec![format!("{config}/{service}"), status.address.clone()])
+            });
+        let services: Vec<_> = services.collect();
+        if !services.is_empty() {
+            text = format!("{text}\n\n{}", table(&["SERVICE", "ADDRESS"], services));
+        }
+        if scene.configs.is_empty() { Ok(()) } else { print(&text) }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// A manifest, a folder of them, or - for standard input
+    #[arg(short, long, env = "NODEBOOT_FILENAME", value_name = "FILE", num_args = 1.., required = true)]
+    filename: Vec<PathBuf>,
+}
+
+impl Check {
+    pub fn run(self, data_dir: &Path) -> anyhow::Result<()> {
+        let objects = read_manifests(&self.filename)?;
+        let changes = match Client::connect(data_dir)? {
+            None => check_without_daemon(data_dir, objects)?,
+            Some(client) => match client.send(&Request::Check { objects })?.next()? {
+                Reply::Planned { changes, .. } => changes,
+                _ => bail!("the daemon gave no plan"),
+            },
+        };
+        let lines: Vec<String> = changes.iter().map(describe).collect();
+        print(&if lines.is_empty() { "no VM is affected".into() } else { lines.join("\n") })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Replace {
+    instance: String,
+    #[command(flatten)]
+    patience: Patience,
+}
+
+impl Replace {
+    pub fn run(self, data_dir: &Path) -> anyhow::Result<()> {
+        let mut client = Client::ask(data_dir, &Request::Replace { instance: self.instance })?;
+        let Reply::Text(config) = client.next()? else { bail!("the daemon named no NodeConfig") };
+        self.patience.wait_for(client, &[Key::parse(&config)])
+    }
+}
+
+fn describe(Change { instance, effect, because }: &Change) -> String {
+    let what = match effect {
+        Effect::Create => "create",
+        Effect::Adopt => "adopt the orphan",
+        Effect::Keep => "unchanged",
+        Effect::Hold => "out of date, and held by spec.update",
+        Effect::Restart => "restart, keeping its disks",
+        Effect::Replace => "replace",
+        Effect::Delete => "delete",
+    };
+    match because.join(", ") {
+        because if because.is_empty() => format!("{instance}: {what}"),
+        because => format!("{instance}: {what} (changed: {because})"),
+    }
+}

@@ -1,0 +1,144 @@
+//! `nodeboot daemon`
+
+mod cluster;
+mod logs;
+mod names;
+mod server;
+mod standalone;
+mod store;
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File, TryLockError},
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail};
+use rustix::process::{Resource, Rlimit};
+pub use store::check_without_daemon;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    host::{Host, Surroundings},
+    options::{HostOptions, pair},
+};
+
+/// What a daemon that lost the race for the data folder says.
+pub const ALREADY_RUNS: &str = "a daemon already runs";
+
+#[derive(clap::Args)]
+pub struct Daemon {
+    /// Join the cluster that this file names
+    #[arg(long, env = "NODEBOOT_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// This host's name [default: the machine's]
+    #[arg(long, env = "NODEBOOT_NAME", value_name = "HOST")]
+    name: Option<String>,
+    /// A label for hostSelector to match
+    #[arg(long = "label", env = "NODEBOOT_LABEL", value_name = "K=V", value_delimiter = ',', value_parser = pair)]
+    labels: Vec<(String, String)>,
+    /// A folder whose files the cluster's NodeConfigs may name
+    #[arg(
+        long = "file-root",
+        env = "NODEBOOT_FILE_ROOT",
+        value_name = "DIR",
+        value_delimiter = ','
+    )]
+    file_roots: Vec<PathBuf>,
+    /// For `up`: leave its session, and print a line when requests are taken
+    #[arg(long, hide = true)]
+    detach: bool,
+    #[command(flatten)]
+    options: HostOptions,
+}
+
+impl Daemon {
+    pub fn run(self, data_dir: &Path) -> anyhow::Result<()> {
+        tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .with_target(false)
+            .log_internal_errors(false)
+            .init();
+        if self.detach {
+            rustix::process::setsid()?;
+        }
+        // QEMU runs as a user of its own, who must be able to enter the data folder.
+        rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+        // Each proxied connection takes two descriptors.
+        let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+        let _ =
+            rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+
+        let unusable = || format!("cannot use {}", data_dir.display());
+        let data_dir = fs::create_dir_all(data_dir)
+            .and_then(|()| data_dir.canonicalize())
+            .with_context(unusable)?;
+        let _lock = lock(&data_dir)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(self.serve(&data_dir));
+        // Any step may be cut short, so none is waited for.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    async fn serve(self, data_dir: &Path) -> anyhow::Result<()> {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let name = self
+            .name
+            .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().to_lowercase());
+        let labels: BTreeMap<_, _> = self.labels.into_iter().collect();
+        let config = match &self.kubeconfig {
+            Some(path) => Some(
+                cluster::config(path)
+                    .await
+                    .with_context(|| format!("cannot use {}", path.display()))?,
+            ),
+            None => None,
+        };
+        let toward = config
+            .as_ref()
+            .and_then(|config| config.cluster_url.host()?.trim_matches(['[', ']']).parse().ok());
+        let surroundings =
+            Surroundings::open(data_dir, name, self.options, self.file_roots, toward)?;
+        let stored = store::load(data_dir, &surroundings.site, &surroundings.name)?;
+        let socket = server::bind(data_dir).context("cannot open the daemon's socket")?;
+        if let Some(why) = surroundings.hypervisor.platform()?.why_emulated {
+            tracing::warn!("VMs are emulated, which is slow, because {why}");
+        }
+
+        let host = Host::start(surroundings).await?;
+        cluster::serve_stored_routes(&host)?;
+        let standalone =
+            standalone::Standalone::start(host.clone(), stored, labels.clone()).await?;
+        if let Some(config) = config {
+            tokio::spawn(cluster::run(host.clone(), config.try_into()?, labels));
+        }
+        tracing::info!("host {} is up, at {}", host.surroundings.name, host.surroundings.address);
+        if self.detach {
+            let _ = writeln!(std::io::stdout(), "ready");
+        }
+        tokio::select! {
+            () = server::run(socket, host, standalone) => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        Ok(())
+    }
+}
+
+fn lock(data_dir: &Path) -> anyhow::Result<File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let path = data_dir.join("daemon.lock");
+    let file = File::options().append(true).create(true).mode(0o600).open(&path);
+    let file = file.with_context(|| format!("cannot write to {}", data_dir.display()))?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => bail!("{ALREADY_RUNS} for {}", data_dir.display()),
+        locked => locked?,
+    }
+    file.set_len(0)?;
+    // Only a convenience, which a full disk must not turn into a failure.
+    let _ = writeln!(&file, "{}", std::process::id());
+    Ok(file)
+}

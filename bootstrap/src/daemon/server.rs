@@ -1,0 +1,319 @@
+//! Answers the commands, over a socket that is open to root and the `libvirt` group.
+
+use std::{fs, io, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Context, bail, ensure};
+use kube::ResourceExt;
+use nodeboot_api::{
+    Key, Kind, NodeInstance, OWNER_LABEL, Object, Phase, REPLACE_ANNOTATION, State,
+};
+use nodeboot_machine::{Identity, Log};
+use nodeboot_plan::{Effect, World, Write};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{UnixListener, UnixStream},
+    task::spawn_blocking,
+};
+
+use super::{
+    logs::Reading,
+    names,
+    standalone::{IfUnsaved, Standalone},
+    store,
+};
+use crate::{
+    host::{Authority, Host, identity_of},
+    instance::Order,
+    protocol::{Reply, Request, SocketPath},
+};
+
+const LARGEST_REQUEST: u64 = 256 << 20;
+
+pub fn bind(data_dir: &Path) -> io::Result<UnixListener> {
+    let socket = SocketPath::of(data_dir)?;
+    let _ = fs::remove_file(socket.path());
+    let listener = UnixListener::bind(socket.path())?;
+    // Where the group is missing or not ours to give, the socket stays its owner's alone.
+    let group =
+        nix::unistd::Group::from_name("libvirt").ok().flatten().map(|group| group.gid.as_raw());
+    let is_shared = group.is_some() && std::os::unix::fs::chown(socket.path(), None, group).is_ok();
+    fs::set_permissions(
+        socket.path(),
+        fs::Permissions::from_mode(if is_shared { 0o660 } else { 0o600 }),
+    )?;
+    Ok(listener)
+}
+
+pub async fn run(listener: UnixListener, host: Arc<Host>, standalone: Arc<Standalone>) {
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let mut call = Call {
+            stream: BufReader::new(stream),
+            host: host.clone(),
+            standalone: standalone.clone(),
+        };
+        tokio::spawn(async move {
+            let last = call
+                .answer()
+                .await
+                .map_or_else(|error| Reply::Failed(format!("{error:#}")), |()| Reply::Done);
+            let _ = call.reply(last).await;
+        });
+    }
+}
+
+struct Call {
+    stream: BufReader<UnixStream>,
+    host: Arc<Host>,
+    standalone: Arc<Standalone>,
+}
+
+impl Call {
+    async fn reply(&mut self, reply: Reply) -> anyhow::Result<()> {
+        let mut line = serde_json::to_vec(&reply)?;
+        line.push(b'\n');
+        Ok(self.stream.write_all(&line).await?)
+    }
+
+    fn find(&self, name: &str) -> anyhow::Result<Identity> {
+        self.host.surroundings.board.read(|now| names::instance(now, name))
+    }
+
+    async fn answer(&mut self) -> anyhow::Result<()> {
+        let mut line = Vec::new();
+        (&mut self.stream).take(LARGEST_REQUEST).read_until(b'\n', &mut line).await?;
+        let unknown = "the daemon does not understand the request\nhint: restart it, if nodeboot was upgraded";
+        let request = serde_json::from_slice(&line).ok().context(unknown)?;
+        drop(line);
+        match request {
+            Request::Apply { objects, may_replace } => self.apply(objects, may_replace).await,
+            Request::Check { objects } => {
+                let world = self.standalone.subscribe().borrow().clone();
+                let (_, changes) = store::declare(&world, objects)?;
+                self.reply(self.planned(changes, false)).await
+            }
+            Request::Delete { objects } => {
+                let deleted = self
+                    .standalone
+                    .change(IfUnsaved::CarryOn, |world| delete(world, objects))
+                    .await?;
+                self.reply(Reply::Deleted(deleted)).await?;
+                self.watch().await
+            }
+            Request::Get => {
+                let world = self.standalone.subscribe().borrow().clone();
+                self.reply(Reply::Objects(shown(&world).chain(self.clusters_instances()).collect()))
+                    .await
+            }
+            Request::Locate { instance } => {
+                let (identity, uri) =
+                    (self.find(&instance)?, self.host.surroundings.options.connect.clone());
+                self.reply(Reply::Located { identity, uri }).await
+            }
+            Request::Logs { instance, console, previous, follow } => {
+                let log = if console { Log::Console } else { Log::Init };
+                self.logs(Reading { identity: self.find(&instance)?, log, previous, follow })
+                    .await
+                    .context(instance)
+            }
+            Request::Stop { instance } => {
+                self.host.order(&self.find(&instance)?, Order::Stop).await.context(instance)
+            }
+            Request::Start { instance } => {
+                self.host.order(&self.find(&instance)?, Order::Start).await.context(instance)
+            }
+            Request::Replace { instance } => {
+                self.replace(self.find(&instance)?).await.context(instance)
+            }
+            Request::Purge { name } => self.purge(&name).await.context(name),
+        }?;
+        // So that a `get` which follows shows the effect.
+        self.standalone.change(IfUnsaved::CarryOn, |_| Ok(())).await
+    }
+
+    fn planned(&self, changes: Vec<nodeboot_plan::Change>, applied: bool) -> Reply {
+        let surroundings = &self.host.surroundings;
+        let why =
+            surroundings.hypervisor.platform().ok().and_then(|platform| platform.why_emulated);
+        let note = why.map(|why| format!("VMs are emulated, which is slow, because {why}"));
+        Reply::Planned { changes, applied, options: surroundings.options.fingerprint(), note }
+    }
+
+    async fn apply(&mut self, objects: Vec<Object>, may_replace: bool) -> anyhow::Result<()> {
+        let declare = move |world: &mut World| {
+            let (after, changes) = store::declare(world, objects)?;
+            let applied =
+                may_replace || changes.iter().all(|change| change.effect != Effect::Replace);
+            if applied {
+                *world = after;
+            }
+            Ok((changes, applied))
+        };
+        let (changes, applied) = self.standalone.change(IfUnsaved::Refuse, declare).await?;
+        let instances: Vec<Key> = changes.iter().map(|change| change.instance.clone()).collect();
+        self.reply(self.planned(changes, applied)).await?;
+        if applied {
+            self.retry_failed(instances).await?;
+            self.watch().await?;
+        }
+        Ok(())
+    }
+
+    /// Running `up` again is how a user says that the cause has been mended.
+    async fn retry_failed(&self, instances: Vec<Key>) -> anyhow::Result<()> {
+        let surroundings = &self.host.surroundings;
+        let identities = instances.into_iter().map(|Key { namespace, name }| Identity {
+            site: surroundings.site.clone(),
+            namespace,
+            name,
+        });
+        let failed: Vec<Identity> = surroundings.board.read(|now| {
+            let has_failed = |report: &crate::instance::Report| {
+                let status = &report.status;
+                matches!(status.phase, Phase::Failed | Phase::Fetching)
+                    || status.next.as_ref().is_some_and(|next| next.failure.is_some())
+            };
+            identities
+                .filter(|identity| now.reports.get(identity).is_some_and(has_failed))
+                .collect()
+        });
+        if !failed.is_empty() {
+            futures::future::join_all(
+                failed.iter().map(|identity| self.host.order(identity, Order::Retry)),
+            )
+            .await;
+            self.standalone.change(IfUnsaved::CarryOn, |_| Ok(())).await?;
+        }
+        Ok(())
+    }
+
+    async fn watch(&mut self) -> anyhow::Result<()> {
+        let mut worlds = self.standalone.subscribe();
+        loop {
+            let objects = shown(&worlds.borrow_and_update()).collect();
+            self.reply(Reply::Objects(objects)).await?;
+            tokio::select! {
+                changed = worlds.changed() => changed?,
+                _hung_up = self.stream.read_u8() => return Ok(()),
+            }
+        }
+    }
+
+    fn clusters_instances(&self) -> Vec<Object> {
+        let surroundings = &self.host.surroundings;
+        surroundings.board.read(|now| {
+            let theirs = now.reports.iter().filter(|(identity, _)| {
+                surroundings.authority(&identity.site) == Authority::Cluster
+            });
+            let with_status = |report: &crate::instance::Report| {
+                Some(
+                    NodeInstance {
+                        status: Some(report.status.clone()),
+                        ..NodeInstance::clone(report.instance.as_ref()?)
+                    }
+                    .into(),
+                )
+            };
+            theirs.filter_map(|(_, report)| with_status(report)).collect()
+        })
+    }
+
+    async fn logs(&mut self, reading: Reading) -> anyhow::Result<()> {
+        let ((sender, mut texts), host) = (tokio::sync::mpsc::channel(2), self.host.clone());
+        let reader = spawn_blocking(move || reading.run(&host.surroundings, &sender));
+        loop {
+            let text = tokio::select! {
+                text = texts.recv() => text,
+                _hung_up = self.stream.read_u8() => return Ok(()),
+            };
+            let Some(text) = text else { return reader.await? };
+            self.reply(Reply::Text(text)).await?;
+        }
+    }
+
+    async fn replace(&mut self, identity: Identity) -> anyhow::Result<()> {
+        let key = Key::new(&identity.namespace, &identity.name);
+        if self.host.surroundings.authority(&identity.site) == Authority::Cluster {
+            bail!(
+                "it is the cluster's\nhint: run `kubectl delete nodeinstance -n {} {}`",
+                key.namespace,
+                key.name
+            );
+        }
+        let ask = move |world: &mut World| {
+            let present = world
+                .instances
+                .get_mut(&key)
+                .filter(|instance| instance.spec.state == State::Present);
+            let instance = present.context("no NodeConfig declares it")?;
+            let incarnation = instance.spec.incarnation.to_string();
+            instance.annotations_mut().insert(REPLACE_ANNOTATION.into(), incarnation);
+            Ok(key.sibling(&instance.spec.config))
+        };
+        let config = self.standalone.change(IfUnsaved::Refuse, ask).await?;
+        self.retry_failed(vec![Key::new(&identity.namespace, &identity.name)]).await?;
+        self.reply(Reply::Text(config.to_string())).await?;
+        self.watch().await
+    }
+
+    async fn purge(&mut self, name: &str) -> anyhow::Result<()> {
+        let (host, key) = (self.host.clone(), Key::parse(name));
+        let mut worlds = self.standalone.subscribe();
+        let record = worlds.borrow().volumes.get(&key).cloned();
+        let mut stored = host.surroundings.board.read(|now| names::volumes(now, name));
+        let Some(volume) = record.as_ref().map(|record| record.id()).or_else(|| stored.pop())
+        else {
+            let identity = self
+                .find(name)
+                .ok()
+                .context("there is no such orphan or volume\nhint: `nodeboot get` lists them")?;
+            return host.order(&identity, Order::Purge).await;
+        };
+        ensure!(
+            record.is_some() || stored.is_empty(),
+            "volumes of several clusters have this name"
+        );
+        let is_attached = host.surroundings.board.read(|now| {
+            now.reports
+                .get(&identity_of(&volume))
+                .is_some_and(|report| report.attached.contains(&volume.name))
+        });
+        ensure!(
+            !is_attached,
+            "the VM of {} has it\nhint: remove that first, with `nodeboot down`",
+            volume.instance
+        );
+        if record.is_none() {
+            return Ok(spawn_blocking(move || {
+                host.surroundings.volumes.delete(&volume, &host.surroundings.board)
+            })
+            .await??);
+        }
+        let objects = vec![(Kind::NodeVolume, key.clone())];
+        self.standalone.change(IfUnsaved::CarryOn, |world| delete(world, objects)).await?;
+        Ok(worlds.wait_for(|world| !world.volumes.contains_key(&key)).await.map(drop)?)
+    }
+}
+
+/// Secrets and ConfigMaps go in and never come out.
+fn shown(world: &World) -> impl Iterator<Item = Object> {
+    world.objects().filter(|object| !matches!(object.kind(), Kind::Secret | Kind::ConfigMap))
+}
+
+/// Gives those that were there.
+fn delete(world: &mut World, objects: Vec<(Kind, Key)>) -> anyhow::Result<Vec<(Kind, Key)>> {
+    let is_named = |object: &Object| objects.contains(&(object.kind(), object.key()));
+    let is_generated = |object: &Object| {
+        object.metadata().labels.iter().any(|labels| labels.contains_key(OWNER_LABEL))
+    };
+    let found: Vec<Object> =
+        world.objects().filter(|object| is_named(object) && !is_generated(object)).collect();
+    let deleted = found.iter().map(|object| (object.kind(), object.key())).collect();
+    store::stamped(|stamp| {
+        found.into_iter().for_each(|object| world.apply(Write::Delete(object), stamp))
+    });
+    Ok(deleted)
+}

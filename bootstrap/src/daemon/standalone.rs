@@ -1,0 +1,163 @@
+//! Runs the planner over the host's own objects, as the controller does over a cluster's.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use nodeboot_api::{Key, NodeHost, NodeHostSpec, Object};
+use nodeboot_plan::{World, plan};
+use tokio::sync::{Notify, watch};
+
+use super::store;
+use crate::{
+    durable,
+    host::{Authority, Host, identity},
+};
+
+/// Planning settles within a few rounds. This keeps a fault in it from hanging the daemon.
+const MOST_ROUNDS: usize = 50;
+const SAVE_AGAIN: Duration = Duration::from_secs(5);
+
+pub struct Standalone {
+    host: Arc<Host>,
+    /// What is on disk. Whoever holds it may change the world.
+    saved: Mutex<Vec<Object>>,
+    world: watch::Sender<Arc<World>>,
+    wake_at: Mutex<Option<Timestamp>>,
+    changed: Notify,
+}
+
+/// What to do with a change that cannot be written to disk.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfUnsaved {
+    Refuse,
+    /// For a removal, which may be what makes room, and for what the host itself reports.
+    CarryOn,
+}
+
+impl Standalone {
+    pub async fn start(
+        host: Arc<Host>,
+        mut world: World,
+        labels: BTreeMap<String, String>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let saved = Mutex::new(store::lasting(&world));
+        let mut own = NodeHost::new(&host.surroundings.name, NodeHostSpec::default());
+        own.metadata.labels = Some(labels);
+        store::stamped(|stamp| world.declare(own.into(), stamp));
+        let world = watch::Sender::new(Arc::new(world));
+        let standalone = Arc::new(Self {
+            host,
+            saved,
+            world,
+            wake_at: Mutex::default(),
+            changed: Notify::new(),
+        });
+        let changes = standalone.host.surroundings.board.subscribe();
+        standalone.change(IfUnsaved::CarryOn, |_| Ok(())).await?;
+        tokio::spawn(standalone.clone().follow(changes));
+        Ok(standalone)
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Arc<World>> {
+        self.world.subscribe()
+    }
+
+    async fn follow(self: Arc<Self>, mut changes: watch::Receiver<crate::host::Snapshot>) {
+        loop {
+            let wake_at = *self.wake_at.lock().unwrap_or_else(PoisonError::into_inner);
+            let wait = wake_at
+                .map(|time| Timestamp::now().duration_until(time).try_into().unwrap_or_default());
+            tokio::select! {
+                _ = changes.changed() => {}
+                () = tokio::time::sleep(wait.unwrap_or_default()), if wait.is_some() => {}
+                () = self.changed.notified() => continue,
+            }
+            let _ = self.change(IfUnsaved::CarryOn, |_| Ok(())).await;
+        }
+    }
+
+    /// Changes the objects, plans until nothing is left to write, and hands the result to the host.
+    pub async fn change<T: Send + 'static>(
+        self: &Arc<Self>,
+        if_unsaved: IfUnsaved,
+        change: impl FnOnce(&mut World) -> anyhow::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let this = self.clone();
+        tokio::task::spawn_blocking(move || {
+            let mut saved = this.saved.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut world = World::clone(&this.world.borrow());
+            this.take_in_statuses(&mut world);
+            let result = change(&mut world)?;
+            let mut wake_at = settle(&mut world);
+
+            let lasting = store::lasting(&world);
+            if lasting != *saved {
+                match durable::write(&store::path(&this.host.surroundings.data_dir), &lasting) {
+                    Ok(()) => *saved = lasting,
+                    Err(error) if if_unsaved == IfUnsaved::Refuse => return Err(error.into()),
+                    Err(error) => {
+                        tracing::warn!("{error}");
+                        wake_at = Some(Timestamp::now() + SAVE_AGAIN);
+                    }
+                }
+            }
+            this.hand_over(&world);
+            this.world.send_if_modified(|old| *std::mem::replace(old, Arc::new(world)) != **old);
+            if std::mem::replace(
+                &mut *this.wake_at.lock().unwrap_or_else(PoisonError::into_inner),
+                wake_at,
+            ) != wake_at
+            {
+                this.changed.notify_one();
+            }
+            Ok(result)
+        })
+        .await?
+    }
+
+    fn take_in_statuses(&self, world: &mut World) {
+        let surroundings = &self.host.surroundings;
+        surroundings.board.read(|now| {
+            for instance in world.instances.values_mut() {
+                let answers_it = |report: &&crate::instance::Report| {
+                    report
+                        .instance
+                        .as_ref()
+                        .is_some_and(|told| told.metadata.uid == instance.metadata.uid)
+                };
+                if let Some(report) = now.reports.get(&identity(instance)).filter(answers_it) {
+                    instance.status = Some(report.status.clone());
+                }
+            }
+            for host in world.hosts.values_mut() {
+                host.status = Some(surroundings.status(Authority::Standalone, now));
+            }
+        });
+    }
+
+    fn hand_over(&self, world: &World) {
+        self.host.assign(Authority::Standalone, world.instances.values(), |_| false);
+        if let Some(own) = world.hosts.get(&Key::global(&self.host.surroundings.name)) {
+            self.host.serve(Authority::Standalone, &own.spec.routes);
+            self.host.discard(Authority::Standalone, &own.spec.discards);
+        }
+    }
+}
+
+fn settle(world: &mut World) -> Option<Timestamp> {
+    let seal =
+        |key: &str, text: &[u8]| nodeboot_trust::seal(key, text).map_err(|error| error.to_string());
+    for _ in 0..MOST_ROUNDS {
+        let plan = plan(world, Timestamp::now(), &seal);
+        if plan.writes.is_empty() {
+            return plan.wake_at;
+        }
+        store::stamped(|stamp| plan.writes.into_iter().for_each(|write| world.apply(write, stamp)));
+    }
+    tracing::warn!("planning does not settle");
+    Some(Timestamp::now() + SAVE_AGAIN)
+}

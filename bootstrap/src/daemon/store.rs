@@ -1,0 +1,102 @@
+//! A standalone host's objects: how they are stored, and how manifests change them.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{anyhow, ensure};
+use jiff::Timestamp;
+use nodeboot_api::{
+    ExposureStatus, Key, Kind, NodeConfigStatus, NodeInstanceStatus, Object, VmStatus,
+};
+use nodeboot_plan::{Change, Effect, Stamp, World, preview};
+
+use crate::durable;
+
+pub fn path(data_dir: &Path) -> PathBuf {
+    data_dir.join("objects.json")
+}
+
+pub fn load(data_dir: &Path, site: &str, host: &str) -> anyhow::Result<World> {
+    let mut world = World { site: site.to_owned(), ..World::default() };
+    durable::read::<Vec<Object>>(&path(data_dir))?
+        .into_iter()
+        .flatten()
+        .for_each(|object| world.insert(object));
+    // There is one host, whatever the machine is called today.
+    let bound = world
+        .instances
+        .values_mut()
+        .map(|instance| &mut instance.spec.host)
+        .filter(|host| !host.is_empty());
+    bound
+        .chain(world.volumes.values_mut().map(|volume| &mut volume.spec.host))
+        .for_each(|name| host.clone_into(name));
+    Ok(world)
+}
+
+/// The objects without what is worked out anew at each start, so that few changes need a write.
+pub fn lasting(world: &World) -> Vec<Object> {
+    let strip = |mut object: Object| {
+        match &mut object {
+            Object::NodeHost(_) => return None,
+            Object::NodeInstance(instance) => instance.status = None,
+            Object::NodeConfig(config) => {
+                let pins = config.status.take().map(|status| status.pins).unwrap_or_default();
+                config.status = Some(NodeConfigStatus { pins, ..<_>::default() });
+            }
+            Object::Exposure(exposure) => {
+                let port = exposure.status.take().and_then(|status| status.port);
+                exposure.status = Some(ExposureStatus { port, ..<_>::default() });
+            }
+            _ => {}
+        }
+        Some(object)
+    };
+    world.objects().filter_map(strip).collect()
+}
+
+pub fn stamped<T>(change: impl FnOnce(&mut Stamp) -> T) -> T {
+    change(&mut Stamp { now: Timestamp::now(), new_uid: &mut || uuid::Uuid::new_v4().to_string() })
+}
+
+/// The world with `objects` declared, and what that does to VMs.
+pub fn declare(before: &World, objects: Vec<Object>) -> anyhow::Result<(World, Vec<Change>)> {
+    let mut after = before.clone();
+    let mut named = Vec::new();
+    for object in objects {
+        let (kind, key) = (object.kind(), object.key());
+        let is_declarable =
+            matches!(kind, Kind::NodeConfig | Kind::Exposure | Kind::Secret | Kind::ConfigMap);
+        ensure!(is_declarable, "{kind} {key}: only nodeboot makes this kind");
+        named.extend((kind == Kind::NodeConfig).then_some(key));
+        stamped(|stamp| after.declare(object, stamp));
+    }
+    let mut changes = Vec::new();
+    for key in &named {
+        let explain = |cause: nodeboot_api::Cause| anyhow!("NodeConfig {key}: {cause}");
+        changes.extend(preview(before, &after, key).map_err(explain)?);
+    }
+    // A changed Secret reaches NodeConfigs that are in other files.
+    for key in after.configs.keys().filter(|key: &&Key| !named.contains(key)) {
+        let anyway = preview(before, before, key).unwrap_or_default();
+        let now = preview(before, &after, key).unwrap_or_default().into_iter();
+        changes
+            .extend(now.filter(|change| change.effect != Effect::Keep && !anyway.contains(change)));
+    }
+    Ok((after, changes))
+}
+
+/// Takes every stored instance's VM to be what its spec says.
+pub fn check_without_daemon(data_dir: &Path, objects: Vec<Object>) -> anyhow::Result<Vec<Change>> {
+    let mut world = load(data_dir, "", "host")?;
+    for instance in world.instances.values_mut() {
+        let vm = instance.spec.vm.as_ref().map(|vm| VmStatus {
+            incarnation: instance.spec.incarnation,
+            revision: vm.revision.clone(),
+            values: vm.sealed.values.clone(),
+            shape: vm.shape.clone(),
+            ..VmStatus::default()
+        });
+        instance.status = Some(NodeInstanceStatus { vm, ..<_>::default() });
+    }
+    Ok(declare(&world, objects)?.1)
+}

@@ -1,0 +1,64 @@
+//! State files: versioned JSON, private to the daemon, and whole after a power cut.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+};
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    content: T,
+}
+
+pub fn read<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
+    let parse = |bytes: Vec<u8>| {
+        let Versioned::<serde_json::Value> { version, content } = serde_json::from_slice(&bytes)?;
+        ensure!(version == VERSION, "it has format {version}, from a later release");
+        Ok(serde_json::from_value(content)?)
+    };
+    let read = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        bytes => bytes.map_err(anyhow::Error::from).and_then(parse),
+    };
+    read.with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn write(path: &Path, content: &impl Serialize) -> io::Result<()> {
+    use std::os::unix::fs::OpenOptionsExt;
+    // One fixed name, so that kills leave no pile of temporary files.
+    let (new, folder) = (path.with_extension("new"), path.parent().unwrap_or(path));
+    let replace = || {
+        let mut file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&new)?;
+        file.write_all(&serde_json::to_vec(&Versioned { version: VERSION, content })?)?;
+        file.sync_all()?;
+        fs::rename(&new, path)?;
+        File::open(folder)?.sync_all()
+    };
+    replace().map_err(|error| {
+        let _ = fs::remove_file(&new);
+        io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_format_is_refused_rather_than_misread() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("state.json");
+        write(&path, &7).unwrap();
+        assert_eq!(read(&path).unwrap(), Some(7));
+        fs::write(&path, r#"{"version": 2, "content": 7}"#).unwrap();
+        assert!(format!("{:#}", read::<u32>(&path).unwrap_err()).contains("format 2"));
+    }
+}

@@ -1,0 +1,54 @@
+//! Where the parts of the daemon post how things are, and hear of changes.
+
+use std::collections::BTreeMap;
+
+use nodeboot_api::{RouteStatus, StoredVolume};
+use nodeboot_machine::Identity;
+use tokio::sync::watch;
+
+use crate::instance::Report;
+
+/// Who declares an instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Authority {
+    Standalone,
+    Cluster,
+}
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub reports: BTreeMap<Identity, Report>,
+    pub volumes: Vec<StoredVolume>,
+    pub routes: BTreeMap<Authority, Vec<RouteStatus>>,
+    pub discarded: BTreeMap<Authority, Vec<String>>,
+}
+
+#[derive(Default)]
+pub struct Board(watch::Sender<Snapshot>);
+
+impl Board {
+    pub fn subscribe(&self) -> watch::Receiver<Snapshot> {
+        self.0.subscribe()
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&Snapshot) -> T) -> T {
+        read(&self.0.borrow())
+    }
+
+    /// `change` says whether it changed anything.
+    pub fn change(&self, change: impl FnOnce(&mut Snapshot) -> bool) {
+        self.0.send_if_modified(change);
+    }
+
+    pub fn post(&self, identity: &Identity, report: Report) {
+        self.change(|now| {
+            let differs = now.reports.get(identity) != Some(&report);
+            now.reports.insert(identity.clone(), report);
+            differs
+        });
+    }
+
+    pub fn withdraw(&self, identity: &Identity) {
+        self.change(|now| now.reports.remove(identity).is_some());
+    }
+}

@@ -1,0 +1,89 @@
+//! Wakes workers when libvirt or a guest has something to say.
+
+use std::{
+    collections::HashMap,
+    io,
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use futures::StreamExt;
+use inotify::{Inotify, WatchDescriptor, WatchMask, Watches};
+use nodeboot_machine::Event;
+use tokio::{sync::mpsc, task::spawn_blocking};
+
+use super::Host;
+use crate::instance::{Inbox, Message};
+
+const RECONNECT_EVERY: Duration = Duration::from_secs(1);
+
+/// Subscribes to libvirt's events, and does so again whenever libvirtd has been away.
+pub async fn hear(host: &Arc<Host>) -> anyhow::Result<()> {
+    let (sender, mut events) = mpsc::unbounded_channel();
+    let subscribe = {
+        let surroundings = host.surroundings.clone();
+        move || {
+            let (surroundings, sender) = (surroundings.clone(), sender.clone());
+            spawn_blocking(move || {
+                surroundings.hypervisor.subscribe(Box::new(move |event| drop(sender.send(event))))
+            })
+        }
+    };
+    let (mut subscription, host) = (subscribe().await??, host.clone());
+    tokio::spawn(async move {
+        while let Some(event) = events.recv().await {
+            if let Event::Changed(domain) = event {
+                host.tell(|identity| identity.domain() == domain, || Message::Look);
+                continue;
+            }
+            tracing::warn!("libvirt has gone away");
+            drop(subscription);
+            subscription = loop {
+                match subscribe().await {
+                    Ok(Ok(subscription)) => break subscription,
+                    _ => tokio::time::sleep(RECONNECT_EVERY).await,
+                }
+            };
+            tracing::info!("libvirt is back");
+            host.tell(|_| true, || Message::Look);
+        }
+    });
+    Ok(())
+}
+
+/// Watches the files that guests report to.
+pub struct Reports {
+    watches: Watches,
+    listeners: Arc<Mutex<HashMap<WatchDescriptor, Inbox>>>,
+}
+
+impl Reports {
+    pub fn new() -> io::Result<Self> {
+        let mut events = Inotify::init()?.into_event_stream([0; 1024])?;
+        let reports = Self { watches: events.watches(), listeners: Arc::default() };
+        let listeners = reports.listeners.clone();
+        tokio::spawn(async move {
+            while let Some(Ok(event)) = events.next().await {
+                if let Some(inbox) =
+                    listeners.lock().unwrap_or_else(PoisonError::into_inner).remove(&event.wd)
+                {
+                    inbox.send(Message::Reported);
+                }
+            }
+        });
+        Ok(reports)
+    }
+
+    pub fn tell_once(&self, path: &Path, inbox: &Inbox) {
+        let mut listeners = self.listeners.lock().unwrap_or_else(PoisonError::into_inner);
+        match self
+            .watches
+            .clone()
+            .add(path, WatchMask::MODIFY | WatchMask::MOVE_SELF | WatchMask::ONESHOT)
+        {
+            Ok(watch) => _ = listeners.insert(watch, inbox.clone()),
+            Err(error) => tracing::warn!("cannot watch {}: {error}", path.display()),
+        }
+    }
+}

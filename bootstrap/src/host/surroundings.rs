@@ -1,0 +1,116 @@
+//! What every worker on a host works with.
+
+use std::{
+    fs,
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+use nodeboot_api::{Cause, Reason};
+use nodeboot_images::Cache;
+use nodeboot_machine::Hypervisor;
+use nodeboot_trust::HostKey;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use super::{Authority, address, board::Board, events::Reports, volumes::Volumes};
+use crate::{durable, instance::Home, options::HostOptions};
+
+pub struct Surroundings {
+    pub data_dir: PathBuf,
+    pub name: String,
+    /// The id of this host's own objects.
+    pub site: String,
+    pub key: HostKey,
+    pub public_key: String,
+    pub address: IpAddr,
+    pub options: HostOptions,
+    pub file_roots: Vec<PathBuf>,
+    pub hypervisor: Hypervisor,
+    pub cache: Cache,
+    pub cache_grew: Notify,
+    pub volumes: Volumes,
+    pub reports: Reports,
+    pub board: Board,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Own {
+    site: String,
+    key: String,
+}
+
+impl Surroundings {
+    /// `toward` is a peer that the advertised address should be in reach of.
+    pub fn open(
+        data_dir: &Path,
+        name: String,
+        options: HostOptions,
+        file_roots: Vec<PathBuf>,
+        toward: Option<IpAddr>,
+    ) -> anyhow::Result<Self> {
+        let hypervisor = options.hypervisor();
+        hypervisor
+            .platform()
+            .map_err(|error| anyhow::anyhow!("{error}\nhint: run `nodeboot doctor`"))?;
+        fs::create_dir_all(Home::all_in(data_dir))?;
+        let path = data_dir.join("host.json");
+        let own = match durable::read(&path)? {
+            Some(own) => own,
+            None => {
+                let own = Own {
+                    site: uuid::Uuid::new_v4().to_string(),
+                    key: HostKey::generate().expose(),
+                };
+                durable::write(&path, &own)?;
+                own
+            }
+        };
+        let key: HostKey =
+            own.key.parse().with_context(|| format!("cannot read {}", path.display()))?;
+        let specific = options.listen_address.filter(|address| !address.is_unspecified());
+        let surroundings = Self {
+            data_dir: data_dir.to_owned(),
+            name,
+            site: own.site,
+            public_key: key.public_key(),
+            key,
+            address: options.advertise_address.or(specific).unwrap_or_else(|| address::own(toward)),
+            file_roots,
+            hypervisor,
+            cache: Cache::at(data_dir),
+            cache_grew: Notify::new(),
+            volumes: Volumes::new(data_dir, &options.pools)?,
+            reports: Reports::new().context("cannot watch files")?,
+            board: Board::default(),
+            options,
+        };
+        surroundings.ssh_keys().map_err(|cause| anyhow::anyhow!(cause.message))?;
+        Ok(surroundings)
+    }
+
+    pub fn authority(&self, site: &str) -> Authority {
+        if site == self.site { Authority::Standalone } else { Authority::Cluster }
+    }
+
+    /// Read for each new VM, so that a changed file needs no restart.
+    pub fn ssh_keys(&self) -> Result<Vec<String>, Cause> {
+        let Some(path) = &self.options.ssh_authorized_keys else { return Ok(Vec::new()) };
+        let unusable = |why: &dyn std::fmt::Display| {
+            Cause::new(
+                Reason::HostError,
+                format!("cannot use the SSH keys in {}: {why}", path.display()),
+            )
+        };
+        let text = fs::read_to_string(path).map_err(|error| unusable(&error))?;
+        if text.contains("PRIVATE KEY-----") {
+            return Err(unusable(&"it holds a private key; give the .pub file"));
+        }
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        Ok(lines
+            .filter(|line| !line.is_empty() && !line.starts_with('#'))
+            .map(Into::into)
+            .collect())
+    }
+}

@@ -1,0 +1,157 @@
+//! Volumes: sparse raw files, each beside a note of whose it is.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
+};
+
+use anyhow::{Context, ensure};
+use nodeboot_api::{Attachment, Cause, Key, Reason, Size, StoredVolume, VolumeId};
+use nodeboot_machine::Identity;
+
+use super::board::Board;
+use crate::{durable, instance::io_cause};
+
+pub struct Volumes {
+    /// The default pool has no name.
+    pools: BTreeMap<Option<String>, PathBuf>,
+    /// Keeps a list that was read earlier from being posted later.
+    listing: Mutex<()>,
+}
+
+pub fn identity_of(volume: &VolumeId) -> Identity {
+    let Key { namespace, name } = volume.instance.clone();
+    Identity { site: volume.site.clone(), namespace, name }
+}
+
+fn file_name(identity: &Identity, volume: &str) -> String {
+    format!("{}.{}.raw", identity.domain(), volume.replace('/', "-"))
+}
+
+impl Volumes {
+    pub fn new(data_dir: &Path, named: &[(String, String)]) -> anyhow::Result<Self> {
+        let mut pools = BTreeMap::from([(None, data_dir.join("volumes"))]);
+        fs::create_dir_all(&pools[&None])?;
+        for (name, folder) in named {
+            let path = fs::canonicalize(folder)
+                .with_context(|| format!("pool {name}: cannot use {folder}"))?;
+            ensure!(path.is_dir(), "pool {name}: {folder} is not a folder");
+            pools.insert(Some(name.clone()), path);
+        }
+        Ok(Self { pools, listing: Mutex::default() })
+    }
+
+    pub fn path(&self, identity: &Identity, volume: &Attachment) -> Result<PathBuf, Cause> {
+        let name = file_name(identity, &volume.name);
+        // Data is never moved, so a file that exists decides.
+        if let Some(existing) =
+            self.pools.values().map(|pool| pool.join(&name)).find(|path| path.exists())
+        {
+            return Ok(existing);
+        }
+        let pool = self.pools.get(&volume.pool).ok_or_else(|| {
+            let pool = volume.pool.as_deref().unwrap_or_default();
+            Cause::new(
+                Reason::HostError,
+                format!(
+                    "this host has no pool {pool}\nhint: start its daemon with --pool {pool}=DIR"
+                ),
+            )
+        })?;
+        Ok(pool.join(name))
+    }
+
+    /// Fails if a pool is unknown, or if a volume that has held data is gone.
+    pub fn check(&self, identity: &Identity, volumes: &[Attachment]) -> Result<(), Cause> {
+        for volume in volumes {
+            let path = self.path(identity, volume)?;
+            if volume.exists && !path.exists() {
+                let hint = "hint: restore the file; or remove the NodeConfig and then the volume, to start empty";
+                let message =
+                    format!("volume {} is missing from {}\n{hint}", volume.name, path.display());
+                return Err(Cause::new(Reason::VolumeLost, message));
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes or grows each, and notes that it exists.
+    pub fn provide(
+        &self,
+        identity: &Identity,
+        volumes: &mut [Attachment],
+        board: &Board,
+    ) -> Result<(), Cause> {
+        if volumes.is_empty() {
+            return Ok(());
+        }
+        let provided = self.check(identity, volumes).and_then(|()| {
+            volumes.iter_mut().try_for_each(|volume| {
+                let instance = Key::new(&identity.namespace, &identity.name);
+                let id =
+                    VolumeId { site: identity.site.clone(), instance, name: volume.name.clone() };
+                make(&self.path(identity, volume)?, &id, volume.size).map_err(io_cause)?;
+                volume.exists = true;
+                Ok(())
+            })
+        });
+        self.publish(board);
+        provided
+    }
+
+    pub fn delete(&self, volume: &VolumeId, board: &Board) -> Result<(), Cause> {
+        let identity = identity_of(volume);
+        if board.read(|now| {
+            now.reports.get(&identity).is_some_and(|one| one.attached.contains(&volume.name))
+        }) {
+            return Err(Cause::new(
+                Reason::Pending,
+                format!("the VM of {} still has it", volume.instance),
+            ));
+        }
+        for data in self.pools.values().map(|pool| pool.join(file_name(&identity, &volume.name))) {
+            let files = [data.clone(), data.with_extension("json")];
+            files
+                .iter()
+                .filter(|path| path.exists())
+                .try_for_each(fs::remove_file)
+                .map_err(io_cause)?;
+        }
+        self.publish(board);
+        Ok(())
+    }
+
+    pub fn publish(&self, board: &Board) {
+        let _alone = self.listing.lock().unwrap_or_else(PoisonError::into_inner);
+        let entries = self.pools.values().flat_map(fs::read_dir).flatten().flatten();
+        let stored = entries
+            .map(|entry| entry.path())
+            .filter(|path| path.extension().is_some_and(|e| e == "raw"));
+        let stored = stored.filter_map(|data| {
+            let id = durable::read(&data.with_extension("json")).ok()??;
+            Some((id, Size(fs::metadata(data).ok()?.len())))
+        });
+        let by_id: BTreeMap<VolumeId, Size> = stored.collect();
+        let volumes: Vec<_> =
+            by_id.into_iter().map(|(id, size)| StoredVolume { id, size }).collect();
+        board.change(|now| std::mem::replace(&mut now.volumes, volumes) != now.volumes);
+    }
+}
+
+fn make(path: &Path, id: &VolumeId, size: Size) -> io::Result<()> {
+    let note = path.with_extension("json");
+    if !note.exists() {
+        durable::write(&note, id)?;
+    }
+    let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    if file.metadata()?.len() < size.0 {
+        file.set_len(size.0.next_multiple_of(512))?;
+        file.sync_all()?;
+        File::open(path.parent().unwrap_or(path))?.sync_all()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,209 @@
+//! What can be seen of a guest from outside: its init's result, its addresses and its services.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr, TcpStream},
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use nodeboot_api::{Cause, InitStatus, Reason};
+use nodeboot_machine::{GuestReport, Interface, Link, Log};
+
+use super::{
+    Mask,
+    machine::{cause_of, interfaces},
+    open_payload,
+    record::Built,
+    step::Wish,
+    worker::Worker,
+};
+
+/// The guest is on this host, so a port that takes longer is not answering.
+const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
+const CONSOLE_LINES: usize = 15;
+
+#[derive(Default)]
+pub struct Guest {
+    pub up_since: Option<Instant>,
+    /// It has said that its init began.
+    pub started: bool,
+    pub timed_out: Option<Cause>,
+    pub addresses: Vec<IpAddr>,
+    /// The services' ports that have accepted a connection, and where.
+    pub answering: BTreeMap<u16, IpAddr>,
+    silent_since: Option<Instant>,
+}
+
+impl Worker {
+    pub(super) fn mask(&self) -> Result<Mask, Cause> {
+        let payload = self
+            .record
+            .built
+            .as_ref()
+            .map(|built| open_payload(&self.host, &self.record.identity, &built.vm));
+        Ok(payload.transpose()?.map(|payload| Mask::of(&payload)).unwrap_or_default())
+    }
+
+    /// Output that cannot be masked is not shown.
+    fn shown(&self, output: &[u8]) -> String {
+        self.mask().map(|mask| mask.apply(output)).unwrap_or_default()
+    }
+
+    pub(super) fn look_at_guest(&mut self, is_up: bool) -> Result<(), Cause> {
+        if self.record.built.is_none() || self.wish() == Wish::LeaveAlone {
+            return Ok(());
+        }
+        let folder = self.home.vm();
+        if is_up {
+            // Before the read, so that nothing is written unheard in between.
+            self.host.reports.tell_once(&folder.log(Log::Report), &self.inbox);
+        }
+        let report = GuestReport::read(&folder);
+        self.guest.started |= report.started;
+        if let Some(result) = report.result.as_ref().filter(|_| self.awaits_init()) {
+            let result =
+                InitStatus { exit_code: result.exit_code, log_tail: self.shown(&result.output) };
+            self.record.built.iter_mut().for_each(|built| built.result = Some(result.clone()));
+        }
+        self.watch_the_clock();
+        if !is_up {
+            self.guest = Guest {
+                started: self.guest.started,
+                timed_out: self.guest.timed_out.take(),
+                ..Guest::default()
+            };
+            return Ok(());
+        }
+        let up_for = self.guest.up_since.get_or_insert_with(Instant::now).elapsed();
+        let Some(built) = &self.record.built else { return Ok(()) };
+        let links = interfaces(&self.record.identity, &built.vm);
+        let found =
+            links.iter().filter_map(|link| self.address_of(link, built, &report).transpose());
+        self.guest.addresses = found.collect::<Result<_, _>>()?;
+        // Libvirt has no event for a new lease.
+        if self.guest.addresses.len() < links.len() {
+            self.wake_in((up_for / 8).max(Duration::from_secs(1)));
+        }
+        self.probe_services();
+        Ok(())
+    }
+
+    fn awaits_init(&self) -> bool {
+        self.record.built.as_ref().is_some_and(|built| built.has_init && built.result.is_none())
+    }
+
+    fn watch_the_clock(&mut self) {
+        let timeout = self
+            .record
+            .claimant()
+            .map(|instance| instance.spec.init_timeout)
+            .filter(|_| self.awaits_init());
+        let built = self.record.built.as_mut().filter(|built| built.meant_to_run);
+        let Some((timeout, built)) = timeout.zip(built) else { return self.guest.timed_out = None };
+        let waited = Timestamp::now()
+            .duration_since(*built.waiting_since.get_or_insert_with(Timestamp::now));
+        if let Some(left) = timeout.0.checked_sub(waited.try_into().unwrap_or_default()) {
+            self.guest.timed_out = None;
+            return self.wake_in(left);
+        }
+        if self.guest.timed_out.is_some() {
+            return;
+        }
+        let (what, log, hint) = match self.guest.started {
+            true => (
+                "its init has not finished",
+                Log::Init,
+                "raise spec.initTimeout if it needs longer",
+            ),
+            false => (
+                "the guest has not reported",
+                Log::Console,
+                "the image must boot with this firmware, and have cloud-init with NoCloud, or Ignition",
+            ),
+        };
+        // The first line may be cut, and with it a secret that would then not be masked.
+        const READ: u64 = 4096;
+        let tail = self.home.vm().log_tail(log, READ);
+        let text = self.shown(&tail);
+        let whole = text.lines().skip(usize::from(tail.len() as u64 == READ));
+        let lines: Vec<&str> = whole.filter(|line| !line.trim().is_empty()).collect();
+        let end = lines[lines.len().saturating_sub(CONSOLE_LINES)..]
+            .iter()
+            .map(|line| format!("  {line}\n"));
+        let name = if log == Log::Init { "output" } else { "console" };
+        let end = match end.collect::<String>() {
+            end if end.is_empty() => format!("its {name} is empty\n"),
+            end => format!("its {name} ends:\n{end}"),
+        };
+        self.guest.timed_out = Some(Cause::new(
+            Reason::InitTimeout,
+            format!("{what} within {timeout}; {end}hint: {hint}"),
+        ));
+    }
+
+    fn address_of(
+        &self,
+        link: &Interface,
+        built: &Built,
+        report: &GuestReport,
+    ) -> Result<Option<IpAddr>, Cause> {
+        if let Some(fixed) = link.address {
+            return Ok(Some(fixed.addr()));
+        }
+        // A guest's word is taken only on a bridge, which its namespace needs privilege for.
+        if let (Link::Bridge(_), Some(said)) = (&link.link, report.addresses.get(&link.mac_text()))
+        {
+            return Ok(Some(*said));
+        }
+        let hypervisor = &self.host.hypervisor;
+        let leases = hypervisor.leases(link).map_err(cause_of)?;
+        if leases.is_empty() {
+            // The VM may have gone down since it was looked at.
+            return Ok(hypervisor.neighbour(&self.record.identity, link).unwrap_or_default());
+        }
+        // A guest that has its address from a lease of the same second confirms it.
+        let is_its_own = |lease: &&nodeboot_machine::Lease| {
+            lease.expires > built.stale_leases
+                || lease.expires == 0
+                || report.addresses.get(&link.mac_text()) == Some(&lease.address)
+        };
+        let newest = leases
+            .iter()
+            .filter(is_its_own)
+            .max_by_key(|lease| (lease.address.is_ipv4(), lease.expires));
+        Ok(newest.map(|lease| lease.address))
+    }
+
+    fn probe_services(&mut self) {
+        let init_is_done = self.record.built.as_ref().is_some_and(|built| {
+            !built.has_init
+                || built.result.as_ref().is_some_and(|result| result.exit_code == Some(0))
+        });
+        let Some(instance) =
+            self.record.claimant().filter(|_| init_is_done && self.stopping_since.is_none())
+        else {
+            return self.guest.answering.clear();
+        };
+        let Guest { addresses, answering, silent_since, .. } = &mut self.guest;
+        let ports = &instance.spec.ports;
+        answering.retain(|port, address| ports.contains(port) && addresses.contains(address));
+        for port in ports {
+            let answers = |address: &&IpAddr| {
+                TcpStream::connect_timeout(&SocketAddr::new(**address, *port), PROBE_TIMEOUT)
+                    .is_ok()
+            };
+            if !answering.contains_key(port) {
+                answering.extend(addresses.iter().find(answers).map(|address| (*port, *address)));
+            }
+        }
+        if ports.iter().all(|port| answering.contains_key(port)) {
+            *silent_since = None;
+        } else if !addresses.is_empty() {
+            let silent_for = silent_since.get_or_insert_with(Instant::now).elapsed();
+            self.wake_in(
+                (silent_for / 8).clamp(Duration::from_millis(100), Duration::from_secs(10)),
+            );
+        }
+    }
+}

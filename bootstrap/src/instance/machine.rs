@@ -1,0 +1,51 @@
+//! Translates between the API's types and those of the machine library, which knows no Kubernetes.
+
+use nodeboot_api::{Cause, Firmware, Reason, Vm};
+use nodeboot_machine::{Error, Identity, Interface, Link, Machine, Volume};
+
+use super::record::{Built, Home};
+use crate::host::Surroundings;
+
+pub fn cause_of(error: Error) -> Cause {
+    let reason = match error {
+        Error::Init(_) => Reason::InitInvalid,
+        Error::NameTaken(_) => Reason::NameTaken,
+        Error::DiskFull(_) => Reason::DiskFull,
+        Error::Host(_) => Reason::HostError,
+    };
+    Cause::new(reason, error)
+}
+
+pub fn interfaces(identity: &Identity, vm: &Vm) -> Vec<Interface> {
+    let translate = |(index, one): (usize, &nodeboot_api::Interface)| Interface {
+        link: if one.bridged {
+            Link::Bridge(one.link.clone())
+        } else {
+            Link::Network(one.link.clone())
+        },
+        mac: one.mac.map_or_else(|| identity.mac(index), |mac| mac.0),
+        address: one.address,
+        gateway: one.gateway,
+        nameservers: one.nameservers.clone(),
+        search_domains: one.search_domains.clone(),
+        mtu: one.mtu,
+    };
+    vm.interfaces.iter().enumerate().map(translate).collect()
+}
+
+pub fn describe(host: &Surroundings, identity: &Identity, built: &Built) -> Result<Machine, Cause> {
+    let volumes = built.vm.shape.volumes.iter().map(|attachment| {
+        Ok(Volume { name: attachment.name.clone(), path: host.volumes.path(identity, attachment)? })
+    });
+    Ok(Machine {
+        identity: identity.clone(),
+        folder: Home::of(&host.data_dir, identity).vm(),
+        base_format: built.base_format,
+        cpus: built.vm.shape.cpus,
+        memory: built.vm.shape.memory.0,
+        uefi: built.vm.firmware == Firmware::Uefi,
+        ignition: built.ignition,
+        interfaces: interfaces(identity, &built.vm),
+        volumes: volumes.collect::<Result<_, Cause>>()?,
+    })
+}

@@ -1,0 +1,153 @@
+//! What a host stores of an instance, and runs it from when no controller is in reach.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use nodeboot_api::{ArtifactStatus, Digest, InitStatus, NodeInstance, State, Vm};
+use nodeboot_machine::{Folder, Format, Identity};
+use serde::{Deserialize, Serialize};
+
+use super::step::{Fit, Wish};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub identity: Identity,
+    /// Absent when no object asks for this identity.
+    pub instance: Option<Arc<NodeInstance>>,
+    /// By `nodeboot stop`.
+    pub stopped: bool,
+    pub built: Option<Built>,
+    /// The files of the revision before, which the cache keeps for a revert.
+    pub previous: Vec<Digest>,
+}
+
+/// A VM whose files are whole.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Built {
+    /// The UID of the NodeInstance that it belongs to.
+    pub owner: String,
+    pub incarnation: u32,
+    /// As it was made, but for the shape, which is the one that it has now.
+    pub vm: Vm,
+    pub base_format: Format,
+    pub image: ArtifactStatus,
+    pub init_file: Option<ArtifactStatus>,
+    pub has_init: bool,
+    pub ignition: bool,
+    pub ssh_user: Option<String>,
+    /// Since when its init's result has been waited for.
+    pub waiting_since: Option<Timestamp>,
+    pub result: Option<InitStatus>,
+    /// We started it and have not stopped it, so if it is off it went down by itself.
+    pub meant_to_run: bool,
+    pub restarts: u32,
+    /// DHCP leases that expire by then are those of an earlier VM with the same MAC.
+    pub stale_leases: i64,
+    /// As an orphan, it is libvirt's to start when the host boots.
+    pub autostart: bool,
+}
+
+impl Built {
+    pub fn digests(&self) -> impl Iterator<Item = Digest> {
+        [Some(&self.image), self.init_file.as_ref()]
+            .into_iter()
+            .filter_map(|file| file?.digest.clone())
+    }
+}
+
+impl Record {
+    pub fn new(identity: Identity) -> Self {
+        Self { identity, instance: None, stopped: false, built: None, previous: Vec::new() }
+    }
+
+    /// Takes the object as it now is. A new one with the VM's revision adopts the VM.
+    pub fn assign(&mut self, instance: Option<Arc<NodeInstance>>) {
+        let wanted = instance.as_deref().filter(|instance| instance.spec.state == State::Present);
+        if let Some((instance, built)) = wanted.zip(self.built.as_mut()) {
+            let same_revision =
+                instance.spec.vm.as_ref().is_some_and(|vm| vm.revision == built.vm.revision);
+            if let Some(uid) = instance.uid().filter(|uid| *uid != built.owner && same_revision) {
+                (built.owner, built.incarnation) = (uid, instance.spec.incarnation);
+            }
+        }
+        self.instance = instance;
+    }
+
+    /// The instance, unless the VM that exists is not its to run.
+    pub fn claimant(&self) -> Option<&NodeInstance> {
+        let owns = |instance: &&NodeInstance| {
+            self.built
+                .as_ref()
+                .is_none_or(|built| instance.metadata.uid.as_ref() == Some(&built.owner))
+        };
+        self.instance.as_deref().filter(owns)
+    }
+
+    pub fn wish(&self) -> Wish {
+        match self.claimant().map(|instance| instance.spec.state) {
+            None => Wish::LeaveAlone,
+            Some(State::Absent) => Wish::Destroy,
+            Some(State::Present) if self.stopped => Wish::Rest,
+            Some(State::Present) => Wish::Run,
+        }
+    }
+
+    pub fn fit(&self) -> Option<Fit> {
+        let built = self.built.as_ref()?;
+        let wanted =
+            self.claimant().and_then(|one| Some((one.spec.incarnation, one.spec.vm.as_ref()?)));
+        Some(match wanted {
+            Some((incarnation, _)) if incarnation > built.incarnation => Fit::Outdated,
+            // A lower incarnation comes from a restored etcd, and is ignored.
+            Some((incarnation, vm))
+                if incarnation == built.incarnation
+                    && built.vm.shape.must_restart_for(&vm.shape) =>
+            {
+                Fit::Misshapen
+            }
+            _ => Fit::Exact,
+        })
+    }
+
+    /// The VM that has yet to be made, and the one that will follow it.
+    pub fn to_fetch(&self) -> [Option<&Vm>; 2] {
+        let Some(instance) = self.claimant().filter(|one| one.spec.state == State::Present) else {
+            return [None, None];
+        };
+        let to_make = self.fit().is_none_or(|fit| fit == Fit::Outdated);
+        [instance.spec.vm.as_ref().filter(|_| to_make), instance.spec.next.as_deref()]
+    }
+}
+
+/// An instance's folder.
+#[derive(Clone)]
+pub struct Home(pub PathBuf);
+
+impl Home {
+    pub fn all_in(data_dir: &Path) -> PathBuf {
+        data_dir.join("instances")
+    }
+
+    pub fn of(data_dir: &Path, identity: &Identity) -> Self {
+        Self(Self::all_in(data_dir).join(identity.domain()))
+    }
+
+    pub fn record(&self) -> PathBuf {
+        self.0.join("record.json")
+    }
+
+    pub fn vm(&self) -> Folder {
+        Folder(self.0.join("vm"))
+    }
+
+    /// The logs of the VM that was last replaced, with secrets masked.
+    pub fn previous(&self) -> Folder {
+        Folder(self.0.join("previous"))
+    }
+}

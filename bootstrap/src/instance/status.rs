@@ -1,0 +1,252 @@
+//! Says how an instance is, from what its worker knows.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+
+use jiff::Timestamp;
+use nodeboot_api::{
+    Cause, ConditionType, Key, NextStatus, NodeInstance, NodeInstanceStatus, Orphan, Phase, Reason,
+    Resources, State, VmStatus,
+};
+use nodeboot_machine::Power;
+
+use super::{
+    record::Built,
+    step::{Fit, Wish, next_step},
+    worker::Worker,
+};
+
+/// What a worker tells the rest of the daemon.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    /// The object that `status` answers.
+    pub instance: Option<Arc<NodeInstance>>,
+    pub status: NodeInstanceStatus,
+    pub orphan: Option<Orphan>,
+    /// What its VM takes of the host.
+    pub resources: Resources,
+    /// The volumes that its VM has, or is about to be given.
+    pub attached: Vec<String>,
+    /// Whether callers may be sent to it.
+    pub takes_callers: bool,
+    pub answering: BTreeMap<u16, IpAddr>,
+}
+
+impl Worker {
+    pub(super) fn publish(&mut self) {
+        let report = self.report(Timestamp::now());
+        self.conditions = report.status.conditions.clone();
+        self.host.board.post(&self.record.identity, report);
+    }
+
+    fn report(&self, now: Timestamp) -> Report {
+        let (record, wish) = (&self.record, self.wish());
+        let wanted = record
+            .claimant()
+            .filter(|one| one.spec.state == State::Present)
+            .and_then(|one| one.spec.vm.as_ref());
+        let vms = || record.built.iter().map(|built| &built.vm).chain(wanted);
+        let resources = vms()
+            .next()
+            .map(|vm| Resources { cpus: vm.shape.cpus, memory: vm.shape.memory })
+            .unwrap_or_default();
+        let is_orphan = self.unrecorded || record.built.is_some() && record.claimant().is_none();
+        let orphan = is_orphan.then(|| Orphan {
+            site: record.identity.site.clone(),
+            instance: Key::new(&record.identity.namespace, &record.identity.name),
+            domain: record.identity.domain(),
+            revision: record
+                .built
+                .as_ref()
+                .map(|built| built.vm.revision.clone())
+                .unwrap_or_default(),
+            resources,
+        });
+        let built = record.built.as_ref().filter(|_| !is_orphan);
+        let is_on = self.power == Some(Some(Power::On))
+            && self.stopping_since.is_none()
+            && wish == Wish::Run;
+        Report {
+            instance: record.instance.clone(),
+            status: self.status(built, orphan.as_ref(), is_on, now),
+            orphan,
+            resources,
+            attached: vms()
+                .flat_map(|vm| &vm.shape.volumes)
+                .map(|volume| volume.name.clone())
+                .collect(),
+            takes_callers: is_on
+                && built.is_some_and(|built| self.init_state(built).0 == Phase::Ready),
+            answering: self.guest.answering.clone(),
+        }
+    }
+
+    fn status(
+        &self,
+        built: Option<&Built>,
+        orphan: Option<&Orphan>,
+        is_on: bool,
+        now: Timestamp,
+    ) -> NodeInstanceStatus {
+        let Some(instance) = &self.record.instance else { return NodeInstanceStatus::default() };
+        let is_absent = instance.spec.state == State::Absent;
+        // An orphan was never this instance's, so it has nothing to destroy.
+        let is_destroyed = is_absent && (orphan.is_some() || self.is_empty());
+        let (phase, cause) = match orphan {
+            _ if is_destroyed => (Phase::Terminating, Reason::Destroyed.into()),
+            Some(orphan) => (Phase::Failed, orphan.conflict()),
+            None => self.state(built),
+        };
+
+        let mut conditions = self.conditions.clone();
+        let is_running = is_on && self.record.fit() == Some(Fit::Exact) && orphan.is_none();
+        let silent =
+            instance.spec.ports.iter().find(|port| !self.guest.answering.contains_key(port));
+        let not_serving = match silent {
+            _ if phase != Phase::Ready => Some(cause.reason.into()),
+            Some(port) => Some(Cause::new(
+                Reason::ServiceNotAnswering,
+                format!("nothing answers on port {port}"),
+            )),
+            None => None,
+        };
+        conditions.set(
+            ConditionType::Running,
+            is_running,
+            if is_running { Reason::Ready } else { cause.reason },
+            now,
+        );
+        conditions.set(
+            ConditionType::Serving,
+            not_serving.is_none(),
+            not_serving.unwrap_or(Reason::Ready.into()),
+            now,
+        );
+        conditions.set(ConditionType::Ready, phase == Phase::Ready, cause, now);
+        conditions.remove(ConditionType::Destroyed);
+        if is_destroyed {
+            let since = self.conditions.true_since(ConditionType::Destroyed).unwrap_or(now);
+            conditions.set(ConditionType::Destroyed, true, Reason::Destroyed, since);
+        }
+        conditions.observe(instance.metadata.generation);
+
+        let (image, init_file) = match (built, self.fetch(false)) {
+            (Some(built), _) => (Some(built.image.clone()), built.init_file.clone()),
+            (None, fetch) => fetch.map(|fetch| fetch.statuses()).unwrap_or_default(),
+        };
+        let next = self.fetch(true).map(|fetch| {
+            let ((image, init_file), failure) = (fetch.statuses(), fetch.obstacle().cloned());
+            let retrying =
+                failure.as_ref().is_some_and(|cause| cause.reason == Reason::OriginUnreachable);
+            Box::new(NextStatus {
+                ready: fetch.prepared.is_some(),
+                image,
+                init_file,
+                failure,
+                retrying,
+            })
+        });
+        NodeInstanceStatus {
+            observed_generation: instance.metadata.generation,
+            phase,
+            vm: built.map(|built| VmStatus {
+                domain: self.record.identity.domain(),
+                incarnation: built.incarnation,
+                revision: built.vm.revision.clone(),
+                values: built.vm.sealed.values.clone(),
+                shape: built.vm.shape.clone(),
+                ssh_user: built.ssh_user.clone(),
+            }),
+            addresses: built.map(|_| self.guest.addresses.clone()).unwrap_or_default(),
+            image,
+            init_file,
+            init: built.and_then(|built| built.result.clone()),
+            next,
+            restart_count: built.map_or(0, |built| built.restarts),
+            conditions,
+        }
+    }
+
+    fn state(&self, built: Option<&Built>) -> (Phase, Cause) {
+        let facts = self.facts();
+        let is = |phase, reason, message: &str| (phase, Cause::new(reason, message));
+        // VMs outlive libvirtd, so while it is away one that was running is taken to run still.
+        let is_undisturbed = facts.power == Some(Power::On) && next_step(facts).is_none();
+        match &self.trouble {
+            Some(trouble) if facts.wish == Wish::Destroy => {
+                return (Phase::Terminating, trouble.cause.clone());
+            }
+            Some(trouble)
+                if trouble.step.is_some() || trouble.cause.reason == Reason::NameTaken =>
+            {
+                return (Phase::Failed, trouble.cause.clone());
+            }
+            Some(trouble) if !is_undisturbed => return (Phase::Unknown, trouble.cause.clone()),
+            _ => {}
+        }
+        if let Some(cause) = self.fetch(false).and_then(|fetch| fetch.obstacle()) {
+            let phase = if cause.reason == Reason::OriginUnreachable {
+                Phase::Fetching
+            } else {
+                Phase::Failed
+            };
+            return (phase, cause.clone());
+        }
+        match (facts.wish, built.zip(facts.vm), facts.power) {
+            (Wish::Destroy | Wish::LeaveAlone, ..) => {
+                is(Phase::Terminating, Reason::Terminating, "shutting down")
+            }
+            (_, None, _) if facts.prepared => {
+                is(Phase::Starting, Reason::Starting, "making the VM")
+            }
+            (_, None, _) => is(Phase::Fetching, Reason::Fetching, "fetching its files"),
+            (_, Some((_, Fit::Outdated)), _) => {
+                is(Phase::Starting, Reason::Replacing, "replacing the VM")
+            }
+            (_, Some((_, Fit::Misshapen)), _) => {
+                is(Phase::Starting, Reason::Restarting, "restarting the VM in its new shape")
+            }
+            (Wish::Rest, ..) => is(
+                Phase::Pending,
+                Reason::Stopped,
+                "stopped by `nodeboot stop`\nhint: run `nodeboot start`",
+            ),
+            (_, _, Some(Power::Stalled)) => is(
+                Phase::Failed,
+                Reason::DiskFull,
+                "paused because its disk cannot be written\nhint: make room, and it carries on",
+            ),
+            (_, _, Some(Power::Paused)) => {
+                is(Phase::Pending, Reason::Paused, "paused in libvirt\nhint: run `virsh resume`")
+            }
+            (_, Some((built, _)), Some(Power::On)) => self.init_state(built),
+            (_, Some((built, _)), _) => match self.init_state(built) {
+                failed @ (Phase::Failed, _) => failed,
+                _ if built.meant_to_run => is(
+                    Phase::Starting,
+                    Reason::Restarting,
+                    "the VM went down and will be started again",
+                ),
+                _ => is(Phase::Starting, Reason::Starting, "starting the VM"),
+            },
+        }
+    }
+
+    fn init_state(&self, built: &Built) -> (Phase, Cause) {
+        let failed = |reason, message: String| (Phase::Failed, Cause::new(reason, message));
+        match (built.result.as_ref().map(|result| result.exit_code), &self.guest.timed_out) {
+            _ if !built.has_init => (Phase::Ready, Reason::Ready.into()),
+            (Some(Some(0)), _) => (Phase::Ready, Reason::Ready.into()),
+            (Some(Some(code)), _) => {
+                failed(Reason::InitFailed, format!("its init ended with exit code {code}"))
+            }
+            (Some(None), _) => {
+                failed(Reason::InitInterrupted, "the VM went down before its init finished".into())
+            }
+            (None, Some(timed_out)) => (Phase::Failed, timed_out.clone()),
+            (None, None) if self.guest.started => {
+                (Phase::Initializing, Cause::new(Reason::Initializing, "running its init"))
+            }
+            (None, None) => (Phase::Initializing, Cause::new(Reason::Initializing, "booting")),
+        }
+    }
+}

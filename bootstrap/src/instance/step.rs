@@ -1,0 +1,226 @@
+//! Decides the next thing to do to an instance's VM.
+//!
+//! ```text
+//!            Create          Start
+//!  nothing ─────────> off ───────────> up
+//!     ^              │ ^ │ <───────────┘ Stop, or it goes down by itself
+//!     └──────────────┘ └─┘
+//!          Remove      Reshape, Define
+//! ```
+//!
+//! Each step can be cut short and taken again, and none relies on remembering the one before.
+
+use nodeboot_machine::Power;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wish {
+    Run,
+    /// `nodeboot stop`
+    Rest,
+    Destroy,
+    /// No object speaks for the VM.
+    LeaveAlone,
+}
+
+/// How a VM that exists compares with the one that is asked for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fit {
+    Exact,
+    Misshapen,
+    Outdated,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Facts {
+    pub wish: Wish,
+    /// Absent until the VM's files are whole and on record.
+    pub vm: Option<Fit>,
+    /// Absent when no domain is defined.
+    pub power: Option<Power>,
+    pub has_files: bool,
+    /// All that the asked-for VM needs is on the host, verified.
+    pub prepared: bool,
+    /// Its back-off has passed.
+    pub may_start: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Create,
+    Define,
+    Start,
+    Resume,
+    Stop,
+    Reshape,
+    Remove,
+}
+
+pub fn next_step(facts: Facts) -> Option<Step> {
+    let Facts { wish, vm, power, has_files, prepared, may_start } = facts;
+    let is_up = power.is_some_and(|power| power != Power::Off);
+    let once_off = |step| Some(if is_up { Step::Stop } else { step });
+    match (wish, vm) {
+        (Wish::LeaveAlone, Some(_)) => None,
+        (Wish::Run | Wish::Rest, None) if prepared => once_off(Step::Create),
+        (_, None) if !has_files && power.is_none() => None,
+        (_, None) | (Wish::Destroy, _) => once_off(Step::Remove),
+        (_, Some(Fit::Outdated)) if prepared => once_off(Step::Remove),
+        (_, Some(Fit::Misshapen)) => once_off(Step::Reshape),
+        (Wish::Rest, _) => is_up.then_some(Step::Stop),
+        (Wish::Run, _) => match power {
+            None => may_start.then_some(Step::Define),
+            Some(Power::Off) => may_start.then_some(Step::Start),
+            Some(Power::Stalled) => may_start.then_some(Step::Resume),
+            Some(Power::On | Power::Paused) => None,
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    /// A host with one instance. Disks and domains carry the incarnation that they were made for.
+    #[derive(Debug)]
+    struct Model {
+        wish: Wish,
+        wanted: (u32, u32),
+        fetched: u32,
+        record: Option<(u32, u32)>,
+        disk: Option<u32>,
+        domain: Option<(u32, Power)>,
+        /// The incarnations that have run, and so hold data.
+        have_run: Vec<u32>,
+    }
+
+    #[derive(Clone, Copy, Debug)]
+    enum Happening {
+        Wish(Wish),
+        Replace,
+        Reshape,
+        Fetched,
+        /// The daemon takes a step, and is killed after this many of its effects.
+        Step(usize),
+        Power(Power),
+        Undefined,
+        DaemonRestart,
+    }
+
+    type Effect = fn(&mut Model);
+
+    impl Model {
+        fn facts(&self) -> Facts {
+            let fit = |(incarnation, shape)| match () {
+                () if incarnation < self.wanted.0 => Fit::Outdated,
+                () if shape != self.wanted.1 => Fit::Misshapen,
+                () => Fit::Exact,
+            };
+            Facts {
+                wish: self.wish,
+                vm: self.record.map(fit),
+                power: self.domain.map(|(_, power)| power),
+                has_files: self.disk.is_some(),
+                prepared: self.fetched == self.wanted.0,
+                may_start: true,
+            }
+        }
+
+        fn set_power(&mut self, power: Power) {
+            self.domain = self.domain.map(|(shape, _)| (shape, power));
+        }
+
+        fn wipe_disk(&mut self) {
+            assert!(self.domain.is_none_or(|(_, power)| power == Power::Off), "wiped while up");
+            if let Some(old) = self.disk.take().filter(|disk| self.have_run.contains(disk)) {
+                let replaced = old < self.wanted.0 && self.fetched == self.wanted.0;
+                assert!(self.wish == Wish::Destroy || replaced, "lost a disk unasked");
+            }
+        }
+
+        /// In the order that the worker has them.
+        fn effects(step: Step) -> Vec<Effect> {
+            let define: Effect = |m| m.domain = Some((m.wanted.1, Power::Off));
+            let record: Effect = |m| m.record = Some(m.wanted);
+            match step {
+                Step::Create => {
+                    vec![define, Self::wipe_disk, |m| m.disk = Some(m.wanted.0), record]
+                }
+                Step::Define => vec![|m| m.domain = m.record.map(|(_, shape)| (shape, Power::Off))],
+                Step::Start => vec![|m| {
+                    if let Some(disk) = m.disk {
+                        m.have_run.push(disk);
+                        m.set_power(Power::On);
+                    }
+                }],
+                Step::Resume => vec![|m| m.set_power(Power::On)],
+                Step::Stop => vec![|m| m.set_power(Power::Off)],
+                Step::Reshape => vec![define, record],
+                Step::Remove => vec![|m| m.domain = None, Self::wipe_disk, |m| m.record = None],
+            }
+        }
+
+        fn happen(&mut self, happening: Happening) {
+            let is_up = self.domain.is_some_and(|(_, power)| power != Power::Off);
+            match happening {
+                // The controller never takes `Absent` back.
+                Happening::Wish(wish) if self.wish != Wish::Destroy => self.wish = wish,
+                Happening::Replace => self.wanted.0 += 1,
+                // A shape's number only rises, as the disk that it stands for does.
+                Happening::Reshape => self.wanted.1 += 1,
+                Happening::Fetched => self.fetched = self.wanted.0,
+                Happening::DaemonRestart => self.fetched = 0,
+                Happening::Power(power) if is_up => self.set_power(power),
+                Happening::Undefined if !is_up => self.domain = None,
+                Happening::Step(count) => {
+                    let (facts, step) = (self.facts(), next_step(self.facts()));
+                    if step == Some(Step::Stop) && facts.wish == Wish::Run {
+                        assert!(
+                            facts.prepared || facts.vm == Some(Fit::Misshapen),
+                            "stopped too soon"
+                        );
+                    }
+                    assert!(facts.wish != Wish::LeaveAlone || facts.vm.is_none() || step.is_none());
+                    step.into_iter()
+                        .flat_map(Self::effects)
+                        .take(count)
+                        .for_each(|effect| effect(self));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn happening() -> impl Strategy<Value = Happening> {
+        use prop::sample::select;
+        prop_oneof![
+            1 => select(vec![Wish::Run, Wish::Run, Wish::Rest, Wish::LeaveAlone, Wish::Destroy]).prop_map(Happening::Wish),
+            2 => select(vec![Happening::Replace, Happening::Reshape, Happening::Undefined, Happening::DaemonRestart]),
+            3 => Just(Happening::Fetched),
+            9 => (1..7_usize).prop_map(Happening::Step),
+            1 => select(vec![Power::Off, Power::Stalled]).prop_map(Happening::Power),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+
+        #[test]
+        fn any_orders_and_faults_end_in_what_is_declared(history in prop::collection::vec(happening(), 0..60)) {
+            let mut host = Model {
+                wish: Wish::Run, wanted: (1, 1), fetched: 0, record: None, disk: None, domain: None, have_run: vec![],
+            };
+            let calm = [Happening::Fetched].into_iter().chain([Happening::Step(9); 6]);
+            history.into_iter().chain(calm).for_each(|happening| host.happen(happening));
+            prop_assert_eq!(next_step(host.facts()), None);
+            let (incarnation, shape) = host.wanted;
+            match host.wish {
+                Wish::Run => prop_assert_eq!((host.disk, host.domain), (Some(incarnation), Some((shape, Power::On)))),
+                Wish::Rest => prop_assert!(host.disk == Some(incarnation) && host.facts().power != Some(Power::On)),
+                Wish::Destroy => prop_assert_eq!((host.record, host.disk, host.domain), (None, None, None)),
+                Wish::LeaveAlone => prop_assert!(host.record.is_some() || (host.disk, host.domain) == (None, None)),
+            }
+        }
+    }
+}

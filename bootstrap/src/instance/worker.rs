@@ -1,0 +1,315 @@
+//! One turn of a worker: hear, look, take the steps that are due, and report.
+
+use std::{
+    fs,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use nodeboot_api::{Cause, Conditions, Digest, Reason};
+use nodeboot_machine::{Error, Identity, Power};
+use tokio::sync::oneshot;
+
+use super::{
+    Inbox, Message, Order, back_off,
+    fetch::Fetch,
+    guest::Guest,
+    machine::cause_of,
+    record::{Home, Record},
+    step::{Facts, Fit, Step, Wish, next_step},
+};
+use crate::{durable, host::Surroundings};
+
+/// Events tell of every change. This is for one that was missed.
+const LOOK_ANYWAY: Duration = Duration::from_secs(300);
+/// A VM that stayed up this long has its back-off forgiven.
+const STEADY: Duration = Duration::from_secs(600);
+
+pub struct Worker {
+    pub(super) host: Arc<Surroundings>,
+    pub(super) inbox: Inbox,
+    pub(super) home: Home,
+    pub(super) record: Record,
+    saved: Option<Record>,
+    held: Option<Vec<Digest>>,
+    /// A VM of ours is here, and its record is missing or unreadable.
+    pub(super) unrecorded: bool,
+    pub(super) purging: bool,
+    /// Absent until libvirt has answered once.
+    pub(super) power: Option<Option<Power>>,
+    pub(super) fetches: Vec<Fetch>,
+    pub(super) guest: Guest,
+    pub(super) trouble: Option<Trouble>,
+    pub(super) stopping_since: Option<Instant>,
+    pub(super) start_at: Option<Instant>,
+    crashes: u32,
+    pub(super) conditions: Conditions,
+    pub(super) wake_at: Instant,
+    waiting: Vec<(Order, oneshot::Sender<Result<(), String>>)>,
+}
+
+/// A step that failed, or with no step, a look at libvirt that did.
+pub(super) struct Trouble {
+    pub step: Option<Step>,
+    pub cause: Cause,
+    count: u32,
+    retry_at: Instant,
+}
+
+impl Worker {
+    pub fn new(
+        host: Arc<Surroundings>,
+        identity: Identity,
+        saved: Option<Record>,
+        inbox: Inbox,
+    ) -> Self {
+        Self {
+            home: Home::of(&host.data_dir, &identity),
+            record: saved.clone().unwrap_or_else(|| Record::new(identity)),
+            saved,
+            host,
+            inbox,
+            held: None,
+            unrecorded: false,
+            purging: false,
+            power: None,
+            fetches: Vec::new(),
+            guest: Guest::default(),
+            trouble: None,
+            stopping_since: None,
+            start_at: None,
+            crashes: 0,
+            conditions: Conditions::default(),
+            wake_at: Instant::now(),
+            waiting: Vec::new(),
+        }
+    }
+
+    /// Gives the time by which to take another.
+    pub(super) fn turn(&mut self, messages: Vec<Message>) -> Instant {
+        self.wake_at = Instant::now() + LOOK_ANYWAY;
+        messages.into_iter().for_each(|message| self.hear(message));
+        if let Err((step, cause)) = self.advance() {
+            self.note_trouble(step, cause);
+        }
+        let retries = self.fetches.iter().filter_map(|fetch| fetch.retry_at);
+        let retries = retries.chain(self.trouble.as_ref().map(|trouble| trouble.retry_at));
+        self.wake_at = retries.fold(self.wake_at, Instant::min);
+        self.publish();
+        if let Err(cause) = self.save().and_then(|()| self.hold_files()) {
+            self.log(&cause);
+            self.wake_in(Duration::from_secs(10));
+        }
+        self.answer_orders();
+        self.wake_at
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.record.instance.is_none() && self.is_empty() && self.saved.is_none()
+    }
+
+    /// Nothing of a VM is left.
+    pub(super) fn is_empty(&self) -> bool {
+        self.record.built.is_none() && self.power == Some(None) && !self.home.vm().0.exists()
+    }
+
+    pub(super) fn wake_in(&mut self, delay: Duration) {
+        self.wake_at = self.wake_at.min(Instant::now() + delay.min(LOOK_ANYWAY));
+    }
+
+    pub(super) fn log(&self, what: &dyn std::fmt::Display) {
+        tracing::info!("{}/{}: {what}", self.record.identity.namespace, self.record.identity.name);
+    }
+
+    fn hear(&mut self, message: Message) {
+        match message {
+            Message::Assign(instance) => {
+                self.record.assign(instance);
+                self.trouble = None;
+            }
+            Message::Look | Message::Reported => {}
+            Message::Refused(port) => _ = self.guest.answering.remove(&port),
+            Message::Order(order, answer) => match self.obey(order) {
+                Ok(()) => self.waiting.push((order, answer)),
+                Err(why) => drop(answer.send(Err(why.into()))),
+            },
+        }
+    }
+
+    fn obey(&mut self, order: Order) -> Result<(), &'static str> {
+        match (order, self.wish()) {
+            (Order::Purge, Wish::LeaveAlone) => self.purging = true,
+            (Order::Purge, _) => {
+                return Err("it is no orphan\nhint: remove its NodeConfig with `nodeboot down`");
+            }
+            (Order::Retry, _) => self.fetches.retain(|fetch| fetch.failure.is_none()),
+            (_, Wish::LeaveAlone) => return Err("it is an orphan, and is left alone"),
+            (_, Wish::Destroy) => return Err("it is being removed"),
+            (Order::Stop | Order::Start, _) => {
+                (self.record.stopped, self.start_at) = (order == Order::Stop, None);
+            }
+        }
+        self.trouble = None;
+        Ok(())
+    }
+
+    fn answer_orders(&mut self) {
+        for (order, answer) in std::mem::take(&mut self.waiting) {
+            let result = match (order, &self.trouble) {
+                (Order::Retry, _) => Ok(()),
+                (_, Some(trouble)) => Err(trouble.cause.to_string()),
+                _ if self.stopping_since.is_some() => {
+                    self.waiting.push((order, answer));
+                    continue;
+                }
+                _ => Ok(()),
+            };
+            let _ = answer.send(result);
+        }
+    }
+
+    pub(super) fn wish(&self) -> Wish {
+        match self.record.wish() {
+            _ if self.purging => Wish::Destroy,
+            _ if self.unrecorded => Wish::LeaveAlone,
+            wish => wish,
+        }
+    }
+
+    /// The fetch for the VM that is to be made, or for the one after it.
+    pub(super) fn fetch(&self, next: bool) -> Option<&Fetch> {
+        let vm = self.record.to_fetch()[usize::from(next)]?;
+        self.fetches.iter().find(|fetch| fetch.vm == *vm)
+    }
+
+    pub(super) fn facts(&self) -> Facts {
+        let (fit, fetch) = (self.record.fit(), self.fetch(false));
+        let was_stopped_to_go = fit == Some(Fit::Outdated)
+            && self.record.built.as_ref().is_some_and(|built| !built.meant_to_run)
+            && fetch.is_some_and(|fetch| fetch.failure.is_none());
+        Facts {
+            wish: self.wish(),
+            vm: fit.or(self.unrecorded.then_some(Fit::Exact)),
+            power: self.power.flatten(),
+            has_files: self.home.vm().0.exists(),
+            prepared: fetch.is_some_and(|fetch| fetch.prepared.is_some()),
+            may_start: self.start_at.is_none_or(|due| due <= Instant::now()) && !was_stopped_to_go,
+        }
+    }
+
+    fn advance(&mut self) -> Result<(), (Option<Step>, Cause)> {
+        let mut taken = None;
+        loop {
+            self.look().map_err(|cause| (None, cause))?;
+            self.tend_fetches();
+            let step = next_step(self.facts());
+            self.trouble.take_if(|trouble| trouble.step.is_none() || trouble.step != step);
+            if step != Some(Step::Stop) {
+                self.stopping_since = None;
+            }
+            let is_due =
+                self.trouble.as_ref().is_none_or(|trouble| trouble.retry_at <= Instant::now());
+            // A step that is due again at once is one that the guest has to finish.
+            let Some(step) = step.filter(|step| is_due && taken != Some(*step)) else { break };
+            if self.trouble.is_none() && taken.is_none() {
+                self.publish();
+            }
+            self.take(step).map_err(|cause| (Some(step), cause))?;
+            (self.trouble, taken) = (None, Some(step));
+        }
+        if let Some(due) = self.start_at.filter(|due| *due > Instant::now()) {
+            self.wake_at = self.wake_at.min(due);
+        }
+        self.follow_orphanhood().map_err(|cause| (None, cause))
+    }
+
+    fn look(&mut self) -> Result<(), Cause> {
+        let power = match self.host.hypervisor.power(&self.record.identity) {
+            Err(Error::NameTaken(_)) if !matches!(self.wish(), Wish::Run | Wish::Rest) => None,
+            power => power.map_err(cause_of)?,
+        };
+        let before = self.power.replace(power);
+        if before.is_none() && self.saved.is_none() {
+            self.unrecorded =
+                power.is_some() || self.home.record().exists() || self.home.vm().0.exists();
+        }
+        let is_down = |power| matches!(power, None | Some(Power::Off));
+        if let Some(built) = self.record.built.as_mut() {
+            built.meant_to_run |= !is_down(power) && self.stopping_since.is_none();
+            if is_down(power) && built.meant_to_run && self.start_at.is_none() {
+                let steady = self.guest.up_since.is_some_and(|since| since.elapsed() > STEADY);
+                self.crashes = if steady { 0 } else { self.crashes };
+                // After the host's own restart there is nothing to back off from.
+                let delay = before.map_or(Duration::ZERO, |_| back_off(self.crashes));
+                (self.start_at, self.crashes) = (Some(Instant::now() + delay), self.crashes + 1);
+                built.waiting_since.take_if(|_| before.is_none());
+            }
+        }
+        if power == Some(Power::On) {
+            self.start_at.take_if(|due| *due <= Instant::now());
+        }
+        self.look_at_guest(!is_down(power))
+    }
+
+    fn tend_fetches(&mut self) {
+        let wanted = if self.unrecorded { [None, None] } else { self.record.to_fetch() };
+        self.fetches.retain(|fetch| wanted.contains(&Some(&fetch.vm)));
+        for vm in wanted.into_iter().flatten() {
+            if self.fetches.iter().all(|fetch| fetch.vm != *vm) {
+                self.fetches.push(Fetch::new(vm.clone()));
+            }
+        }
+        for fetch in &mut self.fetches {
+            fetch.tend(&self.host, &self.record.identity, &self.inbox);
+        }
+    }
+
+    fn note_trouble(&mut self, step: Option<Step>, cause: Cause) {
+        let earlier = self.trouble.take().filter(|trouble| trouble.step == step);
+        if earlier.as_ref().is_none_or(|trouble| trouble.cause != cause) {
+            self.log(&cause);
+        }
+        let count = earlier.map_or(0, |trouble| trouble.count + 1);
+        // What fails on the host is mended on the host, where nothing tells us of it.
+        let retry_at = Instant::now() + back_off(count).min(Duration::from_secs(30));
+        self.trouble = Some(Trouble { step, cause, count, retry_at });
+    }
+
+    /// Writes the record if it has changed, and removes the folder once nothing is left to record.
+    pub(super) fn save(&mut self) -> Result<(), Cause> {
+        if self.unrecorded || self.power.is_none() && self.saved.is_none() {
+            return Ok(());
+        }
+        let written = if self.is_empty() && matches!(self.wish(), Wish::Destroy | Wish::LeaveAlone)
+        {
+            (self.record.previous, self.record.stopped, self.purging) = (Vec::new(), false, false);
+            self.hold_files()?;
+            let exists = self.home.0.exists();
+            (if exists { fs::remove_dir_all(&self.home.0) } else { Ok(()) }).map(|()| None)
+        } else if self.saved.as_ref() != Some(&self.record) {
+            let written = fs::create_dir_all(&self.home.0)
+                .and_then(|()| durable::write(&self.home.record(), &self.record));
+            written.map(|()| Some(self.record.clone()))
+        } else {
+            return Ok(());
+        };
+        self.saved = written.map_err(io_cause)?;
+        Ok(())
+    }
+
+    fn hold_files(&mut self) -> Result<(), Cause> {
+        let current = self.record.built.iter().flat_map(|built| built.digests());
+        let digests: Vec<Digest> = current.chain(self.record.previous.iter().cloned()).collect();
+        if self.held.as_ref() != Some(&digests) && !self.unrecorded {
+            self.host.cache.hold(&self.record.identity.domain(), &digests)?;
+            self.held = Some(digests);
+        }
+        Ok(())
+    }
+}
+
+pub fn io_cause(error: std::io::Error) -> Cause {
+    use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+    let is_full = matches!(error.kind(), StorageFull | QuotaExceeded);
+    Cause::new(if is_full { Reason::DiskFull } else { Reason::HostError }, error)
+}

@@ -1,0 +1,64 @@
+//! How a host is set up. `up` takes these too, for the daemon that it may start.
+
+use std::{net::IpAddr, path::PathBuf};
+
+use nodeboot_api::Size;
+use nodeboot_images::FetchOptions;
+use nodeboot_machine::{Hypervisor, VirtType};
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Host")]
+pub struct HostOptions {
+    /// The libvirt URI
+    #[arg(long, env = "NODEBOOT_CONNECT", value_name = "URI", default_value = "qemu:///system")]
+    pub connect: String,
+    /// auto takes KVM where it works, and otherwise emulates
+    #[arg(long, env = "NODEBOOT_VIRT_TYPE", default_value = "auto")]
+    virt_type: VirtChoice,
+    /// The address that Exposures show [default: that of the default route]
+    #[arg(long, env = "NODEBOOT_ADVERTISE_ADDRESS", value_name = "IP")]
+    pub advertise_address: Option<IpAddr>,
+    /// The address that Exposures listen on [default: all]
+    #[arg(long, env = "NODEBOOT_LISTEN_ADDRESS", value_name = "IP")]
+    pub listen_address: Option<IpAddr>,
+    /// Give the keys in this file to every new VM
+    #[arg(long, env = "NODEBOOT_SSH_AUTHORIZED_KEYS", value_name = "FILE")]
+    pub ssh_authorized_keys: Option<PathBuf>,
+    /// A folder for volumes that name it
+    #[arg(long = "pool", env = "NODEBOOT_POOL", value_name = "NAME=DIR", value_delimiter = ',', value_parser = pair)]
+    pub pools: Vec<(String, String)>,
+    /// Collect unused images when the cache is larger [default: than the free space]
+    #[arg(long, env = "NODEBOOT_CACHE_HIGH_WATER", value_name = "SIZE")]
+    pub cache_high_water: Option<Size>,
+    #[command(flatten)]
+    pub fetch: FetchOptions,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum VirtChoice {
+    Auto,
+    Kvm,
+    Qemu,
+}
+
+impl HostOptions {
+    pub fn hypervisor(&self) -> Hypervisor {
+        let virt_type = match self.virt_type {
+            VirtChoice::Auto => None,
+            VirtChoice::Kvm => Some(VirtType::Kvm),
+            VirtChoice::Qemu => Some(VirtType::Qemu),
+        };
+        Hypervisor::new(&self.connect, virt_type)
+    }
+
+    /// Equal for equal options, and shows none of them: a mirror's URL may hold a password.
+    pub fn fingerprint(&self) -> String {
+        nodeboot_api::digest_of([format!("{self:?}")])
+    }
+}
+
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) =
+        text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write KEY=VALUE")?;
+    Ok((key.into(), value.into()))
+}

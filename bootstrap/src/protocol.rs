@@ -1,0 +1,75 @@
+//! What the commands and the daemon say to each other: one JSON request, then lines of replies.
+
+use std::{
+    fs::File,
+    io,
+    os::fd::AsRawFd,
+    path::{Path, PathBuf},
+};
+
+use nodeboot_api::{Key, Kind, Object};
+use nodeboot_machine::Identity;
+use nodeboot_plan::Change;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Replies with `Planned`, then with `Objects` at each change until the caller hangs up.
+    Apply {
+        objects: Vec<Object>,
+        may_replace: bool,
+    },
+    Check {
+        objects: Vec<Object>,
+    },
+    /// Replies with `Deleted`, then with `Objects` at each change.
+    Delete {
+        objects: Vec<(Kind, Key)>,
+    },
+    Get,
+    Locate {
+        instance: String,
+    },
+    Logs {
+        instance: String,
+        console: bool,
+        previous: bool,
+        follow: bool,
+    },
+    Stop {
+        instance: String,
+    },
+    Start {
+        instance: String,
+    },
+    Replace {
+        instance: String,
+    },
+    Purge {
+        name: String,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    Planned { changes: Vec<Change>, applied: bool, options: String, note: Option<String> },
+    Deleted(Vec<(Kind, Key)>),
+    Objects(Vec<Object>),
+    Located { identity: Identity, uri: String },
+    Text(String),
+    Done,
+    Failed(String),
+}
+
+/// The daemon's socket, by a path that fits a socket address however long the folder's name is.
+pub struct SocketPath(File);
+
+impl SocketPath {
+    pub fn of(data_dir: &Path) -> io::Result<Self> {
+        File::open(data_dir).map(Self)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}/daemon.sock", self.0.as_raw_fd()).into()
+    }
+}
