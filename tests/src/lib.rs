@@ -1,1 +1,22 @@
+//! The lab: hosts with a real libvirt each, a real API server and an origin, all in namespaces
+//! that have no route out and end with the test. `tests/run` installs what it needs.
 
+mod cluster;
+mod host;
+mod machine;
+mod measure;
+mod origin;
+mod programs;
+mod run;
+mod site;
+mod tripwire;
+
+pub use cluster::Cluster;
+pub use host::Host;
+pub use machine::{Machine, Process};
+pub use measure::{report, side_by_side};
+pub use origin::{Origin, Reply, Request};
+pub use programs::{Guest, program, repository, sha256};
+pub use run::{Ran, Run, eventually, eventually_some};
+pub use site::{SITE_ADDRESS, Site, serving};
+pub use tripwire::{Moment, Tripwire};

@@ -126,7 +126,13 @@ mod tests {
         let web = named("web-0");
         let derived =
             (web.domain(), web.uuid().to_string(), hex::encode(web.mac(0)), web.host_name());
-        assert_eq!(format!("{derived:?}"), r#"GOLDEN"#);
+        let golden = [
+            "nodeboot-web-0-e1e17abdf2",
+            "7e2a9d96-f329-8f03-99a1-c41fb5a1eeda",
+            "52d1414ae846",
+            "web-0",
+        ];
+        assert_eq!(<[String; 4]>::from(derived), golden);
     }
 
     #[test]

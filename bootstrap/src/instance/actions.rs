@@ -116,9 +116,10 @@ impl Worker {
 
     fn start(&mut self) -> Result<(), Cause> {
         let (host, identity, built) = (&self.host, &self.record.identity, self.built()?);
-        host.volumes
-            .check(identity, &built.vm.shape.volumes)
-            .inspect_err(|_| host.volumes.publish(&host.board))?;
+        if !built.vm.shape.volumes.is_empty() {
+            host.volumes.publish(&host.board);
+            host.volumes.check(identity, &built.vm.shape.volumes)?;
+        }
         host.hypervisor.start(&describe(host, identity, built)?).map_err(
             |error| match cause_of(error) {
                 Cause { reason, message } if message.contains("Permission denied") => {
@@ -226,10 +227,8 @@ impl Worker {
         };
         let autostart = is_orphan && !self.record.stopped;
         if built.autostart != autostart {
-            self.host
-                .hypervisor
-                .set_autostart(&self.record.identity, autostart)
-                .map_err(cause_of)?;
+            let machine = describe(&self.host, &self.record.identity, built)?;
+            self.host.hypervisor.set_autostart(&machine, autostart).map_err(cause_of)?;
             built.autostart = autostart;
         }
         Ok(())

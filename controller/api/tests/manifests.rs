@@ -94,7 +94,19 @@ fn a_mistyped_kind_is_not_skipped() {
 
 #[test]
 fn unquoted_values_are_taken_as_typed() {
-    for typed in ["8080", "true", "0755", "1.10", "1e3", "no", "0x1F", "2026-01-01", "1_000"] {
+    for typed in [
+        "8080",
+        "true",
+        "0755",
+        "1.10",
+        "1e3",
+        "no",
+        "0x1F",
+        "2026-01-01",
+        "1_000",
+        ".inf",
+        "1e999",
+    ] {
         let config = config(objects(&format!("{HEAD}envVars:\n- name: A\n  value: {typed}\n")));
         assert_eq!(config.spec.env_vars[0].value.as_deref(), Some(typed));
     }

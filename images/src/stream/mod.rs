@@ -151,7 +151,10 @@ fn unpack_and_write(how: Unpack, chunks: Receiver<Chunk>) -> Result<u32, Stop> {
         Ok(()) => Ok(crc),
         Err(Ok(cause)) => return Err(Stop::Fatal(cause)),
         Err(Err(error)) => {
-            let message = format!("it cannot be unpacked: {error}");
+            // Both xz and zstd say so only in words.
+            let needs_memory = error.to_string().to_lowercase().contains("memory");
+            let hint = if needs_memory { "\nhint: raise --max-unpack-memory" } else { "" };
+            let message = format!("it cannot be unpacked: {error}{hint}");
             Err(Stop::Malformed(Cause::new(Reason::ImageRefused, message)))
         }
     };

@@ -98,6 +98,8 @@ fn check_yaml(content: &[u8]) -> Result<(), Error> {
     let options = serde_saphyr::options! {
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         budget: None,
+        ignore_binary_tag_for_string: true,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
         with_snippet: false,
     };
     let parsed = serde_saphyr::from_slice_with_options::<IgnoredAny>(content, options);
@@ -134,7 +136,7 @@ mod tests {
             ("echo a\necho b\n", "script #!/bin/sh\necho a\n"),
             ("{ echo a; }\n", "script #!/bin/sh\n{"),
             (
-                "#cloud-config\nruncmd: [a]\nruncmd: [b]\nx: !!binary /w==\n",
+                "#cloud-config\nruncmd: [a]\nruncmd: [b]\nx: !!binary /w==\ny: .inf\n",
                 "cloud-init #cloud-config\n",
             ),
             ("Content-Type: multipart/mixed; boundary=x\n\n--x--\n", "cloud-init Content-Type"),

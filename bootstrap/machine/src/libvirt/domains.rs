@@ -138,8 +138,13 @@ impl Hypervisor {
     }
 
     /// Has libvirt itself start the domain when the host boots, or not.
-    pub fn set_autostart(&self, identity: &Identity, on: bool) -> Result<(), Error> {
-        self.on_domain(identity, "set autostart", |domain| domain.set_autostart(on).map(drop))
+    pub fn set_autostart(&self, machine: &Machine, on: bool) -> Result<(), Error> {
+        if on {
+            self.with(|connect| networks::start_all_at_boot(connect, &machine.interfaces))?;
+        }
+        self.on_domain(&machine.identity, "set autostart", |domain| {
+            domain.set_autostart(on).map(drop)
+        })
     }
 
     /// Removes the domain, if there is one, and all that libvirt keeps for it.

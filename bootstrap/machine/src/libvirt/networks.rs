@@ -24,6 +24,15 @@ pub(super) fn start_all(connect: &Connect, interfaces: &[Interface]) -> Result<(
     Ok(())
 }
 
+pub(super) fn start_all_at_boot(connect: &Connect, interfaces: &[Interface]) -> Result<(), Error> {
+    for interface in interfaces {
+        let Link::Network(name) = &interface.link else { continue };
+        let set = Network::lookup_by_name(connect, name).and_then(|one| one.set_autostart(true));
+        set.explain(format!("cannot set autostart on network {name}"))?;
+    }
+    Ok(())
+}
+
 impl Hypervisor {
     /// Fails if a network or a bridge is missing, so that no VM is given up for one that cannot start.
     pub fn check_links(&self, interfaces: &[Interface]) -> Result<(), Error> {

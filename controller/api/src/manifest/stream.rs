@@ -43,6 +43,7 @@ pub fn entries(text: &str) -> Result<Vec<(u64, Entry)>, Fault> {
 fn documents<T: for<'de> Deserialize<'de>>(text: &str) -> Result<Vec<T>, Fault> {
     let options = serde_saphyr::options! {
         with_snippet: false,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
         budget: serde_saphyr::budget! {
             max_documents: 100_000,
             max_nodes: 4_000_000,

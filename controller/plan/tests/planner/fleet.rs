@@ -1,0 +1,162 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use nodeboot_api::*;
+use nodeboot_plan::{Stamp, World, Write, plan};
+
+pub const HASH: &str = "sha256:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa";
+
+pub struct Fleet {
+    pub world: World,
+    pub now: Timestamp,
+    uids: u32,
+    /// What a URL with no hash leads to today.
+    pub latest: Digest,
+    /// VMs of this revision fail their init.
+    pub broken: Option<String>,
+}
+
+/// A NodeConfig named `web`. `fields` is YAML, and may replace the image.
+pub fn web(fields: &str) -> String {
+    let image = if fields.contains("osImage") {
+        String::new()
+    } else {
+        format!("osImage: {{url: /a, hash: '{HASH}'}}")
+    };
+    format!(
+        "apiVersion: bundleext.gke.io/v1alpha1\nkind: NodeConfig\nmetadata: {{name: web}}\n{image}\n{fields}\n"
+    )
+}
+
+impl Fleet {
+    pub fn of(hosts: &[&str]) -> Self {
+        let world = World { site: "site".into(), ..World::default() };
+        let mut fleet = Self {
+            world,
+            now: Timestamp::UNIX_EPOCH,
+            uids: 0,
+            latest: HASH.parse().unwrap(),
+            broken: None,
+        };
+        for name in hosts {
+            let capacity = Resources { cpus: 4, memory: Size::gib(8) };
+            let status =
+                Some(NodeHostStatus { public_key: name.to_string(), capacity, ..<_>::default() });
+            fleet.write(Write::Create(
+                NodeHost { status, ..NodeHost::new(name, <_>::default()) }.into(),
+            ));
+        }
+        fleet
+    }
+
+    fn stamped(&mut self, change: impl FnOnce(&mut World, &mut Stamp)) {
+        let mut new_uid = || {
+            self.uids += 1;
+            self.uids.to_string()
+        };
+        change(&mut self.world, &mut Stamp { now: self.now, new_uid: &mut new_uid });
+    }
+
+    pub fn write(&mut self, write: Write) {
+        self.stamped(|world, stamp| world.apply(write, stamp));
+    }
+
+    pub fn declare(&mut self, yaml: &str) -> &mut Self {
+        for object in manifest::parse("test", yaml).unwrap().objects {
+            self.stamped(|world, stamp| world.declare(object, stamp));
+        }
+        self
+    }
+
+    pub fn delete(&mut self, kind: Kind, name: &str) -> &mut Self {
+        let found =
+            self.world.objects().find(|object| object.kind() == kind && object.key().name == name);
+        found.into_iter().for_each(|object| self.write(Write::Delete(object)));
+        self
+    }
+
+    pub fn writes(&self) -> Vec<Write> {
+        plan(&self.world, self.now, &|key, text| Ok(digest_of([key.as_bytes(), text]))).writes
+    }
+
+    /// Plans and writes, while the hosts stay silent.
+    pub fn plan(&mut self) -> &mut Self {
+        for _ in 0..20 {
+            match self.writes() {
+                writes if writes.is_empty() => return self,
+                writes => writes.into_iter().for_each(|write| self.write(write)),
+            }
+        }
+        panic!("planning does not end: {:?}", self.writes());
+    }
+
+    /// Every host carries out and reports all that it has been told.
+    pub fn act(&mut self) -> &mut Self {
+        for instance in self.world.instances.values_mut() {
+            let (spec, old) = (&instance.spec, instance.status.clone().unwrap_or_default());
+            let Some(vm) = &spec.vm else { continue };
+            let resolve = |vm: &Vm| {
+                let digest = vm.image.digest.clone().or(vm.image.from.given_digest());
+                Some(ArtifactStatus {
+                    digest: digest.or(Some(self.latest.clone())),
+                    ..<_>::default()
+                })
+            };
+            let kept = old.vm.filter(|built| built.incarnation == spec.incarnation);
+            let is_ready =
+                spec.state == State::Present && self.broken.as_ref() != Some(&vm.revision);
+            let mut conditions =
+                if kept.is_some() { old.conditions } else { Conditions::default() };
+            let reason = if is_ready { Reason::Ready } else { Reason::InitFailed };
+            conditions.set(ConditionType::Ready, is_ready, reason, self.now);
+            conditions.set(ConditionType::Serving, is_ready, reason, self.now);
+            conditions.set(ConditionType::Destroyed, spec.state == State::Absent, reason, self.now);
+            instance.status = Some(NodeInstanceStatus {
+                observed_generation: instance.metadata.generation,
+                phase: if is_ready { Phase::Ready } else { Phase::Failed },
+                image: if kept.is_some() { old.image } else { resolve(vm) },
+                vm: Some(VmStatus {
+                    incarnation: spec.incarnation,
+                    revision: vm.revision.clone(),
+                    values: kept.map_or(vm.sealed.values.clone(), |built| built.values),
+                    shape: vm.shape.clone(),
+                    ..<_>::default()
+                }),
+                next: spec.next.as_deref().map(|next| {
+                    Box::new(NextStatus { ready: true, image: resolve(next), ..<_>::default() })
+                }),
+                conditions,
+                ..<_>::default()
+            });
+        }
+        self
+    }
+
+    pub fn settle(&mut self) -> &mut Self {
+        for _ in 0..50 {
+            let before = self.world.clone();
+            if self.plan().act().world == before {
+                return self;
+            }
+        }
+        panic!("the fleet does not settle");
+    }
+
+    pub fn each<T>(&self, of: impl Fn(&NodeInstance) -> T) -> Vec<T> {
+        let by_ordinal: BTreeMap<_, _> =
+            self.world.instances.values().map(|one| (one.spec.ordinal, of(one))).collect();
+        by_ordinal.into_values().collect()
+    }
+
+    pub fn incarnations(&self) -> Vec<u32> {
+        self.each(|instance| instance.spec.incarnation)
+    }
+
+    pub fn conditions(&self) -> &Conditions {
+        &self.world.configs[&Key::parse("web")].status.as_ref().unwrap().conditions
+    }
+
+    pub fn reason(&self) -> Reason {
+        self.conditions().cause(ConditionType::Ready).unwrap().reason
+    }
+}

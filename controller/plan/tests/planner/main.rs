@@ -1,0 +1,6 @@
+//! The planner, against hosts that do at once what they are told.
+
+mod fleet;
+mod properties;
+mod revisions;
+mod scenarios;

@@ -1,0 +1,2068 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeconfigs.bundleext.gke.io
+spec:
+  group: bundleext.gke.io
+  names:
+    categories:
+    - nodeboot
+    kind: NodeConfig
+    plural: nodeconfigs
+    singular: nodeconfig
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.replicas
+      name: Desired
+      type: integer
+    - jsonPath: .status.readyReplicas
+      name: Ready
+      type: integer
+    - jsonPath: .status.updatedReplicas
+      name: Updated
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An OS image, an init file and its variables, run as one or more VMs.
+        properties:
+          envVars:
+            description: Variables for the init file. They also stand in the guest's /etc/nodeboot/env.
+            items:
+              properties:
+                name:
+                  maxLength: 128
+                  pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                  type: string
+                value:
+                  nullable: true
+                  type: string
+                valueFrom:
+                  nullable: true
+                  properties:
+                    configMapKeyRef:
+                      nullable: true
+                      properties:
+                        key:
+                          type: string
+                        name:
+                          type: string
+                        optional:
+                          description: Leaves the variable unset when the object or its key is missing.
+                          type: boolean
+                      required:
+                      - key
+                      - name
+                      type: object
+                    secretKeyRef:
+                      nullable: true
+                      properties:
+                        key:
+                          type: string
+                        name:
+                          type: string
+                        optional:
+                          description: Leaves the variable unset when the object or its key is missing.
+                          type: boolean
+                      required:
+                      - key
+                      - name
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give one of secretKeyRef and configMapKeyRef
+                    rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
+              required:
+              - name
+              type: object
+              x-kubernetes-validations:
+              - message: give value or valueFrom, not both
+                rule: "!(has(self.value) && has(self.valueFrom))"
+              - messageExpression: self.name + ' is kept by nodeboot or by the shell'
+                rule: "!self.name.matches('^(NODEBOOT_.*|BASHOPTS|BASH_VERSINFO|EUID|OPTIND|PPID|SHELLOPTS|UID)$')"
+            maxItems: 1024
+            type: array
+            x-kubernetes-list-map-keys:
+            - name
+            x-kubernetes-list-type: map
+          externalInitFile:
+            description: An init file to fetch, in place of `initFile`.
+            nullable: true
+            properties:
+              hash:
+                description: "The digest of the bytes as downloaded: hex, sha256:HEX, sha512:HEX, or a checksum file's URL."
+                maxLength: 4096
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: >-
+                    give hex (SHA-256 or SHA-512), sha256:HEX, sha512:HEX, or the URL or path of a
+                    checksum file
+                  rule: "self.matches(r'(?i)^\\s*((sha256\\s*:\\s*)?[0-9a-f]{64}|(sha512\\s*:\\s*)?[0-9a-f]{128}|[^: ]*(\\.|sum)[^: ]*|.*/.*)?\\s*$')"
+              secretRef:
+                description: A Secret with credentials for the URL.
+                nullable: true
+                properties:
+                  name:
+                    description: A Secret in the NodeConfig's namespace.
+                    type: string
+                required:
+                - name
+                type: object
+              signature:
+                description: Demands an OpenPGP signature on the checksum file or on the file itself.
+                nullable: true
+                properties:
+                  keys:
+                    description: The public keys to trust, ASCII-armoured.
+                    minLength: 1
+                    type: string
+                  url:
+                    description: A detached signature. Leave it out when the checksum file is clear-signed.
+                    nullable: true
+                    type: string
+                required:
+                - keys
+                type: object
+              url:
+                description: An https, http, file, gs, s3, oci or docker URL. With no scheme, a file.
+                maxLength: 4096
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: the scheme is not supported; use https, http, file, gs, s3, oci or docker
+                  rule: "!self.matches('^[^/]*://') || self.matches('^ *(?i:https?|file|gs|s3|oci|docker)://')"
+            required:
+            - url
+            type: object
+          initFile:
+            description: >-
+              A script, cloud-config, MIME user-data or Ignition config, as plain text or
+              base64.
+            maxLength: 262144
+            nullable: true
+            type: string
+          osImage:
+            description: The disk image that the VMs boot.
+            nullable: true
+            properties:
+              hash:
+                description: "The digest of the bytes as downloaded: hex, sha256:HEX, sha512:HEX, or a checksum file's URL."
+                maxLength: 4096
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: >-
+                    give hex (SHA-256 or SHA-512), sha256:HEX, sha512:HEX, or the URL or path of a
+                    checksum file
+                  rule: "self.matches(r'(?i)^\\s*((sha256\\s*:\\s*)?[0-9a-f]{64}|(sha512\\s*:\\s*)?[0-9a-f]{128}|[^: ]*(\\.|sum)[^: ]*|.*/.*)?\\s*$')"
+              secretRef:
+                description: A Secret with credentials for the URL.
+                nullable: true
+                properties:
+                  name:
+                    description: A Secret in the NodeConfig's namespace.
+                    type: string
+                required:
+                - name
+                type: object
+              signature:
+                description: Demands an OpenPGP signature on the checksum file or on the file itself.
+                nullable: true
+                properties:
+                  keys:
+                    description: The public keys to trust, ASCII-armoured.
+                    minLength: 1
+                    type: string
+                  url:
+                    description: A detached signature. Leave it out when the checksum file is clear-signed.
+                    nullable: true
+                    type: string
+                required:
+                - keys
+                type: object
+              url:
+                description: An https, http, file, gs, s3, oci or docker URL. With no scheme, a file.
+                maxLength: 4096
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: the scheme is not supported; use https, http, file, gs, s3, oci or docker
+                  rule: "!self.matches('^[^/]*://') || self.matches('^ *(?i:https?|file|gs|s3|oci|docker)://')"
+            required:
+            - url
+            type: object
+          spec:
+            default: {}
+            properties:
+              cpus:
+                description: "Virtual CPUs for each VM. Default: 1."
+                format: int32
+                maximum: 1024.0
+                minimum: 1.0
+                type: integer
+              deletionPolicy:
+                description: "Orphan: deleting the NodeConfig leaves its VMs running. Default: Delete."
+                enum:
+                - Delete
+                - Orphan
+                type: string
+              disk:
+                description: "The root disk, which is thin. Default: the larger of 10Gi and the image."
+                maxLength: 24
+                nullable: true
+                pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                type: string
+              firmware:
+                description: "Default: bios."
+                enum:
+                - bios
+                - uefi
+                type: string
+              hostSelector:
+                description: The NodeHosts that may run the VMs.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              initTimeout:
+                description: "How long the guest has to report its init's result. Default: 15m."
+                maxLength: 24
+                nullable: true
+                pattern: ^([0-9]+(ms|s|m|h|d))+$
+                type: string
+              memory:
+                description: "Memory for each VM. Default: 1Gi."
+                maxLength: 24
+                nullable: true
+                pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                type: string
+                x-kubernetes-validations:
+                - message: the least is 32Mi
+                  rule: "!quantity(self).isLessThan(quantity('32Mi'))"
+              networks:
+                description: "One interface for each entry. Default: libvirt's network `default`."
+                items:
+                  properties:
+                    addresses:
+                      description: "Static addresses with their prefix length, one for each replica. Default: DHCP."
+                      items:
+                        format: cidr
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: set
+                    bridge:
+                      description: A bridge on the host.
+                      nullable: true
+                      pattern: ^[A-Za-z0-9_.-]{1,15}$
+                      type: string
+                    gateway:
+                      maxLength: 45
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: not an IP address
+                        rule: isIP(self)
+                    macs:
+                      description: "One for each replica. Default: derived from the instance's identity."
+                      items:
+                        maxLength: 17
+                        pattern: ^[0-9a-fA-F][02468aceACE](:[0-9a-fA-F]{2}){5}$
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: set
+                    mtu:
+                      format: int32
+                      maximum: 65535.0
+                      minimum: 576.0
+                      nullable: true
+                      type: integer
+                    nameservers:
+                      items:
+                        maxLength: 45
+                        type: string
+                        x-kubernetes-validations:
+                        - message: not an IP address
+                          rule: isIP(self)
+                      maxItems: 8
+                      type: array
+                    network:
+                      description: A libvirt network.
+                      nullable: true
+                      pattern: ^[A-Za-z0-9_.-]{1,64}$
+                      type: string
+                    searchDomains:
+                      items:
+                        pattern: ^[a-z0-9.-]{1,253}$
+                        type: string
+                      type: array
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give one of network and bridge
+                    rule: has(self.network) != has(self.bridge)
+                  - message: a gateway needs addresses
+                    rule: "!has(self.gateway) || has(self.addresses)"
+                maxItems: 8
+                nullable: true
+                type: array
+              replicas:
+                default: 1
+                description: How many VMs to run.
+                format: int32
+                maximum: 10000.0
+                minimum: 0.0
+                type: integer
+              services:
+                description: Ports of the guest to publish. Each gets an Exposure.
+                items:
+                  properties:
+                    expose:
+                      description: "The Exposure's spec, without `serviceRef`. Default: local mode."
+                      properties:
+                        auth:
+                          properties:
+                            allowedDIDs:
+                              description: Who may call. `*` is any proven DID.
+                              items:
+                                type: string
+                              type: array
+                            required:
+                              nullable: true
+                              type: boolean
+                          type: object
+                        hostname:
+                          description: The host name served.
+                          type: string
+                        ingressAddress:
+                          description: The relay's HOST[:PORT].
+                          type: string
+                        ingressDial:
+                          description: The address that is really dialled for the relay.
+                          type: string
+                        ingressRef:
+                          description: A relay named in the controller's settings.
+                          type: string
+                        mode:
+                          default: local
+                          description: "local: listen on each host that has a Ready replica. ingress: dial out to a relay."
+                          enum:
+                          - local
+                          - ingress
+                          type: string
+                        path:
+                          description: The path prefix served.
+                          type: string
+                        port:
+                          description: "The port to listen on in local mode. Default: one is leased, and kept."
+                          format: int32
+                          maximum: 65535.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        publicHost:
+                          description: "The public URL's base domain. Default: the relay's host."
+                          type: string
+                        suspend:
+                          description: Stops serving.
+                          type: boolean
+                        tls:
+                          properties:
+                            caBundle:
+                              description: PEM of the CAs whose client certificates count as authenticated.
+                              type: string
+                            certRef:
+                              description: A TLS Secret, as NAMESPACE/NAME.
+                              type: string
+                            enabled:
+                              type: boolean
+                            hostnames:
+                              description: The names in the certificate, when no `certRef` is given.
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                      type: object
+                    name:
+                      pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                      type: string
+                    port:
+                      description: The port in the guest.
+                      format: int32
+                      maximum: 65535.0
+                      minimum: 1.0
+                      type: integer
+                    protocol:
+                      description: "Default: http."
+                      enum:
+                      - http
+                      - tcp
+                      type: string
+                  required:
+                  - name
+                  - port
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              spread:
+                description: "Required: never two replicas on one host. Default: Preferred."
+                enum:
+                - Preferred
+                - Required
+                type: string
+              sshAuthorizedKeys:
+                description: Keys for root and for the image's default user.
+                items:
+                  pattern: ^[^\r\n]+\s*$
+                  type: string
+                type: array
+              stopTimeout:
+                description: "How long the guest has to shut down before it is cut off. Default: 2m."
+                maxLength: 24
+                nullable: true
+                pattern: ^([0-9]+(ms|s|m|h|d))+$
+                type: string
+              update:
+                properties:
+                  maxUnavailable:
+                    description: "How many instances may be down at once. Default: 1."
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  minReady:
+                    description: "How long an instance must serve before the next one goes. Default: 0s."
+                    maxLength: 24
+                    pattern: ^([0-9]+(ms|s|m|h|d))+$
+                    type: string
+                  onSecretChange:
+                    description: "What a changed Secret or ConfigMap value does to running VMs. Default: Ignore."
+                    enum:
+                    - Ignore
+                    - Replace
+                    type: string
+                  partition:
+                    description: "Only ordinals from here up are updated. Default: 0."
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  strategy:
+                    description: "OnDelete: a VM changes only when its instance is deleted. Default: Rolling."
+                    enum:
+                    - Rolling
+                    - OnDelete
+                    type: string
+                type: object
+              volumes:
+                description: >-
+                  Disks that outlive the root disk, under /dev/disk/by-id/virtio-NAME in the
+                  guest.
+                items:
+                  properties:
+                    name:
+                      description: At most 20 characters, the length of a virtio serial number.
+                      pattern: ^[a-z0-9]([a-z0-9-]{0,18}[a-z0-9])?$
+                      type: string
+                    pool:
+                      description: "A folder that the host's daemon names with `--pool`. Default: the data folder."
+                      nullable: true
+                      type: string
+                    reclaim:
+                      description: "Delete: the data goes with the NodeConfig or the replica. Default: Retain."
+                      enum:
+                      - Retain
+                      - Delete
+                      type: string
+                    size:
+                      maxLength: 24
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: the least is 1Mi
+                        rule: "!quantity(self).isLessThan(quantity('1Mi'))"
+                  required:
+                  - name
+                  - size
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+            type: object
+            x-kubernetes-validations:
+            - message: addresses and macs need one entry for each replica
+              rule: "!has(self.networks) || self.networks.all(n, (!has(n.addresses) || size(n.addresses) >= self.replicas) && (!has(n.macs) || size(n.macs) >= self.replicas))"
+          status:
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              pins:
+                description: >-
+                  The digests that URLs resolved to, for the current revision and the one before
+                  it.
+                items:
+                  properties:
+                    image:
+                      pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                      type: string
+                    initFile:
+                      nullable: true
+                      pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                      type: string
+                    template:
+                      description: The revision, leaving out each instance's own networks.
+                      type: string
+                  required:
+                  - image
+                  - template
+                  type: object
+                type: array
+              readyReplicas:
+                default: 0
+                format: int32
+                type: integer
+              replicas:
+                default: 0
+                format: int32
+                type: integer
+              selector:
+                description: Selects this NodeConfig's instances.
+                type: string
+              updatedReplicas:
+                default: 0
+                format: int32
+                type: integer
+            type: object
+        title: NodeConfig
+        type: object
+        x-kubernetes-validations:
+        - message: osImage is required
+          rule: has(self.osImage)
+        - message: give initFile or externalInitFile, not both
+          rule: "!(has(self.initFile) && has(self.externalInitFile))"
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeinstances.nodeboot.dev
+spec:
+  group: nodeboot.dev
+  names:
+    categories:
+    - nodeboot
+    kind: NodeInstance
+    plural: nodeinstances
+    singular: nodeinstance
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .spec.host
+      name: Host
+      type: string
+    - jsonPath: .status.addresses[0]
+      name: Address
+      type: string
+    - jsonPath: .status.restartCount
+      name: Restarts
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One VM of a NodeConfig. Deleting it makes it anew.
+        properties:
+          spec:
+            properties:
+              config:
+                description: The NodeConfig's name.
+                type: string
+              host:
+                default: ""
+                description: The NodeHost that runs it. Empty until it is placed.
+                type: string
+              incarnation:
+                description: Rises with each replacement.
+                format: int64
+                type: integer
+              initTimeout:
+                maxLength: 24
+                pattern: ^([0-9]+(ms|s|m|h|d))+$
+                type: string
+              next:
+                description: The VM that will replace it. The host only fetches and checks it.
+                nullable: true
+                properties:
+                  firmware:
+                    enum:
+                    - bios
+                    - uefi
+                    type: string
+                  image:
+                    description: A file to fetch, held to the bytes that its revision first resolved to.
+                    properties:
+                      digest:
+                        nullable: true
+                        pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                        type: string
+                      from:
+                        description: A file to fetch, and how to check it.
+                        properties:
+                          hash:
+                            description: "The digest of the bytes as downloaded: hex, sha256:HEX, sha512:HEX, or a checksum file's URL."
+                            maxLength: 4096
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                give hex (SHA-256 or SHA-512), sha256:HEX, sha512:HEX, or the URL or path of a
+                                checksum file
+                              rule: "self.matches(r'(?i)^\\s*((sha256\\s*:\\s*)?[0-9a-f]{64}|(sha512\\s*:\\s*)?[0-9a-f]{128}|[^: ]*(\\.|sum)[^: ]*|.*/.*)?\\s*$')"
+                          secretRef:
+                            description: A Secret with credentials for the URL.
+                            nullable: true
+                            properties:
+                              name:
+                                description: A Secret in the NodeConfig's namespace.
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          signature:
+                            description: Demands an OpenPGP signature on the checksum file or on the file itself.
+                            nullable: true
+                            properties:
+                              keys:
+                                description: The public keys to trust, ASCII-armoured.
+                                minLength: 1
+                                type: string
+                              url:
+                                description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                nullable: true
+                                type: string
+                            required:
+                            - keys
+                            type: object
+                          url:
+                            description: An https, http, file, gs, s3, oci or docker URL. With no scheme, a file.
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: the scheme is not supported; use https, http, file, gs, s3, oci or docker
+                              rule: "!self.matches('^[^/]*://') || self.matches('^ *(?i:https?|file|gs|s3|oci|docker)://')"
+                        required:
+                        - url
+                        type: object
+                    required:
+                    - from
+                    type: object
+                  initFile:
+                    description: A file to fetch, held to the bytes that its revision first resolved to.
+                    nullable: true
+                    properties:
+                      digest:
+                        nullable: true
+                        pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                        type: string
+                      from:
+                        description: A file to fetch, and how to check it.
+                        properties:
+                          hash:
+                            description: "The digest of the bytes as downloaded: hex, sha256:HEX, sha512:HEX, or a checksum file's URL."
+                            maxLength: 4096
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                give hex (SHA-256 or SHA-512), sha256:HEX, sha512:HEX, or the URL or path of a
+                                checksum file
+                              rule: "self.matches(r'(?i)^\\s*((sha256\\s*:\\s*)?[0-9a-f]{64}|(sha512\\s*:\\s*)?[0-9a-f]{128}|[^: ]*(\\.|sum)[^: ]*|.*/.*)?\\s*$')"
+                          secretRef:
+                            description: A Secret with credentials for the URL.
+                            nullable: true
+                            properties:
+                              name:
+                                description: A Secret in the NodeConfig's namespace.
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          signature:
+                            description: Demands an OpenPGP signature on the checksum file or on the file itself.
+                            nullable: true
+                            properties:
+                              keys:
+                                description: The public keys to trust, ASCII-armoured.
+                                minLength: 1
+                                type: string
+                              url:
+                                description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                nullable: true
+                                type: string
+                            required:
+                            - keys
+                            type: object
+                          url:
+                            description: An https, http, file, gs, s3, oci or docker URL. With no scheme, a file.
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: the scheme is not supported; use https, http, file, gs, s3, oci or docker
+                              rule: "!self.matches('^[^/]*://') || self.matches('^ *(?i:https?|file|gs|s3|oci|docker)://')"
+                        required:
+                        - url
+                        type: object
+                    required:
+                    - from
+                    type: object
+                  interfaces:
+                    items:
+                      properties:
+                        address:
+                          nullable: true
+                          type: string
+                        bridged:
+                          type: boolean
+                        gateway:
+                          nullable: true
+                          type: string
+                        link:
+                          description: The name of a libvirt network, or of a bridge.
+                          type: string
+                        mac:
+                          maxLength: 17
+                          nullable: true
+                          pattern: ^[0-9a-fA-F][02468aceACE](:[0-9a-fA-F]{2}){5}$
+                          type: string
+                        mtu:
+                          format: int32
+                          nullable: true
+                          type: integer
+                        nameservers:
+                          items:
+                            type: string
+                          type: array
+                        searchDomains:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - link
+                      type: object
+                    type: array
+                  revision:
+                    description: A digest of the inputs that a VM cannot change without being replaced.
+                    type: string
+                  sealed:
+                    description: >-
+                      The inline init file, the variables and any credentials, readable by one host
+                      alone.
+                    properties:
+                      ciphertext:
+                        type: string
+                      credentials:
+                        description: A salted digest of the credentials.
+                        type: string
+                      recipient:
+                        description: The start of a digest of the host's public key.
+                        type: string
+                      values:
+                        description: A salted digest of the variables that came from Secrets and ConfigMaps.
+                        type: string
+                    required:
+                    - ciphertext
+                    - recipient
+                    type: object
+                  shape:
+                    description: What a restart can change.
+                    properties:
+                      cpus:
+                        format: int32
+                        type: integer
+                      disk:
+                        maxLength: 24
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                        type: string
+                      memory:
+                        maxLength: 24
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                        type: string
+                      volumes:
+                        items:
+                          properties:
+                            exists:
+                              description: The volume has held data, so a missing file is a loss and no empty one is made.
+                              type: boolean
+                            name:
+                              type: string
+                            pool:
+                              nullable: true
+                              type: string
+                            size:
+                              maxLength: 24
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                              type: string
+                          required:
+                          - name
+                          - size
+                          type: object
+                        type: array
+                    required:
+                    - cpus
+                    - memory
+                    type: object
+                  sshAuthorizedKeys:
+                    items:
+                      type: string
+                    type: array
+                required:
+                - firmware
+                - image
+                - revision
+                - sealed
+                - shape
+                type: object
+              ordinal:
+                format: int32
+                type: integer
+              ports:
+                description: The services' ports, which must answer before a roll-out moves on.
+                items:
+                  format: int32
+                  type: integer
+                type: array
+              site:
+                description: >-
+                  The id of the cluster or standalone host. With namespace and name it is the
+                  VM's identity.
+                type: string
+              state:
+                enum:
+                - Present
+                - Absent
+                type: string
+              stopTimeout:
+                maxLength: 24
+                pattern: ^([0-9]+(ms|s|m|h|d))+$
+                type: string
+              vm:
+                description: The VM to run. Absent until the instance is placed.
+                nullable: true
+                properties:
+                  firmware:
+                    enum:
+                    - bios
+                    - uefi
+                    type: string
+                  image:
+                    description: A file to fetch, held to the bytes that its revision first resolved to.
+                    properties:
+                      digest:
+                        nullable: true
+                        pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                        type: string
+                      from:
+                        description: A file to fetch, and how to check it.
+                        properties:
+                          hash:
+                            description: "The digest of the bytes as downloaded: hex, sha256:HEX, sha512:HEX, or a checksum file's URL."
+                            maxLength: 4096
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                give hex (SHA-256 or SHA-512), sha256:HEX, sha512:HEX, or the URL or path of a
+                                checksum file
+                              rule: "self.matches(r'(?i)^\\s*((sha256\\s*:\\s*)?[0-9a-f]{64}|(sha512\\s*:\\s*)?[0-9a-f]{128}|[^: ]*(\\.|sum)[^: ]*|.*/.*)?\\s*$')"
+                          secretRef:
+                            description: A Secret with credentials for the URL.
+                            nullable: true
+                            properties:
+                              name:
+                                description: A Secret in the NodeConfig's namespace.
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          signature:
+                            description: Demands an OpenPGP signature on the checksum file or on the file itself.
+                            nullable: true
+                            properties:
+                              keys:
+                                description: The public keys to trust, ASCII-armoured.
+                                minLength: 1
+                                type: string
+                              url:
+                                description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                nullable: true
+                                type: string
+                            required:
+                            - keys
+                            type: object
+                          url:
+                            description: An https, http, file, gs, s3, oci or docker URL. With no scheme, a file.
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: the scheme is not supported; use https, http, file, gs, s3, oci or docker
+                              rule: "!self.matches('^[^/]*://') || self.matches('^ *(?i:https?|file|gs|s3|oci|docker)://')"
+                        required:
+                        - url
+                        type: object
+                    required:
+                    - from
+                    type: object
+                  initFile:
+                    description: A file to fetch, held to the bytes that its revision first resolved to.
+                    nullable: true
+                    properties:
+                      digest:
+                        nullable: true
+                        pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                        type: string
+                      from:
+                        description: A file to fetch, and how to check it.
+                        properties:
+                          hash:
+                            description: "The digest of the bytes as downloaded: hex, sha256:HEX, sha512:HEX, or a checksum file's URL."
+                            maxLength: 4096
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                give hex (SHA-256 or SHA-512), sha256:HEX, sha512:HEX, or the URL or path of a
+                                checksum file
+                              rule: "self.matches(r'(?i)^\\s*((sha256\\s*:\\s*)?[0-9a-f]{64}|(sha512\\s*:\\s*)?[0-9a-f]{128}|[^: ]*(\\.|sum)[^: ]*|.*/.*)?\\s*$')"
+                          secretRef:
+                            description: A Secret with credentials for the URL.
+                            nullable: true
+                            properties:
+                              name:
+                                description: A Secret in the NodeConfig's namespace.
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          signature:
+                            description: Demands an OpenPGP signature on the checksum file or on the file itself.
+                            nullable: true
+                            properties:
+                              keys:
+                                description: The public keys to trust, ASCII-armoured.
+                                minLength: 1
+                                type: string
+                              url:
+                                description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                nullable: true
+                                type: string
+                            required:
+                            - keys
+                            type: object
+                          url:
+                            description: An https, http, file, gs, s3, oci or docker URL. With no scheme, a file.
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: the scheme is not supported; use https, http, file, gs, s3, oci or docker
+                              rule: "!self.matches('^[^/]*://') || self.matches('^ *(?i:https?|file|gs|s3|oci|docker)://')"
+                        required:
+                        - url
+                        type: object
+                    required:
+                    - from
+                    type: object
+                  interfaces:
+                    items:
+                      properties:
+                        address:
+                          nullable: true
+                          type: string
+                        bridged:
+                          type: boolean
+                        gateway:
+                          nullable: true
+                          type: string
+                        link:
+                          description: The name of a libvirt network, or of a bridge.
+                          type: string
+                        mac:
+                          maxLength: 17
+                          nullable: true
+                          pattern: ^[0-9a-fA-F][02468aceACE](:[0-9a-fA-F]{2}){5}$
+                          type: string
+                        mtu:
+                          format: int32
+                          nullable: true
+                          type: integer
+                        nameservers:
+                          items:
+                            type: string
+                          type: array
+                        searchDomains:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - link
+                      type: object
+                    type: array
+                  revision:
+                    description: A digest of the inputs that a VM cannot change without being replaced.
+                    type: string
+                  sealed:
+                    description: >-
+                      The inline init file, the variables and any credentials, readable by one host
+                      alone.
+                    properties:
+                      ciphertext:
+                        type: string
+                      credentials:
+                        description: A salted digest of the credentials.
+                        type: string
+                      recipient:
+                        description: The start of a digest of the host's public key.
+                        type: string
+                      values:
+                        description: A salted digest of the variables that came from Secrets and ConfigMaps.
+                        type: string
+                    required:
+                    - ciphertext
+                    - recipient
+                    type: object
+                  shape:
+                    description: What a restart can change.
+                    properties:
+                      cpus:
+                        format: int32
+                        type: integer
+                      disk:
+                        maxLength: 24
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                        type: string
+                      memory:
+                        maxLength: 24
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                        type: string
+                      volumes:
+                        items:
+                          properties:
+                            exists:
+                              description: The volume has held data, so a missing file is a loss and no empty one is made.
+                              type: boolean
+                            name:
+                              type: string
+                            pool:
+                              nullable: true
+                              type: string
+                            size:
+                              maxLength: 24
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                              type: string
+                          required:
+                          - name
+                          - size
+                          type: object
+                        type: array
+                    required:
+                    - cpus
+                    - memory
+                    type: object
+                  sshAuthorizedKeys:
+                    items:
+                      type: string
+                    type: array
+                required:
+                - firmware
+                - image
+                - revision
+                - sealed
+                - shape
+                type: object
+            required:
+            - config
+            - incarnation
+            - initTimeout
+            - ordinal
+            - site
+            - state
+            - stopTimeout
+            type: object
+          status:
+            nullable: true
+            properties:
+              addresses:
+                items:
+                  type: string
+                type: array
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              image:
+                nullable: true
+                properties:
+                  digest:
+                    description: Of the bytes as downloaded.
+                    nullable: true
+                    pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                    type: string
+                  progress:
+                    nullable: true
+                    properties:
+                      bytes:
+                        format: int64
+                        type: integer
+                      total:
+                        format: int64
+                        nullable: true
+                        type: integer
+                    required:
+                    - bytes
+                    type: object
+                  verified:
+                    default: false
+                    description: False when the user gave no hash or signature to check the bytes against.
+                    type: boolean
+                type: object
+              init:
+                nullable: true
+                properties:
+                  exitCode:
+                    description: Absent if the init never finished.
+                    format: int32
+                    nullable: true
+                    type: integer
+                  logTail:
+                    default: ""
+                    description: The end of its output, with known secret values masked.
+                    type: string
+                type: object
+              initFile:
+                nullable: true
+                properties:
+                  digest:
+                    description: Of the bytes as downloaded.
+                    nullable: true
+                    pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                    type: string
+                  progress:
+                    nullable: true
+                    properties:
+                      bytes:
+                        format: int64
+                        type: integer
+                      total:
+                        format: int64
+                        nullable: true
+                        type: integer
+                    required:
+                    - bytes
+                    type: object
+                  verified:
+                    default: false
+                    description: False when the user gave no hash or signature to check the bytes against.
+                    type: boolean
+                type: object
+              next:
+                nullable: true
+                properties:
+                  failure:
+                    description: Why the last try failed.
+                    nullable: true
+                    properties:
+                      message:
+                        type: string
+                      reason:
+                        type: string
+                    required:
+                    - message
+                    - reason
+                    type: object
+                  image:
+                    nullable: true
+                    properties:
+                      digest:
+                        description: Of the bytes as downloaded.
+                        nullable: true
+                        pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                        type: string
+                      progress:
+                        nullable: true
+                        properties:
+                          bytes:
+                            format: int64
+                            type: integer
+                          total:
+                            format: int64
+                            nullable: true
+                            type: integer
+                        required:
+                        - bytes
+                        type: object
+                      verified:
+                        default: false
+                        description: False when the user gave no hash or signature to check the bytes against.
+                        type: boolean
+                    type: object
+                  initFile:
+                    nullable: true
+                    properties:
+                      digest:
+                        description: Of the bytes as downloaded.
+                        nullable: true
+                        pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                        type: string
+                      progress:
+                        nullable: true
+                        properties:
+                          bytes:
+                            format: int64
+                            type: integer
+                          total:
+                            format: int64
+                            nullable: true
+                            type: integer
+                        required:
+                        - bytes
+                        type: object
+                      verified:
+                        default: false
+                        description: False when the user gave no hash or signature to check the bytes against.
+                        type: boolean
+                    type: object
+                  ready:
+                    description: Everything that the next VM needs is on the host, verified.
+                    type: boolean
+                  retrying:
+                    description: The host will try again by itself.
+                    type: boolean
+                required:
+                - ready
+                type: object
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              phase:
+                default: Pending
+                enum:
+                - Pending
+                - Fetching
+                - Starting
+                - Initializing
+                - Ready
+                - Failed
+                - Terminating
+                - Unknown
+                type: string
+              restartCount:
+                default: 0
+                description: How often the VM was started again after it went down by itself.
+                format: int64
+                type: integer
+              vm:
+                description: The VM that exists on the host, if one does.
+                nullable: true
+                properties:
+                  domain:
+                    description: Its name in libvirt.
+                    type: string
+                  incarnation:
+                    format: int64
+                    type: integer
+                  revision:
+                    type: string
+                  shape:
+                    description: What a restart can change.
+                    properties:
+                      cpus:
+                        format: int32
+                        type: integer
+                      disk:
+                        maxLength: 24
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                        type: string
+                      memory:
+                        maxLength: 24
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                        type: string
+                      volumes:
+                        items:
+                          properties:
+                            exists:
+                              description: The volume has held data, so a missing file is a loss and no empty one is made.
+                              type: boolean
+                            name:
+                              type: string
+                            pool:
+                              nullable: true
+                              type: string
+                            size:
+                              maxLength: 24
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                              type: string
+                          required:
+                          - name
+                          - size
+                          type: object
+                        type: array
+                    required:
+                    - cpus
+                    - memory
+                    type: object
+                  sshUser:
+                    description: The account that was given SSH keys, if any were given.
+                    nullable: true
+                    type: string
+                  values:
+                    description: "`sealed.values` as it was when the VM was made."
+                    type: string
+                required:
+                - domain
+                - incarnation
+                - revision
+                - shape
+                type: object
+            type: object
+        required:
+        - spec
+        title: NodeInstance
+        type: object
+    selectableFields:
+    - jsonPath: .spec.host
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodevolumes.nodeboot.dev
+spec:
+  group: nodeboot.dev
+  names:
+    categories:
+    - nodeboot
+    kind: NodeVolume
+    plural: nodevolumes
+    singular: nodevolume
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.host
+      name: Host
+      type: string
+    - jsonPath: .spec.size
+      name: Size
+      type: string
+    - jsonPath: .spec.reclaim
+      name: Reclaim
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A volume and its host. It outlives its NodeConfig. Deleting it deletes the data.
+        properties:
+          spec:
+            properties:
+              host:
+                type: string
+              instance:
+                description: The NodeInstance that it belongs to.
+                type: string
+              name:
+                description: Its name in the NodeConfig.
+                type: string
+              pool:
+                nullable: true
+                type: string
+              reclaim:
+                enum:
+                - Retain
+                - Delete
+                type: string
+              site:
+                type: string
+              size:
+                maxLength: 24
+                pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                type: string
+            required:
+            - host
+            - instance
+            - name
+            - reclaim
+            - site
+            - size
+            type: object
+          status:
+            nullable: true
+            properties:
+              phase:
+                enum:
+                - Pending
+                - InUse
+                - Released
+                - Lost
+                type: string
+            required:
+            - phase
+            type: object
+        required:
+        - spec
+        title: NodeVolume
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: exposures.exposure.socialweb.computer
+spec:
+  group: exposure.socialweb.computer
+  names:
+    categories:
+    - nodeboot
+    kind: Exposure
+    plural: exposures
+    singular: exposure
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .spec.hostname
+      name: Hostname
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.ready
+      name: Ready
+      type: boolean
+    - jsonPath: .status.conditions[?(@.type=="IngressRegistered")].status
+      name: IngressRegistered
+      type: string
+    - jsonPath: .status.address
+      name: Address
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Publishes one service of a NodeConfig.
+        properties:
+          spec:
+            properties:
+              auth:
+                properties:
+                  allowedDIDs:
+                    description: Who may call. `*` is any proven DID.
+                    items:
+                      type: string
+                    type: array
+                  required:
+                    nullable: true
+                    type: boolean
+                type: object
+              hostname:
+                description: The host name served.
+                type: string
+              ingressAddress:
+                description: The relay's HOST[:PORT].
+                type: string
+              ingressDial:
+                description: The address that is really dialled for the relay.
+                type: string
+              ingressRef:
+                description: A relay named in the controller's settings.
+                type: string
+              mode:
+                default: local
+                description: "local: listen on each host that has a Ready replica. ingress: dial out to a relay."
+                enum:
+                - local
+                - ingress
+                type: string
+              path:
+                description: The path prefix served.
+                type: string
+              port:
+                description: "The port to listen on in local mode. Default: one is leased, and kept."
+                format: int32
+                maximum: 65535.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              publicHost:
+                description: "The public URL's base domain. Default: the relay's host."
+                type: string
+              serviceRef:
+                description: NAMESPACE/NODECONFIG/SERVICE. Without the first part, the `default` namespace.
+                type: string
+              suspend:
+                description: Stops serving.
+                type: boolean
+              tls:
+                properties:
+                  caBundle:
+                    description: PEM of the CAs whose client certificates count as authenticated.
+                    type: string
+                  certRef:
+                    description: A TLS Secret, as NAMESPACE/NAME.
+                    type: string
+                  enabled:
+                    type: boolean
+                  hostnames:
+                    description: The names in the certificate, when no `certRef` is given.
+                    items:
+                      type: string
+                    type: array
+                type: object
+            required:
+            - mode
+            - serviceRef
+            type: object
+          status:
+            nullable: true
+            properties:
+              address:
+                description: SCHEME://HOST:PORT[PATH]
+                type: string
+              conditions:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              endpoint:
+                description: HOST:PORT
+                type: string
+              ingress:
+                nullable: true
+                properties:
+                  did:
+                    default: ""
+                    type: string
+                  host:
+                    default: ""
+                    type: string
+                  relay:
+                    default: ""
+                    type: string
+                  url:
+                    default: ""
+                    type: string
+                type: object
+              phase:
+                default: Pending
+                enum:
+                - Pending
+                - Ready
+                - Failed
+                type: string
+              port:
+                description: The port that it holds in local mode.
+                format: int32
+                nullable: true
+                type: integer
+              ready:
+                default: false
+                type: boolean
+              subscriber:
+                nullable: true
+                properties:
+                  closeCode:
+                    format: int32
+                    nullable: true
+                    type: integer
+                  lastError:
+                    type: string
+                  registeredAt:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  relayVersion:
+                    type: string
+                  state:
+                    default: connecting
+                    enum:
+                    - connecting
+                    - registered
+                    - reconnecting
+                    - waiting
+                    - closed
+                    type: string
+                type: object
+            type: object
+        required:
+        - spec
+        title: Exposure
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodehosts.nodeboot.dev
+spec:
+  group: nodeboot.dev
+  names:
+    categories:
+    - nodeboot
+    kind: NodeHost
+    plural: nodehosts
+    singular: nodehost
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.address
+      name: Address
+      type: string
+    - jsonPath: .status.architecture
+      name: Arch
+      type: string
+    - jsonPath: .status.virtType
+      name: Virt
+      type: string
+    - jsonPath: .status.capacity.cpus
+      name: CPUs
+      type: integer
+    - jsonPath: .status.capacity.memory
+      name: Memory
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A libvirt host. Its daemon creates it.
+        properties:
+          spec:
+            properties:
+              discards:
+                description: Volumes whose data is to be deleted. Written by the controller.
+                items:
+                  properties:
+                    uid:
+                      description: The NodeVolume's UID.
+                      type: string
+                    volume:
+                      properties:
+                        instance:
+                          description: >-
+                            An object's namespace and name. The namespace of a cluster-scoped object is
+                            empty.
+                          properties:
+                            name:
+                              type: string
+                            namespace:
+                              type: string
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                        name:
+                          type: string
+                        site:
+                          type: string
+                      required:
+                      - instance
+                      - name
+                      - site
+                      type: object
+                  required:
+                  - uid
+                  - volume
+                  type: object
+                type: array
+              routes:
+                description: The Exposures that this host serves. Written by the controller.
+                items:
+                  description: An Exposure, resolved for a host.
+                  properties:
+                    config:
+                      description: The NodeConfig whose Ready replicas on this host answer.
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    exposure:
+                      type: string
+                    port:
+                      description: The port to listen on.
+                      format: int32
+                      type: integer
+                    site:
+                      type: string
+                    targetPort:
+                      format: int32
+                      type: integer
+                  required:
+                  - config
+                  - exposure
+                  - port
+                  - site
+                  - targetPort
+                  type: object
+                type: array
+            type: object
+          status:
+            nullable: true
+            properties:
+              address:
+                description: Where callers reach this host's Exposures.
+                nullable: true
+                type: string
+              architecture:
+                type: string
+              capacity:
+                properties:
+                  cpus:
+                    format: int32
+                    type: integer
+                  memory:
+                    maxLength: 24
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                    type: string
+                required:
+                - cpus
+                - memory
+                type: object
+              discarded:
+                description: The UIDs of the discards that are done.
+                items:
+                  type: string
+                type: array
+              orphans:
+                description: VMs of ours that no object asks for. They are left alone.
+                items:
+                  properties:
+                    domain:
+                      type: string
+                    instance:
+                      description: >-
+                        An object's namespace and name. The namespace of a cluster-scoped object is
+                        empty.
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    resources:
+                      default:
+                        cpus: 0
+                        memory: "0"
+                      properties:
+                        cpus:
+                          format: int32
+                          type: integer
+                        memory:
+                          maxLength: 24
+                          pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                          type: string
+                      required:
+                      - cpus
+                      - memory
+                      type: object
+                    revision:
+                      description: An instance with this identity and revision adopts it.
+                      type: string
+                    site:
+                      type: string
+                  required:
+                  - domain
+                  - instance
+                  - site
+                  type: object
+                type: array
+              publicKey:
+                description: What instances' init files and variables are sealed to.
+                type: string
+              routes:
+                items:
+                  properties:
+                    exposure:
+                      type: string
+                    fault:
+                      description: Why callers would not reach the service. Absent when they would.
+                      nullable: true
+                      properties:
+                        message:
+                          type: string
+                        reason:
+                          type: string
+                      required:
+                      - message
+                      - reason
+                      type: object
+                    listening:
+                      type: boolean
+                    port:
+                      format: int32
+                      type: integer
+                  required:
+                  - exposure
+                  - listening
+                  - port
+                  type: object
+                type: array
+              taken:
+                description: "Taken by VMs that have no NodeInstance here: orphans, and those of another site."
+                properties:
+                  cpus:
+                    format: int32
+                    type: integer
+                  memory:
+                    maxLength: 24
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                    type: string
+                required:
+                - cpus
+                - memory
+                type: object
+              virtType:
+                description: kvm, or qemu for emulation.
+                type: string
+              volumes:
+                description: The volumes on this host's disks.
+                items:
+                  properties:
+                    id:
+                      properties:
+                        instance:
+                          description: >-
+                            An object's namespace and name. The namespace of a cluster-scoped object is
+                            empty.
+                          properties:
+                            name:
+                              type: string
+                            namespace:
+                              type: string
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                        name:
+                          type: string
+                        site:
+                          type: string
+                      required:
+                      - instance
+                      - name
+                      - site
+                      type: object
+                    size:
+                      maxLength: 24
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                      type: string
+                  required:
+                  - id
+                  - size
+                  type: object
+                type: array
+            required:
+            - architecture
+            - capacity
+            - publicKey
+            - virtType
+            type: object
+        required:
+        - spec
+        title: NodeHost
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,61 @@
+# shellcheck shell=bash
+# Installs what deploy/quickstart and tests/run need, on Debian or Ubuntu. Source it.
+
+# To build nodeboot, to run VMs, and to build the guests.
+base_packages=(build-essential pkg-config libvirt-dev ca-certificates curl
+    libvirt-daemon-system libvirt-clients qemu-system-x86 ovmf dnsmasq-base iptables iproute2
+    mmdebstrap debian-archive-keyring syslinux syslinux-common systemd-boot-efi mtools dosfstools
+    e2fsprogs fdisk cpio kmod)
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# install_packages [PACKAGE...]: these and the base ones.
+install_packages() {
+    local package missing=()
+    for package in "${base_packages[@]}" "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    echo "Installing with apt: ${missing[*]}"
+    as_root apt-get update -qq
+    if [[ " ${missing[*]} " == *" qemu-system-x86 "* ]]; then
+        # A qemu-utils from backports conflicts with it.
+        missing+=("qemu-utils=$(LC_ALL=C apt-cache policy qemu-system-x86 | awk '/Candidate/ { print $2 }')")
+        echo "Installing with apt, in place of any other version: ${missing[-1]}"
+    fi
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y --no-install-recommends --allow-downgrades "${missing[@]}" >/dev/null
+}
+
+# download URL FILE CHECKSUM_URL
+download() {
+    local sums
+    curl -fsSL --retry 3 -o "$2" "$1"
+    sums=$(curl -fsSL --retry 3 "$3")
+    [[ $sums == *"$(sha256sum <"$2" | cut -d ' ' -f 1)"* ]] || {
+        echo "error: $1 does not match $3" >&2
+        return 1
+    }
+}
+
+install_rust() {
+    local wanted has installer url
+    wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+    PATH=$PATH:$HOME/.cargo/bin
+    has=$(cargo --version 2>/dev/null | cut -d ' ' -f 2) || true
+    printf '%s\n' "$wanted" "$has" | sort -CV && return
+    echo "Installing with rustup, for this user: Rust $wanted"
+    if ! command -v rustup >/dev/null; then
+        installer=$(mktemp -d)/rustup-init
+        url=https://static.rust-lang.org/rustup/dist/$(uname -m)-unknown-linux-gnu/rustup-init
+        download "$url" "$installer" "$url.sha256"
+        chmod +x "$installer"
+        "$installer" -y --no-modify-path --default-toolchain none
+    fi
+    PATH=$HOME/.cargo/bin:$PATH
+    rustup toolchain install "$wanted"
+    export RUSTUP_TOOLCHAIN=$wanted
+}

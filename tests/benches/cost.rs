@@ -1,0 +1,58 @@
+//! What the daemon costs when idle and for each VM, and how 20 VMs start at once.
+
+use std::time::Duration;
+
+use nodeboot_tests::{Site, report, side_by_side};
+use serde_json::json;
+
+const VMS: u32 = 20;
+/// Longer than a worker's five minutes between looks, so that those are counted.
+const IDLE: Duration = Duration::from_secs(310);
+
+fn main() {
+    let site = Site::default();
+    let host = site.host("a");
+    let daemon = host.daemon("");
+    let number = |script: String| host.sh(&script).ok().parse::<f64>().unwrap();
+    let pid = &daemon.pid;
+    let resident = || number(format!("awk '/VmRSS/ {{ print $2 / 1024 }}' /proc/{pid}/status"));
+    let cpu_seconds = || {
+        number(format!(
+            "awk -v hz=$(getconf CLK_TCK) '{{ print ($14 + $15) / hz }}' /proc/{pid}/stat"
+        ))
+    };
+    let fleet = |replicas: u32| site.manifest("fleet", json!({"spec": {"replicas": replicas}}));
+    // A thread that has had no work for ten seconds ends.
+    let settle = || std::thread::sleep(Duration::from_secs(15));
+
+    host.up(&fleet(1)).ok();
+    settle();
+    let with_one = resident();
+    host.up(&fleet(VMS)).ok();
+    settle();
+    let before = cpu_seconds();
+    std::thread::sleep(IDLE);
+    let (busy, with_all) = (cpu_seconds() - before, resident());
+    report(&format!("resident MiB, idle with {VMS} VMs"), with_all, 30.0);
+    report("percent of a core, idle", 100.0 * busy / IDLE.as_secs_f64(), 0.1);
+    report("MiB for each further VM", (with_all - with_one) / f64::from(VMS - 1), 0.25);
+    report("processes of ours", number("pgrep -c nodeboot".into()), 1.0);
+
+    let up = format!("nodeboot up --wait running -f {}", fleet(VMS));
+    let cut_all = "for name in $(virsh list --name); do virsh destroy $name; done";
+    host.sh(&format!(
+        "nodeboot down fleet; {up}
+        for name in $(virsh list --name); do
+            cp -a data/instances/$name/vm copy-$name
+            virsh dumpxml --inactive $name | sed -E \"s|$PWD/data/instances/[^/]*/vm|$PWD/copy-$name|; /<uuid>/d; /<nodeboot:/d; s|<name>|&same-|\" >same-$name.xml
+        done
+        nodeboot down fleet; for xml in same-*.xml; do virsh define $xml; done"
+    ))
+    .ok();
+    let time = |script: &str, afterwards: &str| (host.time("", script), host.sh(afterwards).ok()).0;
+    let in_parallel = format!("ls same-*.xml | sed s/.xml// | xargs -n 1 -P {VMS} virsh start");
+    let [ours, virsh] =
+        side_by_side(3, [&|| time(&up, "nodeboot down fleet"), &|| time(&in_parallel, cut_all)]);
+    println!("{VMS} VMs: nodeboot up {ours:.2} s, virsh start in parallel {virsh:.2} s");
+    report("up / virsh start", ours / virsh, 1.25);
+}

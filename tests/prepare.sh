@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# Installs what the tests and benchmarks need. Source it from the repository's root.
+# shellcheck source=deploy/prepare.sh
+source deploy/prepare.sh
+
+lab=${CARGO_TARGET_DIR:-target}/lab
+
+# Takes what is on PATH, or else conda-forge's builds, or else the makers' own.
+install_kubernetes() {
+    local folder=$lab/kubernetes program url etcd=etcd-v3.6.5-linux-amd64
+    local programs=(etcd kube-apiserver kube-controller-manager kubectl)
+    PATH=$PATH:$folder/bin type "${programs[@]}" >/dev/null 2>&1 && return
+    echo "Installing into $folder: ${programs[*]}"
+    if command -v micromamba >/dev/null; then
+        micromamba create -q -y -p "$(realpath -m "$folder")" -c conda-forge \
+            kubernetes-server kubernetes-client etcd
+        return
+    fi
+    mkdir -p "$folder/bin"
+    for program in "${programs[@]:1}"; do
+        url=https://dl.k8s.io/release/v1.34.1/bin/linux/amd64/$program
+        download "$url" "$folder/$program" "$url.sha256"
+        install "$folder/$program" "$folder/bin"
+    done
+    url=https://github.com/etcd-io/etcd/releases/download/v3.6.5
+    download "$url/$etcd.tar.gz" "$folder/etcd.tar.gz" "$url/SHA256SUMS"
+    tar -xzf "$folder/etcd.tar.gz" -C "$folder/bin" --strip-components 1 "$etcd/etcd"
+}
+
+# prepare [PACKAGE...]
+prepare() {
+    install_packages apache2-utils bzip2 docker-registry gpg gpg-agent ignition jq lbzip2 \
+        nginx-light openssh-client openssl pigz procps shellcheck skopeo strace xz-utils zstd "$@"
+    install_rust
+    mkdir -p "$lab"
+    install_kubernetes
+}

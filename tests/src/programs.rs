@@ -1,0 +1,56 @@
+//! Where the built programs and guests are.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use sha2::{Digest, Sha256};
+
+use crate::Run;
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// The folder of the profile that this test or benchmark was built with.
+pub(crate) fn built() -> PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
+}
+
+pub(crate) fn lab_folder() -> PathBuf {
+    built().with_file_name("lab")
+}
+
+pub fn program(name: &str) -> PathBuf {
+    let path = built().join(name);
+    assert!(path.exists(), "{} is not built; use tests/run", path.display());
+    path
+}
+
+#[derive(Clone, Copy)]
+pub enum Guest {
+    /// Busybox. It boots in seconds and runs `#!` user-data.
+    Small,
+    /// Debian with cloud-init.
+    Debian,
+}
+
+impl Guest {
+    pub fn image(self) -> PathBuf {
+        let name = match self {
+            Self::Small => "small",
+            Self::Debian => "debian",
+        };
+        Command::new(repository().join("tests/guests/build"))
+            .arg(name)
+            .arg(lab_folder())
+            .run()
+            .ok()
+            .into()
+    }
+}
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
+}

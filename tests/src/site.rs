@@ -1,0 +1,143 @@
+//! A site: one network with an origin server, which hosts and a cluster can join.
+
+use std::{
+    fs,
+    net::TcpListener,
+    ops::Deref,
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    sync::{
+        OnceLock,
+        atomic::{AtomicU8, Ordering},
+    },
+};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{Guest, Host, Machine, Origin, Ran, Run, sha256};
+
+pub const SITE_ADDRESS: &str = "10.77.0.1";
+
+pub struct Site {
+    machine: Machine,
+    pub origin: Origin,
+    hosts: AtomicU8,
+    small: OnceLock<Value>,
+    root: TempDir,
+}
+
+impl Deref for Site {
+    type Target = Machine;
+
+    fn deref(&self) -> &Machine {
+        &self.machine
+    }
+}
+
+impl Default for Site {
+    fn default() -> Self {
+        // On a real disk, and where QEMU's user may enter.
+        let open = fs::Permissions::from_mode(0o755);
+        let root = tempfile::Builder::new()
+            .prefix("nodeboot-lab.")
+            .permissions(open)
+            .tempdir_in("/var/tmp")
+            .unwrap();
+        let machine = Machine::boot("site", &root.path().join("site"), "site");
+        let origin =
+            Origin::new(machine.on_network(|| TcpListener::bind((SITE_ADDRESS, 0))).unwrap());
+        Self { machine, origin, hosts: AtomicU8::new(0), small: OnceLock::new(), root }
+    }
+}
+
+impl Site {
+    pub fn host(&self, name: &str) -> Host<'_> {
+        Host::new(
+            self,
+            name,
+            self.root.path().join(name),
+            10 + self.hosts.fetch_add(1, Ordering::Relaxed),
+        )
+    }
+
+    pub fn second_origin(&self) -> Origin {
+        Origin::new(self.on_network(|| TcpListener::bind((SITE_ADDRESS, 0))).unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    /// Gives its path, which is the same on every host.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path.display().to_string()
+    }
+
+    /// Puts a file on the origin, and gives what a NodeConfig says of it.
+    pub fn artifact(&self, name: &str, bytes: impl Into<Vec<u8>>) -> Value {
+        let bytes = bytes.into();
+        json!({"hash": sha256(&bytes), "url": self.origin.publish(name, bytes)})
+    }
+
+    pub fn small_image(&self) -> Value {
+        self.small
+            .get_or_init(|| self.artifact("small.qcow2", fs::read(Guest::Small.image()).unwrap()))
+            .clone()
+    }
+
+    /// A NodeConfig for the small guest, with `fields` merged in. A null removes a field.
+    pub fn config(&self, name: &str, fields: Value) -> Value {
+        let mut config = json!({
+            "apiVersion": "bundleext.gke.io/v1alpha1",
+            "kind": "NodeConfig",
+            "metadata": {"name": name},
+            "osImage": self.small_image(),
+            "initFile": serving(""),
+            "spec": {"memory": "128Mi", "services": [{"name": "http", "port": 80}]},
+        });
+        merge(&mut config, fields);
+        config
+    }
+
+    /// Writes `config` to a file, and gives its path.
+    pub fn manifest(&self, name: &str, fields: Value) -> String {
+        self.write(
+            &format!("{}.yaml", &name[..name.len().min(60)]),
+            self.config(name, fields).to_string(),
+        )
+    }
+
+    pub fn curl(&self, url: &str) -> Ran {
+        self.command("curl").args(["-fsS", "--max-time", "60", url]).run()
+    }
+}
+
+/// An init for the small guest that runs `script`, notes each run in `/runs`, and serves /srv.
+pub fn serving(script: &str) -> String {
+    format!(
+        "#!/bin/sh -e
+echo ran >>/srv/runs
+echo \"${{GREETING-hello}}\" >/srv/index.html
+{script}
+echo '#!/bin/sh\nhttpd -p 80 -h /srv' >/var/lib/cloud/scripts/per-boot/httpd
+chmod +x /var/lib/cloud/scripts/per-boot/httpd
+/var/lib/cloud/scripts/per-boot/httpd
+"
+    )
+}
+
+fn merge(into: &mut Value, from: Value) {
+    match (into, from) {
+        (Value::Object(into), Value::Object(from)) => {
+            for (key, value) in from {
+                merge(into.entry(key).or_insert(Value::Null), value);
+            }
+            into.retain(|_, value| !value.is_null());
+        }
+        (into, from) => *into = from,
+    }
+}

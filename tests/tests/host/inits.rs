@@ -1,0 +1,141 @@
+//! Init files and variables, on the small guest.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use nodeboot_api::{Phase, Reason};
+use nodeboot_tests::{Run, Site, eventually, serving};
+use serde_json::{Value, json};
+
+pub const AWKWARD: &str =
+    " a  'b' \"c\" $HOME `touch /srv/ran` $(touch /srv/ran) # \\n\nEND_OF_FILE\nnaïve ☃\r\n\n";
+
+#[test]
+fn values_arrive_byte_for_byte_and_secrets_show_nowhere() {
+    let site = Site::default();
+    let host = site.host("a");
+    let script = serving(
+        "printf %s \"$AWKWARD\" >/srv/awkward
+        env -i sh -c '. /etc/nodeboot/env; printf %s \"$AWKWARD\"' >/srv/sourced
+        echo \"$TOKEN $COLOUR $state $(stat -c %a /etc/nodeboot/env) $(id -u) $(hostname) $(ls /srv)\" >/srv/facts
+        echo \"token: $TOKEN\" | tee /dev/console",
+    );
+    let name = format!("a.{}", ["b".repeat(62).as_str(); 4].join("."));
+    let config = site.config(&name, json!({
+        "initFile": BASE64_STANDARD.encode(format!("\u{feff}{}", script.replace('\n', "\r\n"))),
+        "envVars": [
+            {"name": "AWKWARD", "value": AWKWARD},
+            {"name": "state", "value": "mine"},
+            {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "token"}}},
+            {"name": "COLOUR", "valueFrom": {"configMapKeyRef": {"name": "look", "key": "colour"}}},
+        ],
+    }));
+    let others = "apiVersion: v1\nkind: Secret\nmetadata: {name: keys}\nstringData: {token: hunter2hunter2}\n---\n\
+        apiVersion: v1\nkind: ConfigMap\nmetadata: {name: look}\ndata: {colour: teal}\n";
+    let up = host.up(&site.write("all.yaml", format!("{config}\n---\n{others}"))).ok();
+    assert_eq!(name.len(), 253);
+
+    let address = up.split_whitespace().last().unwrap();
+    for path in ["awkward", "sourced"] {
+        assert_eq!(site.curl(&format!("{address}/{path}")).stdout, AWKWARD);
+    }
+    let facts = host.page(&name, "facts");
+    let facts: Vec<&str> = facts.split_whitespace().collect();
+    assert_eq!(facts[..5], ["hunter2hunter2", "teal", "mine", "600", "0"]);
+    assert!(
+        facts[5].len() <= 63 && facts[5].starts_with("a-bbb") && !facts.contains(&"ran"),
+        "{facts:?}"
+    );
+
+    let shown = format!(
+        "nodeboot get -o yaml; nodeboot logs {name}; nodeboot logs {name} --console; cat data/daemon.log
+        virsh dumpxml $(virsh list --name); cat /var/log/libvirt/qemu/*.log /proc/[0-9]*/cmdline || true"
+    );
+    let shown = host.sh(&shown).ok();
+    assert_eq!((shown.matches("token: ***").count(), shown.contains("hunter2")), (3, false));
+    let private = host.sh("find $PWD/data -type f -not -path '*/cache/*'").ok();
+    assert!(private.contains("seed.img") && private.contains("objects.json"));
+    for path in private.lines() {
+        host.command("runuser")
+            .args(["-u", "nobody", "--", "head", "-c1", path])
+            .run()
+            .fails(&["Permission denied"]);
+    }
+    host.sh("cp $(which nodeboot) .; runuser -u nobody -- ./nodeboot get")
+        .fails(&["libvirt group"]);
+    host.sh("runuser -u nobody -g libvirt -- ./nodeboot get").ok();
+}
+
+#[test]
+fn an_init_that_reboots_or_leaves_a_process_behind_gets_a_true_result() {
+    let site = Site::default();
+    let host = site.host("a");
+    let lingering =
+        "#!/bin/awk -f\nBEGIN { system(\"sleep 9999 &\"); print ENVIRON[\"NODEBOOT_NAME\"] }\n";
+    host.up(&site.manifest("lingers", json!({"initFile": lingering, "spec": {"services": []}})))
+        .ok();
+    assert_eq!(host.instance("lingers-0").status.unwrap().init.unwrap().log_tail, "lingers-0\n");
+
+    let rebooting = "echo first half\nsleep 1\nsync\nreboot -f\necho second half";
+    host.up(&site.manifest("reboots", json!({"initFile": rebooting})))
+        .fails(&["InitInterrupted", "first half"]);
+    assert_eq!(host.nodeboot("logs reboots-0").ok(), "first half");
+}
+
+#[test]
+fn what_a_guest_reports_is_bounded() {
+    let site = Site::default();
+    let host = site.host("a");
+    let flood =
+        "port=/dev/$(basename $(dirname $(grep -l nodeboot.report /sys/class/virtio-ports/*/name)))
+        yes \"finished $(seq -s '' 999)\" | head -c 12000000 >$port
+        yes \"$(printf '\\033[2J'; seq -s '' 999)\" | head -c 12000000
+        exit 4";
+    host.up(&site.manifest("web", json!({"initFile": flood}))).fails(&["exit code 4"]);
+    let tail = host.instance("web-0").status.unwrap().init.unwrap().log_tail;
+    assert!(tail.len() <= 4096 && !tail.contains('\x1b'));
+    let largest = host.sh("for log in init report; do cat data/instances/*/vm/$log.log* | wc -c; done | sort -n | tail -1").ok();
+    assert!(largest.parse::<u64>().unwrap() <= 8 << 20, "{largest}");
+}
+
+#[test]
+fn an_ignition_config_reaches_the_guest_with_our_part_merged_in() {
+    let site = Site::default();
+    let host = site.host("a");
+    let ignition = json!({
+        "ignition": {"version": "3.3.0"},
+        "storage": {"files": [{"path": "/etc/motd", "contents": {"source": "data:,hi"}}]},
+        "systemd": {"units": [{"name": "mine.service", "enabled": true}]},
+    });
+    let spec = json!({"sshAuthorizedKeys": ["ssh-ed25519 AAAA me"]});
+    let fields = json!({"initFile": ignition.to_string(), "envVars": [{"name": "A", "value": "it's"}], "spec": spec});
+    host.up(&format!("{} --wait running", site.manifest("web", fields))).ok();
+    eventually("the shell", || host.nodeboot("logs web-0 --console").ok().contains("/ #"));
+
+    let typed = "base64 /sys/firmware/qemu_fw_cfg/by_name/opt/com.coreos/config/raw | sed s/^/@/; echo the' 'end";
+    let keys = site.write("keys", format!("{typed}\n"));
+    let mut console = host.spawn("console", &format!("nodeboot console web-0 < <(tail -f {keys})"));
+    eventually("the guest to answer", || host.log("console").contains("the end"));
+    host.sh(&format!("printf '\\035' >>{keys}")).ok();
+    eventually("Ctrl-] to leave", || console.has_ended());
+    let seen = host.log("console");
+    let encoded: String = seen.lines().filter_map(|line| line.trim().strip_prefix('@')).collect();
+    let read_back = BASE64_STANDARD.decode(encoded).unwrap();
+    site.sh(&format!("ignition-validate {}", site.write("read-back.ign", &read_back))).ok();
+
+    let config: Value = serde_json::from_slice(&read_back).unwrap();
+    let files = config["storage"]["files"].as_array().unwrap();
+    let env = files.iter().find(|file| file["path"] == "/etc/nodeboot/env").unwrap();
+    let content = BASE64_STANDARD
+        .decode(env["contents"]["source"].as_str().unwrap().rsplit(',').next().unwrap());
+    assert!(env["mode"] == 0o600 && content.unwrap().ends_with(b"A='it'\\''s'\n"));
+    assert_eq!(files[0], ignition["storage"]["files"][0]);
+    assert_eq!(config["systemd"]["units"][1]["name"], "nodeboot-init.service");
+    assert_eq!(
+        config["passwd"]["users"][0],
+        json!({"name": "core", "sshAuthorizedKeys": ["ssh-ed25519 AAAA me"]})
+    );
+    let instance = host.instance("web-0");
+    assert_eq!(
+        (instance.phase(), instance.cause().reason),
+        (Phase::Initializing, Reason::Initializing)
+    );
+}

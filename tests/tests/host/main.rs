@@ -1,0 +1,10 @@
+//! One host with no cluster, against real libvirt and QEMU.
+
+mod changes;
+mod debian;
+mod debugging;
+mod failures;
+mod faults;
+mod inits;
+mod machines;
+mod spine;

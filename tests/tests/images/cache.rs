@@ -1,0 +1,81 @@
+//! `warm`, `list`, `verify` and `gc`.
+
+use nodeboot_tests::{Site, sha256};
+use serde_json::{Value, json};
+
+use crate::{assert_is_the_disk, disk, pull, site};
+
+fn sources(site: &Site) -> String {
+    site.sh("nodeboot-images list -o json | jq -r '.[].source' | xargs -rn1 basename | xargs").ok()
+}
+
+#[test]
+fn warm_fetches_each_file_once_and_one_failure_stops_no_other() {
+    let site = site();
+    let (image, init) = (site.artifact("disk", disk()), site.artifact("init", "#!/bin/sh"));
+    let write = |name: &str, fields| {
+        site.write(&format!("nodes/{name}.json"), site.config(name, fields).to_string())
+    };
+    write("a", json!({"osImage": {"url": site.origin.url("absent")}}));
+    write("b", json!({"osImage": image}));
+    write("c", json!({"osImage": image, "initFile": null, "externalInitFile": init}));
+    let warmed = site.sh("nodeboot-images warm -f nodes -o json").fails(&["404", "1 of 3 failed"]);
+    let results: Value = serde_json::from_str(&warmed.stdout).unwrap();
+    assert_eq!(
+        [&results[0]["error"]["reason"], &results[1]["digest"], &results[2]["digest"]],
+        [&json!("FetchFailed"), &image["hash"], &init["hash"]]
+    );
+
+    assert_eq!(site.sh("rm nodes/a.json; nodeboot-images warm -f nodes").ok().lines().count(), 2);
+    assert_eq!(site.origin.requests("disk").len(), 1);
+    site.sh("nodeboot-images list").says(&["DIGEST", "raw", "file", &site.origin.url("init")]).ok();
+}
+
+#[test]
+fn verify_sets_a_damaged_entry_aside() {
+    let site = site();
+    site.sh("gzip -1 -k disk.raw").ok();
+    let flip = "printf x | dd bs=1 seek=3000000 conv=notrunc of";
+    for (source, damage) in [
+        ("disk.raw", format!("{flip}=disk")),
+        ("disk.raw.gz", format!("{flip}=disk")),
+        ("disk.raw.gz", format!("{flip}=download")),
+        ("disk.raw", "truncate -s 1M disk".into()),
+        ("disk.raw", "echo >entry.json".into()),
+    ] {
+        let path = pull(&site, source).ok();
+        site.sh("nodeboot-images verify").says(&[": ok"]).ok();
+        site.sh(&format!("cd $(dirname {path}); {damage}")).ok();
+        site.sh("nodeboot-images verify").fails(&["damaged", "moved to"]);
+        assert_is_the_disk(pull(&site, source).says(&["fetched"]));
+        site.sh("nodeboot-images gc").says(&["set aside"]).ok();
+    }
+}
+
+#[test]
+fn gc_takes_packed_copies_first_and_then_the_least_recently_used() {
+    let site = site();
+    site.sh(
+        "for name in pinned old new linked; do (echo $name; cat disk.raw) | gzip -1 >$name; done",
+    )
+    .ok();
+    let pinned = sha256(std::fs::read(site.path("pinned")).unwrap());
+    pull(&site, "pinned --pin").ok();
+    site.sh(&format!("ln {} vm-base", pull(&site, "linked").ok())).ok();
+    for name in ["new", "old", "new"] {
+        pull(&site, name).ok();
+    }
+    let gc = |limit: &str| {
+        site.sh(&format!("nodeboot-images gc {limit} -o json | jq -r '.[].what' | xargs")).ok()
+    };
+    assert_eq!(gc("--max-age 1h"), "");
+    assert_eq!(gc("--max-size 30Mi"), "packed copy");
+    assert_eq!(gc("--max-size 18Mi --dry-run"), "packed copy packed copy entry");
+    assert_eq!(sources(&site), "pinned linked old new");
+    assert_eq!(gc("--max-size 18Mi"), "packed copy packed copy entry");
+    assert_eq!(sources(&site), "pinned linked new");
+    site.sh("touch -d yesterday data/cache/v1/images/*").ok();
+    assert_eq!(gc("--max-age 1h"), "entry");
+    site.sh(&format!("nodeboot-images unpin {pinned}; nodeboot-images gc")).ok();
+    assert_eq!(sources(&site), "linked");
+}
