@@ -9,7 +9,7 @@ use super::{client::Client, outcome::Scene, print, progress::Progress, read_mani
 use crate::protocol::{Reply, Request};
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("what").required(true))]
 pub struct Down {
     /// NodeConfigs, as NAME or NAMESPACE/NAME
     #[arg(value_name = "NAME", group = "what")]

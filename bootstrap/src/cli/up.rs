@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{bail, ensure};
 use clap::{ArgMatches, builder::FalseyValueParser};
-use nodeboot_api::{ConditionType, Key, Kind, Span};
+use nodeboot_api::{ConditionType, Key, Kind, Phase, Span};
 use nodeboot_plan::{Change, Effect};
 
 use super::{
@@ -80,12 +80,12 @@ impl Up {
         {
             eprintln!("note: {note}");
         }
-        self.patience.wait_for(client, &configs)
+        self.patience.wait_for(data_dir, client, &configs)
     }
 }
 
 impl Patience {
-    fn wait_for(&self, mut client: Client, configs: &[Key]) -> anyhow::Result<()> {
+    fn wait_for(&self, data_dir: &Path, mut client: Client, configs: &[Key]) -> anyhow::Result<()> {
         let deadline = Instant::now().checked_add(self.timeout.0);
         let (mut progress, mut scene, mut grace) = (Progress::default(), Scene::default(), None);
         let mut outcome = Outcome::Waiting("the daemon has not answered".into());
@@ -106,7 +106,11 @@ impl Patience {
         match outcome {
             Outcome::Failed(why) => bail!(why),
             Outcome::Waiting(why) => {
-                bail!("still waiting after {}, and the daemon carries on: {why}", self.timeout)
+                let clue = last_words(data_dir, &scene).unwrap_or_default();
+                bail!(
+                    "still waiting after {}, and the daemon carries on: {why}{clue}",
+                    self.timeout
+                )
             }
             Outcome::Settling | Outcome::Done => self.summarise(&scene),
         }
@@ -148,6 +152,26 @@ impl Patience {
     }
 }
 
+/// The end of the console of a guest that has not reported, as `up` may give up before the host does.
+fn last_words(data_dir: &Path, scene: &Scene) -> Option<String> {
+    let instance = Key::of(scene.instances.iter().find(|one| one.phase() == Phase::Initializing)?);
+    let request = Request::Logs {
+        instance: instance.to_string(),
+        console: true,
+        previous: false,
+        follow: false,
+    };
+    let (mut client, mut text) = (Client::ask(data_dir, &request).ok()?, String::new());
+    while let Reply::Text(more) = client.next().ok()? {
+        text += &more;
+    }
+    let lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+    Some(format!(
+        "\nthe console of {instance} ends:\n  {}\nhint: a guest reports only if it has cloud-init with NoCloud, or Ignition; `nodeboot logs {instance}` shows an init that has begun",
+        lines[lines.len().saturating_sub(15)..].join("\n  ")
+    ))
+}
+
 #[derive(clap::Args)]
 pub struct Check {
     /// A manifest, a folder of them, or - for standard input
@@ -181,7 +205,7 @@ impl Replace {
     pub fn run(self, data_dir: &Path) -> anyhow::Result<()> {
         let mut client = Client::ask(data_dir, &Request::Replace { instance: self.instance })?;
         let Reply::Text(config) = client.next()? else { bail!("the daemon named no NodeConfig") };
-        self.patience.wait_for(client, &[Key::parse(&config)])
+        self.patience.wait_for(data_dir, client, &[Key::parse(&config)])
     }
 }
 

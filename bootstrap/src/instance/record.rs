@@ -1,6 +1,8 @@
 //! What a host stores of an instance, and runs it from when no controller is in reach.
 
 use std::{
+    fs::{self, File},
+    io,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -140,6 +142,13 @@ impl Home {
 
     pub fn record(&self) -> PathBuf {
         self.0.join("record.json")
+    }
+
+    pub fn write(&self, record: &Record) -> io::Result<()> {
+        let is_new = !self.0.exists();
+        fs::create_dir_all(&self.0)?;
+        crate::durable::write(&self.record(), record)?;
+        self.0.parent().filter(|_| is_new).map_or(Ok(()), |all| File::open(all)?.sync_all())
     }
 
     pub fn vm(&self) -> Folder {

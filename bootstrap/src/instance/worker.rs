@@ -18,7 +18,7 @@ use super::{
     record::{Home, Record},
     step::{Facts, Fit, Step, Wish, next_step},
 };
-use crate::{durable, host::Surroundings};
+use crate::host::Surroundings;
 
 /// Events tell of every change. This is for one that was missed.
 const LOOK_ANYWAY: Duration = Duration::from_secs(300);
@@ -287,8 +287,7 @@ impl Worker {
             let exists = self.home.0.exists();
             (if exists { fs::remove_dir_all(&self.home.0) } else { Ok(()) }).map(|()| None)
         } else if self.saved.as_ref() != Some(&self.record) {
-            let written = fs::create_dir_all(&self.home.0)
-                .and_then(|()| durable::write(&self.home.record(), &self.record));
+            let written = self.home.write(&self.record);
             written.map(|()| Some(self.record.clone()))
         } else {
             return Ok(());

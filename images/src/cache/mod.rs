@@ -55,7 +55,8 @@ impl Cache {
 
     fn held(&self) -> io::Result<BTreeSet<Digest>> {
         let owners = children(&self.root.join("holds"))?;
-        Ok(owners.iter().filter_map(|path| read_json::<Vec<Digest>>(path)).flatten().collect())
+        let whole = owners.iter().filter(|path| path.extension().is_none());
+        Ok(whole.filter_map(|path| read_json::<Vec<Digest>>(path)).flatten().collect())
     }
 
     pub fn free_space(&self) -> io::Result<Size> {
@@ -131,15 +132,11 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
+/// The temporary name is fixed, so that kills leave no pile of them.
 fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    use std::os::unix::fs::PermissionsExt;
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new()
-        .permissions(fs::Permissions::from_mode(0o644))
-        .tempfile_in(folder)?;
-    file.write_all(&serde_json::to_vec_pretty(value)?)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+    let new = path.with_extension("new");
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let mut file = File::create(&new)?;
+    let written = file.write_all(&serde_json::to_vec_pretty(value)?).and_then(|()| file.sync_all());
+    written.and_then(|()| fs::rename(&new, path)).inspect_err(|_| _ = fs::remove_file(&new))
 }

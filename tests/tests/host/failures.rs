@@ -86,6 +86,11 @@ fn a_guest_that_never_reports_times_out_with_its_console() {
     eventually("the boot", || {
         host.nodeboot("logs web-0 --console").ok().contains("small guest: up")
     });
+    host.up(&format!("{} --timeout 3s", deaf("1h"))).fails(&[
+        "still waiting",
+        "small guest: up",
+        "cloud-init",
+    ]);
     host.up(&deaf("1s")).fails(&["InitTimeout", "small guest: up", "cloud-init"]);
 }
 

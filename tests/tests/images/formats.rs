@@ -87,7 +87,7 @@ fn what_is_no_safe_disk_is_refused_and_called_what_it_is() {
             "head -c 12 parent.vmdk; head -c 8 /dev/zero; tail -c +21 parent.vmdk".into(),
             "names extents",
         ),
-        (made("-f qcow2 out 1M") + " | dd bs=999 count=1; true", "cut short"),
+        (made("-f qcow2 out 1M") + " >/dev/null; head -c 999 out", "cut short"),
         (made("-f qed out 1M"), "QED"),
         ("echo ' <!DOCTYPE html><title>Sign in</title>'".into(), "HTML"),
         ("true".into(), "empty"),

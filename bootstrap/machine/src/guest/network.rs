@@ -23,8 +23,8 @@ fn ethernet(name: String, interface: &Interface) -> Value {
         None => (ethernet["dhcp4"], ethernet["dhcp-identifier"]) = (true.into(), "mac".into()),
     }
     if let Some(gateway) = interface.gateway {
-        let everywhere = if gateway.is_ipv4() { "0.0.0.0/0" } else { "::/0" };
-        ethernet["routes"] = json!([{"to": everywhere, "via": gateway}]);
+        // These keys are deprecated, but under ifupdown `routes` needs net-tools, which few images have.
+        ethernet[if gateway.is_ipv4() { "gateway4" } else { "gateway6" }] = json!(gateway);
     }
     if !interface.nameservers.is_empty() || !interface.search_domains.is_empty() {
         ethernet["nameservers"] =

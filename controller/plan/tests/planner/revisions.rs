@@ -17,7 +17,15 @@ fn revisions_are_those_of_the_first_release() {
         "osImage: {url: 'https://example.com/a', hash: 'https://example.com/SUMS'}\nexternalInitFile: {url: 'gs://b/i'}",
         "spec: {firmware: uefi, networks: [{bridge: br0, addresses: [10.0.0.2/24], macs: ['02:00:00:00:00:01'], gateway: 10.0.0.1, nameservers: [10.0.0.1], searchDomains: [lan], mtu: 9000}]}",
     ];
-    assert_eq!(all.map(revisions).concat(), ["GOLDEN"]);
+    assert_eq!(
+        all.map(revisions).concat(),
+        [
+            "v1-0a0c63ab1f0da46dd765",
+            "v1-5d41967897c47f1ebeff",
+            "v1-3796791c12919b929036",
+            "v1-eaca12261d08900d1cb5"
+        ]
+    );
 }
 
 #[test]
