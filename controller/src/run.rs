@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::Context;
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
-use nodeboot_api::{Object, State};
+use nodeboot_api::{Kind, Object, State};
 use nodeboot_plan::{Plan, Write};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -105,11 +105,21 @@ fn removes_something(write: &Write) -> bool {
     }
 }
 
-/// Objects also go with their definition or namespace, and a watch may tell of that too late.
+/// Objects also go with their definition, namespace or owner, and a watch may tell of that too late.
 async fn learn_why_things_go(cluster: &Cluster, view: &mut View) -> kube::Result<()> {
     view.world.uninstalling = cluster.is_uninstalling().await?;
-    let going = view.world.volumes.iter().filter(|(_, volume)| is_going(&volume.metadata));
-    for name in going.map(|(key, _)| key.namespace.clone()).collect::<BTreeSet<_>>() {
+    let undecided = view.world.instances.iter().filter(|(_, instance)| {
+        is_going(&instance.metadata) && instance.spec.state == State::Present
+    });
+    let owners: BTreeSet<_> = undecided.map(|(key, one)| key.sibling(&one.spec.config)).collect();
+    for key in &owners {
+        if let Some(config) = cluster.get(Kind::NodeConfig, key).await? {
+            view.store(Kind::NodeConfig, config);
+        }
+    }
+    let volumes = view.world.volumes.iter().filter(|(_, volume)| is_going(&volume.metadata));
+    let going = volumes.map(|(key, _)| key).chain(&owners);
+    for name in going.map(|key| key.namespace.clone()).collect::<BTreeSet<_>>() {
         if let Some(namespace) = cluster.namespace(&name).await? {
             view.set_namespace(&namespace);
         }

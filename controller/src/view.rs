@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::{api::DynamicObject, core::ObjectMeta, runtime::watcher::Event};
-use nodeboot_api::{Key, Kind, Object, PRIVILEGED_LABEL};
+use nodeboot_api::{Key, Kind, Object, PRIVILEGED_LABEL, is_dns_subdomain};
 use nodeboot_plan::World;
 
 use crate::{
@@ -134,7 +134,9 @@ impl View {
 
     /// The Secrets and ConfigMaps to read before planning. Those no longer used are dropped.
     pub fn references_to_read(&mut self) -> Vec<(Kind, Key)> {
-        let used: BTreeSet<_> = self.world.configs.values().flat_map(|c| c.references()).collect();
+        // A name that no object can have fails its request, which would stop all planning.
+        let named = self.world.configs.values().flat_map(|config| config.references());
+        let used: BTreeSet<_> = named.filter(|(_, key)| is_dns_subdomain(&key.name)).collect();
         self.current.retain(|reference| used.contains(reference));
         self.world.secrets.retain(|key, _| used.contains(&(Kind::Secret, key.clone())));
         self.world.config_maps.retain(|key, _| used.contains(&(Kind::ConfigMap, key.clone())));

@@ -12,13 +12,23 @@ struct Line<'a> {
     digest: Result<Digest, ChecksumError>,
 }
 
-/// The strongest digest that `file` gives for `name`.
-pub(crate) fn find(file: &[u8], name: &str) -> Result<Digest, Cause> {
+/// The strongest digest that `file`, whose own name is `file_name`, gives for `name`.
+pub(crate) fn find(file: &[u8], file_name: &str, name: &str) -> Result<Digest, Cause> {
     let mut bytes = Vec::new();
     let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(file);
     decoder.read_to_end(&mut bytes).map_err(failed)?;
     let text = String::from_utf8_lossy(&bytes);
-    let lines: Vec<Line> = text.split(['\r', '\n']).filter_map(parse).collect();
+    // Gentoo heads each algorithm's lines with `# NAME HASH`, and BLAKE2b is as long as SHA-512.
+    let mut is_of_another_kind = false;
+    let usable = text.split(['\r', '\n']).filter(|line| {
+        if let Some(kind) =
+            line.trim().strip_prefix("# ").and_then(|rest| rest.strip_suffix(" HASH"))
+        {
+            is_of_another_kind = !["MD5", "SHA1", "SHA256", "SHA512"].contains(&kind);
+        }
+        !is_of_another_kind
+    });
+    let lines: Vec<Line> = usable.filter_map(parse).collect();
 
     let nameless = lines.iter().all(|line| line.name.is_none());
     let exactly = |line: &&Line| nameless || line.name == Some(name);
@@ -26,6 +36,11 @@ pub(crate) fn find(file: &[u8], name: &str) -> Result<Digest, Cause> {
     let mut ours: Vec<&Line> = lines.iter().filter(exactly).collect();
     if ours.is_empty() {
         ours = lines.iter().filter(in_a_folder).collect();
+    }
+    // `NAME.sha256` is about NAME, even where that is a link and the line has the versioned name.
+    let is_beside_it = file_name.rsplit_once('.').is_some_and(|(stem, _)| stem == name);
+    if ours.is_empty() && is_beside_it && lines.iter().all(|line| line.name == lines[0].name) {
+        ours = lines.iter().collect();
     }
 
     let digests: BTreeSet<&Digest> = ours.iter().filter_map(|l| l.digest.as_ref().ok()).collect();
@@ -69,7 +84,8 @@ mod tests {
 
     fn found(text: &str) -> Result<String, String> {
         let text = text.replace("AA", &"a".repeat(64)).replace("BB", &"b".repeat(64));
-        let digest = find(text.as_bytes(), "my disk (1).img").map_err(|cause| cause.message)?;
+        let digest =
+            find(text.as_bytes(), "SUMS", "my disk (1).img").map_err(|cause| cause.message)?;
         Ok(digest.to_string().replace(&"a".repeat(64), "AA").replace(&"b".repeat(64), "BB"))
     }
 
@@ -86,6 +102,7 @@ mod tests {
             "\u{feff}AA\n",
             "AA  -\n",
             "sha256:AA",
+            "# BLAKE2B HASH\nBBBB  my disk (1).img\n# SHA256 HASH\nAA  my disk (1).img",
             "BLAKE2b (my disk (1).img) = BBBB\nSHA256 (my disk (1).img) = AA",
             "-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\nAA  my disk (1).img\n-----BEGIN PGP SIGNATURE-----\n\nabcd\n-----END PGP SIGNATURE-----",
         ] {
@@ -97,7 +114,14 @@ mod tests {
     fn a_file_saved_as_utf_16_is_read() {
         let text = format!("\u{feff}{}  a.img\r\n", "AB".repeat(32));
         let bytes: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(find(&bytes, "a.img").unwrap().hex(), "ab".repeat(32));
+        assert_eq!(find(&bytes, "SUMS", "a.img").unwrap().hex(), "ab".repeat(32));
+    }
+
+    #[test]
+    fn the_file_beside_an_image_may_give_it_another_name() {
+        let line = format!("{}  a-snapshot7.img", "ab".repeat(32));
+        assert_eq!(find(line.as_bytes(), "a.img.sha256", "a.img").unwrap().hex(), "ab".repeat(32));
+        assert!(find(line.as_bytes(), "b.img.sha256", "a.img").is_err());
     }
 
     #[test]

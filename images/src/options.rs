@@ -107,7 +107,12 @@ pub struct FetchOptions {
 impl FetchOptions {
     /// Where the mirror with the longest match has `source`, if one has.
     pub(crate) fn mirrored(&self, source: &Source) -> Result<Option<Source>, Cause> {
-        let url = source.to_unredacted();
+        let url = match source {
+            Source::Http(url) => {
+                format!("{source}{}", &url[url::Position::AfterPath..url::Position::AfterQuery])
+            }
+            other => other.to_string(),
+        };
         let matches = self.mirrors.iter().filter_map(|mirror| Some((mirror, mirror.rest(&url)?)));
         let Some((mirror, rest)) = matches.min_by_key(|(_, rest)| rest.len()) else {
             return Ok(None);
@@ -195,6 +200,7 @@ mod tests {
                 "http://m.example/x/b/c",
             ),
             ("https://a.example=/usb", "https://a.example/b%20c?d", "/usb/b c"),
+            ("https://a.example=/usb", "https://me:key@a.example/b", "/usb/b"),
             ("gs://one=s3://two", "gs://one/disk", "s3://two/disk"),
             (
                 "docker://r.example/os=oci://m.example/os",

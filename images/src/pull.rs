@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use nodeboot_api::{Cause, Checksum, Digest, Reason, Source, digest_of};
 
 use crate::{
-    Cache, Entry, FetchOptions, Progress, Request,
+    Cache, Entry, FetchOptions, Progress, Request, Requester,
     cache::{Grant, LastSeen},
     checksums,
     download::{Download, Outcome},
+    failure::failed,
     origin::Origins,
     signature::Keyring,
 };
@@ -64,7 +65,7 @@ impl Pull<'_> {
         let by_name = || {
             let seen = self
                 .cache
-                .last_seen(source)
+                .last_seen(&source.to_string())
                 .filter(|_| source.is_immutable() && checksum.is_none());
             seen.map(|seen| seen.digest)
         };
@@ -81,8 +82,11 @@ impl Pull<'_> {
     }
 
     fn open(&self, digest: &Digest) -> Option<Entry> {
-        let entry = self.cache.open(self.request.content, digest);
-        entry.filter(|entry| entry.permits(&self.request.requester))
+        let Request { content, requester, source, .. } = self.request;
+        // Reading the file again is what opens a private entry to all.
+        let seeds = *requester == Requester::Seeder && matches!(source, Source::File(_));
+        let entry = self.cache.open(*content, digest);
+        entry.filter(|entry| entry.permits(requester) && (entry.is_public() || !seeds))
     }
 
     /// A cached entry, if a pending signature can be checked against it.
@@ -110,7 +114,7 @@ impl Pull<'_> {
         match checksum {
             Some(Checksum::File(url)) if expected.digest.is_none() || signed.is_some() => {
                 let file = self.read("checksum file", url)?;
-                let listed = self.listed_in(file, clear_signed_by, &mut expected);
+                let listed = self.listed_in(url, file, clear_signed_by, &mut expected);
                 let listed = listed.map_err(|cause| cause.about(format!("checksum file {url}")))?;
                 if let Some(earlier) =
                     expected.digest.replace(listed.clone()).filter(|d| *d != listed)
@@ -132,6 +136,7 @@ impl Pull<'_> {
 
     fn listed_in(
         &self,
+        url: &Source,
         mut file: Vec<u8>,
         clear_signed_by: Option<Keyring>,
         expected: &mut Expected,
@@ -141,7 +146,7 @@ impl Pull<'_> {
         }
         // A detached signature that is not the checksum file's must be the image's.
         expected.signature.take_if(|(keys, by)| keys.check_detached(by, || Ok(&file[..])).is_ok());
-        checksums::find(&file, &self.request.source.file_name())
+        checksums::find(&file, &url.file_name(), &self.request.source.file_name())
     }
 
     fn read(&self, what: &str, source: &Source) -> Result<Vec<u8>, Cause> {
@@ -159,22 +164,33 @@ impl Pull<'_> {
         }
         let origin = self.origins.locate(source)?;
         let named_by_url = expected.digest.is_none();
+        expected.digest = expected.digest.or(origin.digest.clone());
+        if source.is_immutable() && expected.digest.is_none() {
+            return Err(failed(
+                "its mirror is no registry, so its digest proves nothing; give a hash",
+            ));
+        }
+        // A tenant's own server must neither hold up nor speak for another's pull of the same name.
+        let grant = Grant::new(origin.public, requester);
+        let whence = format!("{content:?} {grant:?} {}", origin.location());
+        let note = match source.is_immutable() {
+            true => source.to_string(),
+            false => format!("{whence} {}", source.to_unredacted()),
+        };
         let remember = |digest: &Digest, validator| {
             if named_by_url {
                 let seen = LastSeen { digest: digest.clone(), validator, at: Timestamp::now() };
-                self.cache.remember(source, &seen);
+                self.cache.remember(&note, &seen);
             }
         };
-        expected.digest = expected.digest.or(origin.digest.clone());
         let name =
-            expected.digest.as_ref().map_or_else(|| source.to_unredacted(), Digest::to_string);
-        let partial =
-            self.cache.claim(&digest_of([format!("{content:?}"), name]), self.progress)?;
+            expected.digest.as_ref().map_or(note.clone(), |digest| format!("{whence} {digest}"));
+        let partial = self.cache.claim(&digest_of([name]), self.progress)?;
 
         // Another process may have fetched it while this one waited.
         let mut earlier = None;
         let mut done = cached(&expected).unwrap_or_default();
-        if let Some(seen) = self.cache.last_seen(source).filter(|_| expected.digest.is_none()) {
+        if let Some(seen) = self.cache.last_seen(&note).filter(|_| expected.digest.is_none()) {
             // A signature that fails on the old bytes may be for new ones.
             match self.reuse(&seen.digest, &expected).unwrap_or_default() {
                 Some(entry) if seen.at > began && seen.at <= Timestamp::now() => done = Some(entry),
@@ -194,7 +210,7 @@ impl Pull<'_> {
             origins: &self.origins,
             origin: &origin,
             expected: &expected,
-            grant: Grant::new(origin.public, requester),
+            grant,
             progress: self.progress,
         };
         let known = earlier.as_ref().map(|(_, validator)| validator);
@@ -206,7 +222,7 @@ impl Pull<'_> {
             }
             (Ok(Outcome::Unchanged), earlier) => {
                 partial.discard();
-                let lost = || crate::failure::failed("the server answered 304 unasked");
+                let lost = || failed("the server answered 304 unasked");
                 Ok((earlier.ok_or_else(lost)?.0, false))
             }
             (Err(cause), _)

@@ -143,7 +143,10 @@ impl Folder {
     /// The VM must be off.
     pub fn grow_root(&self, size: u64) -> Result<(), Error> {
         let mut resize = Command::new("qemu-img");
-        run(resize.args(["resize", "-q", "-f", "qcow2"]).arg(self.root()).arg(size.to_string()))
+        run(resize
+            .args(["resize", "-q", "-f", "qcow2"])
+            .arg(self.root())
+            .arg(size.next_multiple_of(512).to_string()))
     }
 
     pub fn remove(&self) -> Result<(), Error> {

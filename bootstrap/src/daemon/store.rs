@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, ensure};
 use jiff::Timestamp;
 use nodeboot_api::{
-    ExposureStatus, Key, Kind, NodeConfigStatus, NodeInstanceStatus, Object, VmStatus,
+    ExposureStatus, Key, Kind, NodeConfigStatus, NodeInstanceStatus, Object, VmStatus, digest_of,
 };
 use nodeboot_plan::{Change, Effect, Stamp, World, preview};
 
@@ -67,8 +67,15 @@ pub fn declare(before: &World, objects: Vec<Object>) -> anyhow::Result<(World, V
         let is_declarable =
             matches!(kind, Kind::NodeConfig | Kind::Exposure | Kind::Secret | Kind::ConfigMap);
         ensure!(is_declarable, "{kind} {key}: only nodeboot makes this kind");
+        match kind {
+            // Its UID salts its values' digest, so a new one would look like a rotation.
+            Kind::Secret | Kind::ConfigMap => {
+                let new_uid = &mut || digest_of([&key.namespace, &key.name]);
+                after.declare(object, &mut Stamp { now: Timestamp::now(), new_uid });
+            }
+            _ => stamped(|stamp| after.declare(object, stamp)),
+        }
         named.extend((kind == Kind::NodeConfig).then_some(key));
-        stamped(|stamp| after.declare(object, stamp));
     }
     let mut changes = Vec::new();
     for key in &named {

@@ -81,10 +81,11 @@ impl Host {
         for (identity, record) in known {
             host.hire(&mut host.workers(), identity, record, None);
         }
-        board
-            .subscribe()
-            .wait_for(|now| host.workers().keys().all(|one| now.reports.contains_key(one)))
-            .await?;
+        let mut changes = board.subscribe();
+        let is_seen = |one: &Identity| board.read(|now| now.reports.contains_key(one));
+        while !host.workers().keys().all(is_seen) {
+            changes.changed().await?;
+        }
         tokio::spawn(router::run(host.clone()));
         tokio::spawn(collector::run(host.surroundings.clone()));
         Ok(host)

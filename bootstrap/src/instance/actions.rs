@@ -15,7 +15,7 @@ use super::{
     machine::{cause_of, describe},
     prepare::status_of,
     record::Built,
-    step::{Step, Wish},
+    step::{Fit, Step, Wish},
     worker::{Worker, io_cause},
 };
 
@@ -138,6 +138,13 @@ impl Worker {
     }
 
     fn stop(&mut self) -> Result<(), Cause> {
+        let restarts = self.wish() == Wish::Run && self.record.fit() == Some(Fit::Misshapen);
+        if let Some(vm) =
+            self.record.claimant().and_then(|one| one.spec.vm.as_ref()).filter(|_| restarts)
+        {
+            // It is not stopped for a shape that it could not start in.
+            self.host.volumes.check(&self.record.identity, &vm.shape.volumes)?;
+        }
         let since = *self.stopping_since.get_or_insert_with(Instant::now);
         let patience =
             self.record.claimant().map_or(STOP_TIMEOUT, |instance| instance.spec.stop_timeout.0);

@@ -10,14 +10,7 @@ use jiff::Timestamp;
 use nodeboot_api::{Cause, InitStatus, Reason};
 use nodeboot_machine::{GuestReport, Interface, Link, Log};
 
-use super::{
-    Mask,
-    machine::{cause_of, interfaces},
-    open_payload,
-    record::Built,
-    step::Wish,
-    worker::Worker,
-};
+use super::{Mask, machine::interfaces, open_payload, record::Built, step::Wish, worker::Worker};
 
 /// The guest is on this host, so a port that takes longer is not answering.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -50,9 +43,9 @@ impl Worker {
         self.mask().map(|mask| mask.apply(output)).unwrap_or_default()
     }
 
-    pub(super) fn look_at_guest(&mut self, is_up: bool) -> Result<(), Cause> {
+    pub(super) fn look_at_guest(&mut self, is_up: bool) {
         if self.record.built.is_none() || self.wish() == Wish::LeaveAlone {
-            return Ok(());
+            return;
         }
         let folder = self.home.vm();
         if is_up {
@@ -73,20 +66,18 @@ impl Worker {
                 timed_out: self.guest.timed_out.take(),
                 ..Guest::default()
             };
-            return Ok(());
+            return;
         }
         let up_for = self.guest.up_since.get_or_insert_with(Instant::now).elapsed();
-        let Some(built) = &self.record.built else { return Ok(()) };
+        let Some(built) = &self.record.built else { return };
         let links = interfaces(&self.record.identity, &built.vm);
-        let found =
-            links.iter().filter_map(|link| self.address_of(link, built, &report).transpose());
-        self.guest.addresses = found.collect::<Result<_, _>>()?;
+        let found = links.iter().filter_map(|link| self.address_of(link, built, &report));
+        self.guest.addresses = found.collect();
         // Libvirt has no event for a new lease.
         if self.guest.addresses.len() < links.len() {
             self.wake_in((up_for / 8).max(Duration::from_secs(1)));
         }
         self.probe_services();
-        Ok(())
     }
 
     fn awaits_init(&self) -> bool {
@@ -142,25 +133,21 @@ impl Worker {
         ));
     }
 
-    fn address_of(
-        &self,
-        link: &Interface,
-        built: &Built,
-        report: &GuestReport,
-    ) -> Result<Option<IpAddr>, Cause> {
+    fn address_of(&self, link: &Interface, built: &Built, report: &GuestReport) -> Option<IpAddr> {
         if let Some(fixed) = link.address {
-            return Ok(Some(fixed.addr()));
+            return Some(fixed.addr());
         }
         // A guest's word is taken only on a bridge, which its namespace needs privilege for.
         if let (Link::Bridge(_), Some(said)) = (&link.link, report.addresses.get(&link.mac_text()))
         {
-            return Ok(Some(*said));
+            return Some(*said);
         }
         let hypervisor = &self.host.hypervisor;
-        let leases = hypervisor.leases(link).map_err(cause_of)?;
+        // A VM whose network has been removed must still be looked after.
+        let leases = hypervisor.leases(link).unwrap_or_default();
         if leases.is_empty() {
             // The VM may have gone down since it was looked at.
-            return Ok(hypervisor.neighbour(&self.record.identity, link).unwrap_or_default());
+            return hypervisor.neighbour(&self.record.identity, link).unwrap_or_default();
         }
         // A guest that has its address from a lease of the same second confirms it.
         let is_its_own = |lease: &&nodeboot_machine::Lease| {
@@ -172,7 +159,7 @@ impl Worker {
             .iter()
             .filter(is_its_own)
             .max_by_key(|lease| (lease.address.is_ipv4(), lease.expires));
-        Ok(newest.map(|lease| lease.address))
+        newest.map(|lease| lease.address)
     }
 
     fn probe_services(&mut self) {

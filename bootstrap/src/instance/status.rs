@@ -59,6 +59,11 @@ impl Worker {
                 .as_ref()
                 .map(|built| built.vm.revision.clone())
                 .unwrap_or_default(),
+            values: record
+                .built
+                .as_ref()
+                .map(|built| built.vm.sealed.values.clone())
+                .unwrap_or_default(),
             resources,
         });
         let built = record.built.as_ref().filter(|_| !is_orphan);

@@ -200,8 +200,9 @@ impl Worker {
     fn advance(&mut self) -> Result<(), (Option<Step>, Cause)> {
         let mut taken = None;
         loop {
-            self.look().map_err(|cause| (None, cause))?;
+            let looked = self.look();
             self.tend_fetches();
+            looked.map_err(|cause| (None, cause))?;
             let step = next_step(self.facts());
             self.trouble.take_if(|trouble| trouble.step.is_none() || trouble.step != step);
             if step != Some(Step::Stop) {
@@ -248,7 +249,8 @@ impl Worker {
         if power == Some(Power::On) {
             self.start_at.take_if(|due| *due <= Instant::now());
         }
-        self.look_at_guest(!is_down(power))
+        self.look_at_guest(!is_down(power));
+        Ok(())
     }
 
     fn tend_fetches(&mut self) {

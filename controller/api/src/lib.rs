@@ -26,7 +26,7 @@ pub use crds::crds;
 pub use exposure::*;
 pub use init_file::decode_init_file;
 pub use key::Key;
-pub use names::{EnvName, Mac, digest_of, shortened};
+pub use names::{EnvName, Mac, digest_of, is_dns_subdomain, shortened};
 pub use node_config::*;
 pub use node_host::*;
 pub use node_instance::*;

@@ -30,7 +30,7 @@ pub(crate) fn is_dns_label(name: &str) -> bool {
     name.len() <= 63 && is_dns_word(name)
 }
 
-pub(crate) fn is_dns_subdomain(name: &str) -> bool {
+pub fn is_dns_subdomain(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_dns_word)
 }
 

@@ -32,6 +32,9 @@ pub struct NodeHostSpec {
     /// Volumes whose data is to be deleted. Written by the controller.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub discards: Vec<Discard>,
+    /// Instances that were let go here, until the status lists their VMs. Written by the controller.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_behind: Vec<Key>,
 }
 
 /// An Exposure, resolved for a host.
@@ -121,6 +124,9 @@ pub struct Orphan {
     /// An instance with this identity and revision adopts it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: String,
+    /// `sealed.values` as it was when the VM was made.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub values: String,
     #[serde(default)]
     pub resources: Resources,
 }

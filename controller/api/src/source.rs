@@ -38,6 +38,8 @@ pub enum SourceError {
     NoObject(&'static str),
     #[error("the scheme `{0}` is not supported; use https, http, file, gs, s3, oci or docker")]
     Scheme(String),
+    #[error("a registry's login goes in the credentials, not in the URL")]
+    Login,
 }
 
 impl Source {
@@ -100,6 +102,11 @@ impl FromStr for Source {
             "s3" => in_bucket("s3").map(|(bucket, object)| Self::S3 { bucket, object }),
             "gs" => in_bucket("gs").map(|(bucket, object)| Self::Gcs { bucket, object }),
             "oci" | "docker" if rest.is_empty() => Err(SourceError::Empty),
+            "oci" | "docker"
+                if rest.split_once('/').is_some_and(|(host, _)| host.contains('@')) =>
+            {
+                Err(SourceError::Login)
+            }
             "oci" | "docker" => Ok(Self::Registry(rest.to_owned())),
             _ => Err(SourceError::Scheme(scheme.to_owned())),
         }
@@ -153,6 +160,7 @@ mod tests {
         assert_eq!("ftp://a/b".parse::<Source>(), Err(SourceError::Scheme("ftp".into())));
         assert_eq!("gs://bucket".parse::<Source>(), Err(SourceError::NoObject("gs")));
         assert_eq!("file://host/a".parse::<Source>(), Err(SourceError::FileOnAnotherHost));
+        assert_eq!("oci://me:key@a/b".parse::<Source>(), Err(SourceError::Login));
         assert_eq!(" ".parse::<Source>(), Err(SourceError::Empty));
     }
 }

@@ -100,6 +100,10 @@ impl NodeConfig {
             "it is over the limit of 256 KiB; use externalInitFile",
         );
         check_variables(&fields.env_vars, &mut problems);
+        for (kind, Key { name, .. }) in self.references() {
+            let message = format_args!("`{name}` is not the name of a {kind} in this namespace");
+            problems.require(is_dns_subdomain(&name), "name", message);
+        }
         check_settings(&fields.settings, &Key::of(self), &mut problems);
         problems.0
     }

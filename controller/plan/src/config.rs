@@ -37,7 +37,10 @@ pub(crate) fn plan<'a>(
         if surplus {
             volumes::reclaim(draft, instance);
         }
-        if surplus || host_gone || instance.is_leaving() {
+        if instance.is_leaving() && world.terminating.contains(&Key::of(config).namespace) {
+            // Its namespace takes the NodeConfig too, in no fixed order.
+            remove_with(draft, config, instance);
+        } else if surplus || host_gone || instance.is_leaving() {
             instances::destroy(draft, instance);
         } else {
             staying.push(*instance);
@@ -122,19 +125,22 @@ fn bind<'a>(
     Ok(())
 }
 
-fn delete(draft: &mut Draft, config: &NodeConfig, all: &[&NodeInstance]) {
+/// Deals with an instance whose NodeConfig is going.
+fn remove_with(draft: &mut Draft, config: &NodeConfig, instance: &NodeInstance) {
     // `kubectl delete --cascade=orphan` leaves this finalizer while it disowns the instances.
     let keeps_vms = config.settings().deletion_policy == DeletionPolicy::Orphan
         || config.finalizers().iter().any(|name| name == "orphan");
-    let owned: Vec<_> = all.iter().copied().filter(|i| instances::is_owned_by(i, config)).collect();
-    for instance in &owned {
-        if keeps_vms && instance.spec.state != State::Absent {
-            instances::abandon(draft, instance);
-        } else {
-            volumes::reclaim(draft, instance);
-            instances::destroy(draft, instance);
-        }
+    if keeps_vms && instance.spec.state != State::Absent {
+        instances::orphan(draft, instance);
+    } else {
+        volumes::reclaim(draft, instance);
+        instances::destroy(draft, instance);
     }
+}
+
+fn delete(draft: &mut Draft, config: &NodeConfig, all: &[&NodeInstance]) {
+    let owned: Vec<_> = all.iter().copied().filter(|i| instances::is_owned_by(i, config)).collect();
+    owned.iter().for_each(|instance| remove_with(draft, config, instance));
     if owned.is_empty() && exposures::generated_by(draft.world, config).next().is_none() {
         return draft.release(config);
     }

@@ -1,6 +1,6 @@
 //! A plan, and the collecting of its writes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use kube::{Resource, core::ObjectMeta};
@@ -43,13 +43,22 @@ pub(crate) struct Draft<'a> {
     pub world: &'a World,
     pub now: Timestamp,
     pub seal: Seal<'a>,
+    /// By host, the instances that are being made orphans.
+    pub leaving_behind: BTreeMap<String, BTreeSet<Key>>,
     plan: Plan,
     written: BTreeSet<(Kind, Key)>,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(world: &'a World, now: Timestamp, seal: Seal<'a>) -> Self {
-        Self { world, now, seal, plan: Plan::default(), written: BTreeSet::new() }
+        Self {
+            world,
+            now,
+            seal,
+            leaving_behind: BTreeMap::new(),
+            plan: Plan::default(),
+            written: BTreeSet::new(),
+        }
     }
 
     /// Adds a write. A second one to the same object waits for the next plan.

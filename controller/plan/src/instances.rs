@@ -1,11 +1,11 @@
 //! The making and the removing of NodeInstances.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::{Resource, ResourceExt, core::ObjectMeta};
 use nodeboot_api::{
-    CONFIG_LABEL, Cause, ConditionType, FINALIZER, NodeConfig, NodeInstance, NodeInstanceSpec,
-    NodeInstanceStatus, OWNER_LABEL, Phase, Reason, State, shortened,
+    CONFIG_LABEL, Cause, ConditionType, FINALIZER, Key, NodeConfig, NodeHost, NodeInstance,
+    NodeInstanceSpec, NodeInstanceStatus, OWNER_LABEL, Phase, Reason, State, shortened,
 };
 
 use crate::{Write, draft::Draft};
@@ -24,7 +24,7 @@ pub(crate) fn unbound(site: &str, config: &NodeConfig, ordinal: u32) -> NodeInst
         metadata: ObjectMeta {
             name: Some(key.name),
             namespace: Some(key.namespace),
-            finalizers: Some(vec![FINALIZER.into()]),
+
             ..ObjectMeta::default()
         },
         spec: NodeInstanceSpec {
@@ -43,6 +43,9 @@ pub(crate) fn unbound(site: &str, config: &NodeConfig, ordinal: u32) -> NodeInst
 /// Brings over what applies at once and costs the VM nothing.
 pub(crate) fn follow(instance: &mut NodeInstance, config: &NodeConfig) {
     let settings = config.settings();
+    if !instance.finalizers().iter().any(|name| name == FINALIZER) {
+        instance.finalizers_mut().push(FINALIZER.into());
+    }
     instance.labels_mut().extend(labels(config));
     instance.metadata.owner_references = config.controller_owner_ref(&()).map(|owner| vec![owner]);
     instance.spec.init_timeout = settings.init_timeout();
@@ -82,12 +85,36 @@ pub(crate) fn destroy(draft: &mut Draft, instance: &NodeInstance) {
 }
 
 /// Lets the instance go, and leaves whatever its host still has.
-pub(crate) fn abandon(draft: &mut Draft, instance: &NodeInstance) {
-    if instance.metadata.deletion_timestamp.is_some() {
+fn abandon(draft: &mut Draft, instance: &NodeInstance) {
+    // The finalizer goes first, or a later plan could take our own delete for a user's.
+    if instance.finalizers().iter().any(|name| name == FINALIZER) {
         draft.release(instance);
     } else {
         draft.delete(instance);
     }
+}
+
+/// Abandons it once its host's spec says so, as the host itself may be slow to report the orphan.
+pub(crate) fn orphan(draft: &mut Draft, instance: &NodeInstance) {
+    let key = Key::of(instance);
+    let host = draft.world.host(&instance.spec.host).filter(|_| instance.spec.vm.is_some());
+    let is_noted = host.is_none_or(|host| host.spec.left_behind.contains(&key));
+    draft.leaving_behind.entry(instance.spec.host.clone()).or_default().insert(key);
+    if is_noted || draft.world.uninstalling {
+        abandon(draft, instance);
+    }
+}
+
+/// The instances that a host may have VMs of, and has not yet reported as orphans.
+pub(crate) fn left_behind(draft: &Draft, host: &NodeHost) -> Vec<Key> {
+    let reported = host.status.iter().flat_map(|status| &status.orphans);
+    let is_open = |key: &&Key| {
+        draft.world.instances.get(key).is_none_or(|instance| instance.spec.host.is_empty())
+            && !reported.clone().any(|orphan| orphan.instance == **key)
+    };
+    let new = draft.leaving_behind.get(&host.name_any()).into_iter().flatten();
+    let all: BTreeSet<&Key> = host.spec.left_behind.iter().filter(is_open).chain(new).collect();
+    all.into_iter().cloned().collect()
 }
 
 /// With its NodeConfig gone, a deletion may be the garbage collector's after an uninstall.
@@ -95,6 +122,6 @@ pub(crate) fn without_config(draft: &mut Draft, instance: &NodeInstance) {
     if instance.spec.state == State::Absent {
         destroy(draft, instance);
     } else if instance.metadata.deletion_timestamp.is_some() {
-        abandon(draft, instance);
+        orphan(draft, instance);
     }
 }

@@ -123,6 +123,7 @@ impl<'a> Placer<'a> {
         let has_it = |candidate: &Candidate| {
             let mut orphans = candidate.status.orphans.iter();
             orphans.any(|orphan| orphan.site == self.world.site && orphan.instance == *instance)
+                || candidate.host.spec.left_behind.contains(instance)
         };
         self.hosts.iter().find(|(_, candidate)| has_it(candidate)).map(|(name, _)| *name)
     }

@@ -8,6 +8,8 @@ use crate::{
     template::{self, Need, Template},
 };
 
+const VALUES: &str = "a Secret or ConfigMap";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     pub instance: Key,
@@ -44,7 +46,7 @@ pub fn preview(before: &World, after: &World, key: &Key) -> Result<Vec<Change>, 
             Some(existing) if existing.built().is_some() => {
                 change(after, &template, before.configs.get(key), existing)
             }
-            _ => (creation(after, &template, ordinal)?, Vec::new()),
+            _ => creation(after, &template, ordinal)?,
         };
         changes.push(Change { instance, effect, because });
     }
@@ -59,14 +61,23 @@ pub fn preview(before: &World, after: &World, key: &Key) -> Result<Vec<Change>, 
     Ok(changes)
 }
 
-fn creation(world: &World, template: &Template, ordinal: u32) -> Result<Effect, Cause> {
+fn creation(
+    world: &World,
+    template: &Template,
+    ordinal: u32,
+) -> Result<(Effect, Vec<String>), Cause> {
     let key = template.config.instance_key(ordinal);
     let mut orphans =
         world.hosts.values().filter_map(|host| host.status.as_ref()).flat_map(|s| &s.orphans);
     match orphans.find(|orphan| orphan.site == world.site && orphan.instance == key) {
-        None => Ok(Effect::Create),
-        Some(orphan) if orphan.revision == template.revision(ordinal) => Ok(Effect::Adopt),
-        Some(orphan) => Err(orphan.conflict().about(key)),
+        None => Ok((Effect::Create, Vec::new())),
+        Some(orphan) if orphan.revision != template.revision(ordinal) => {
+            Err(orphan.conflict().about(key))
+        }
+        Some(orphan) if template.replaces_for(&orphan.values) => {
+            Ok((Effect::Replace, vec![VALUES.into()]))
+        }
+        Some(_) => Ok((Effect::Adopt, Vec::new())),
     }
 }
 
@@ -96,9 +107,7 @@ fn change(
             Effect::Replace
         }
     };
-    because.extend(
-        (because.is_empty() && template.is_stale(instance)).then_some("a Secret or ConfigMap"),
-    );
+    because.extend((because.is_empty() && template.is_stale(instance)).then_some(VALUES));
     let held = effect != Effect::Keep && rollout::is_held(instance, &config.settings().update);
     (if held { Effect::Hold } else { effect }, because.into_iter().map(Into::into).collect())
 }

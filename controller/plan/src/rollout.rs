@@ -31,7 +31,7 @@ pub(crate) fn plan(
         placed.map(|instance| (*instance, template.need(world, instance))).collect();
     let rolling = needs.iter().any(|(_, need)| *need != Need::Nothing);
     let available =
-        needs.iter().filter(|(i, _)| rolling && is_available(draft, i, &settings.update));
+        needs.iter().filter(|(i, need)| rolling && is_available(draft, i, *need, &settings.update));
     let down = settings.replicas.0.saturating_sub(available.count() as u32);
     let halted = needs.iter().any(|(i, need)| *need == Need::Nothing && i.phase() == Phase::Failed);
     let mut budget =
@@ -52,6 +52,8 @@ pub(crate) fn plan(
             if let Err(cause) = turn.advance(instance, need, gate, &mut changed) {
                 summary.blocked.get_or_insert(cause.about(nodeboot_api::Key::of(instance)));
             }
+        } else {
+            summary.awaiting_pin.push(instance.spec.ordinal);
         }
         if changed.spec != instance.spec || changed.metadata != instance.metadata {
             draft.push(Write::Update(changed.into()));
@@ -115,8 +117,7 @@ impl Turn<'_, '_, '_> {
     /// An instance that serves nobody costs nothing to take down.
     fn may_take_down(&mut self, instance: &NodeInstance) -> bool {
         let Some(status) = instance.fresh_status() else { return instance.built().is_none() };
-        let serves = status.conditions.holds(ConditionType::Ready)
-            && status.conditions.holds(ConditionType::Serving);
+        let serves = status.conditions.holds(ConditionType::Ready);
         let allowed = !serves || *self.budget > 0 || replacement_requested(instance);
         *self.budget = self.budget.saturating_sub(u32::from(serves && allowed));
         allowed
@@ -133,11 +134,11 @@ fn is_fetched(instance: &NodeInstance, wanted: &Vm) -> bool {
     instance.spec.next.as_deref() == Some(wanted) && next.is_some_and(|next| next.ready)
 }
 
-/// Ready and answering, for `minReady` at least.
-fn is_available(draft: &mut Draft, instance: &NodeInstance, update: &Update) -> bool {
+/// Ready and answering, for `minReady` at least. An old VM need not answer on a new VM's ports.
+fn is_available(draft: &mut Draft, instance: &NodeInstance, need: Need, update: &Update) -> bool {
     let since = |kind| instance.fresh_status()?.conditions.true_since(kind);
-    let Some((ready, serving)) = since(ConditionType::Ready).zip(since(ConditionType::Serving))
-    else {
+    let answers = if need == Need::Nothing { ConditionType::Serving } else { ConditionType::Ready };
+    let Some((ready, serving)) = since(ConditionType::Ready).zip(since(answers)) else {
         return false;
     };
     if update.min_ready.0.is_zero() {

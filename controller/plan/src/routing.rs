@@ -12,7 +12,7 @@ use nodeboot_api::{
     NodeHost, Protocol, Reason, Route, Service, digest_of,
 };
 
-use crate::{World, Write, draft::Draft, volumes, world::ByConfig};
+use crate::{World, Write, draft::Draft, instances, volumes, world::ByConfig};
 
 /// Below Kubernetes' node ports and Linux's ephemeral ones.
 const LEASED_PORTS: Range<u16> = 20000..30000;
@@ -52,6 +52,7 @@ pub(crate) fn plan(draft: &mut Draft, by_config: &ByConfig) {
         let mut spec = host.spec.clone();
         spec.routes = routes.remove(key.name.as_str()).unwrap_or_default();
         spec.discards = discards.remove(key.name.as_str()).unwrap_or_default();
+        spec.left_behind = instances::left_behind(draft, host);
         if spec != host.spec && !world.uninstalling {
             draft.push(Write::Update(NodeHost { spec, ..host.clone() }.into()));
         }

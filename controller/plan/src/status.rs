@@ -15,6 +15,8 @@ pub(crate) struct Summary<'a> {
     /// Out of date, and kept so by `strategy` or `partition`.
     pub held: u32,
     pub stale: u32,
+    /// Ordinals whose replacement waits for another to resolve the digests.
+    pub awaiting_pin: Vec<u32>,
     pub pins: Vec<Pin>,
     /// What keeps the declaration from being acted on.
     pub blocked: Option<Cause>,
@@ -33,6 +35,7 @@ impl<'a> Summary<'a> {
             updated: 0,
             held: 0,
             stale: 0,
+            awaiting_pin: Vec::new(),
             pins,
             blocked: None,
         }
@@ -48,7 +51,9 @@ impl<'a> Summary<'a> {
                 Some(failure) => failure,
                 None if instance.holds(ConditionType::Ready) => return None,
                 // A failed VM whose replacement is being fetched is on its way to being mended.
-                None if instance.spec.next.is_some() => {
+                None if instance.spec.next.is_some()
+                    || self.awaiting_pin.contains(&instance.spec.ordinal) =>
+                {
                     (Cause::new(Reason::RollingOut, "fetching its replacement"), false)
                 }
                 None => {

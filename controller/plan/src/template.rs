@@ -114,13 +114,19 @@ impl<'a> Template<'a> {
         })
     }
 
+    /// Whether a VM that was made with these values is to be replaced for that.
+    pub fn replaces_for(&self, values: &str) -> bool {
+        self.config.settings().update.on_secret_change == OnSecretChange::Replace
+            && values != self.resolved.values
+    }
+
     pub fn need(&self, world: &World, instance: &NodeInstance) -> Need {
         let Some(vm) = &instance.spec.vm else { return Need::Nothing };
-        let follows_secrets =
-            self.config.settings().update.on_secret_change == OnSecretChange::Replace;
+        let current =
+            instance.built().filter(|built| built.incarnation == instance.spec.incarnation);
         if vm.revision != self.revision(instance.spec.ordinal)
             || replacement_requested(instance)
-            || follows_secrets && self.is_stale(instance)
+            || current.is_some_and(|built| self.replaces_for(&built.values))
         {
             return Need::Replace;
         }

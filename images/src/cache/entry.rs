@@ -94,9 +94,13 @@ impl Entry {
         path.exists().then_some(path)
     }
 
+    pub(crate) fn is_public(&self) -> bool {
+        self.folder.join(PUBLIC).exists()
+    }
+
     pub(crate) fn permits(&self, requester: &Requester) -> bool {
-        let has = |mark: &str| self.folder.join(mark).exists();
-        requester.namespace().is_none_or(|namespace| has(PUBLIC) || has(&namespace_mark(namespace)))
+        let has_proved = |namespace| self.folder.join(namespace_mark(namespace)).exists();
+        self.is_public() || requester.namespace().is_none_or(has_proved)
     }
 
     pub(crate) fn is_signed_by(&self, keys: &[u8]) -> bool {
@@ -197,14 +201,21 @@ impl Cache {
         Ok(listed)
     }
 
-    pub fn unpin(&self, digest: &Digest) -> Result<(), Cause> {
-        let folders = [Content::Image, Content::File].map(|content| self.path(content, digest));
-        let pinned: Vec<_> = folders.iter().filter(|folder| is_pinned(folder)).collect();
-        if pinned.is_empty() {
-            return Err(Cause::new(Reason::Invalid, format!("{digest} is not pinned")));
+    /// By a digest, or as much of its start as tells it from the other pinned ones.
+    pub fn unpin(&self, start: &str) -> Result<(), Cause> {
+        let is_meant = |entry: &Listed| {
+            entry.pinned
+                && [&entry.digest.to_string(), entry.digest.hex()]
+                    .iter()
+                    .any(|text| text.starts_with(start))
+        };
+        let meant: Vec<Listed> = self.list()?.into_iter().filter(is_meant).collect();
+        if meant.is_empty() || meant.iter().any(|entry| entry.digest != meant[0].digest) {
+            let message = format!("{} pinned entries start with `{start}`", meant.len());
+            return Err(Cause::new(Reason::Invalid, message));
         }
-        let unpin = |folder: &PathBuf| fs::remove_file(folder.join(PINNED));
-        pinned.into_iter().try_for_each(unpin).explain(self.cannot_write())
+        let unpin = |entry: &Listed| fs::remove_file(entry.path.with_file_name(PINNED));
+        meant.iter().try_for_each(unpin).explain(self.cannot_write())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use nodeboot_api::{Digest, Source, digest_of};
+use nodeboot_api::{Digest, digest_of};
 use serde::{Deserialize, Serialize};
 
 use super::{Cache, read_json, write_json};
@@ -17,16 +17,16 @@ pub(crate) struct LastSeen {
 }
 
 impl Cache {
-    pub(crate) fn last_seen(&self, source: &Source) -> Option<LastSeen> {
-        read_json(&self.url_path(source))
+    pub(crate) fn last_seen(&self, name: &str) -> Option<LastSeen> {
+        read_json(&self.url_path(name))
     }
 
-    pub(crate) fn remember(&self, source: &Source, seen: &LastSeen) {
+    pub(crate) fn remember(&self, name: &str, seen: &LastSeen) {
         // Without the note, the next pull downloads it again and no more is lost.
-        let _ = write_json(&self.url_path(source), seen);
+        let _ = write_json(&self.url_path(name), seen);
     }
 
-    fn url_path(&self, source: &Source) -> PathBuf {
-        self.root.join("urls").join(digest_of([source.to_unredacted()]))
+    fn url_path(&self, name: &str) -> PathBuf {
+        self.root.join("urls").join(digest_of([name]))
     }
 }

@@ -134,11 +134,15 @@ impl<'a> Http<'a> {
                 .with(header::RANGE, format!("bytes={offset}-"))
                 .with(header::IF_RANGE, version),
             Ask::Newer(Validator::Tag(tag)) => asking.with(header::IF_NONE_MATCH, tag),
-            Ask::Newer(Validator::Date(date)) => asking.with(header::IF_MODIFIED_SINCE, date),
+            // If-Modified-Since would miss a file that was rolled back to an older one.
+            Ask::Newer(Validator::Date(_)) => asking,
         })?;
         let validator = validator_of(&response);
         let offset = match (ask, response.status()) {
             (Ask::Newer(_), StatusCode::NOT_MODIFIED) => return Ok(Answer::Unchanged),
+            (Ask::Newer(known), StatusCode::OK) if validator.as_ref() == Some(known) => {
+                return Ok(Answer::Unchanged);
+            }
             // Some servers honour Range and ignore If-Range, so the version is checked here too.
             (Ask::Rest(offset, known), StatusCode::PARTIAL_CONTENT)
                 if validator.as_ref() == Some(known) && runs_to_the_end(&response, offset) =>

@@ -33,6 +33,16 @@ pub(crate) struct Origin {
     pub public: bool,
 }
 
+impl Origin {
+    /// Where it really is, whatever name, mirror or endpoint led there.
+    pub fn location(&self) -> String {
+        match &self.place {
+            Place::File(path) => path.display().to_string(),
+            Place::Http(get) => Source::Http(get.url.clone()).to_string(),
+        }
+    }
+}
+
 enum Place {
     File(PathBuf),
     Http(http::Get),
@@ -90,7 +100,8 @@ impl<'a> Origins<'a> {
                 Place::File(file::admit(path, requester)?)
             }
             Source::Http(url) => {
-                public &= url.username().is_empty() && url.query().is_none();
+                public &=
+                    url.username().is_empty() && url.password().is_none() && url.query().is_none();
                 Place::Http(http::Get::new(url.clone()).with_login(credentials))
             }
             Source::S3 { bucket, object } => {

@@ -32,11 +32,12 @@ impl Compression {
         memory: Size,
     ) -> io::Result<Box<dyn Read + 'a>> {
         Ok(match self {
-            Self::Gzip => Box::new(Streams::new(
-                input,
-                |input| Ok(GzDecoder::new(input)),
-                GzDecoder::into_inner,
-            )?),
+            Self::Gzip => {
+                let streams =
+                    Streams::new(input, |input| Ok(GzDecoder::new(input)), GzDecoder::into_inner)?;
+                // As gzip does, and OpenWrt relies on, pass over a trailer that is no stream.
+                Box::new(Streams { starts_stream: |byte| byte == 0x1f, ..streams })
+            }
             Self::Xz => Box::new(Streams::new(
                 input,
                 move |input| xz(input, memory),
@@ -54,10 +55,10 @@ impl Compression {
 
 fn xz<R: BufRead>(input: R, memory: Size) -> io::Result<XzDecoder<R>> {
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-    // The last quarter is for the other stages. One thread more than cores keeps them all busy
-    // while a finished block is being read out.
+    // Half is left for the other stages, and for what the allocator keeps between streams. One
+    // thread more than cores keeps them all busy while a finished block is being read out.
     let mut builder = MtStreamBuilder::new();
-    builder.threads(cores + 1).memlimit_threading(memory.0 / 4 * 3).memlimit_stop(memory.0);
+    builder.threads(cores + 1).memlimit_threading(memory.0 / 2).memlimit_stop(memory.0);
     Ok(XzDecoder::new_stream(input, builder.decoder()?))
 }
 
@@ -66,11 +67,12 @@ struct Streams<R, D, S> {
     decoder: Option<D>,
     start: S,
     finish: fn(D) -> R,
+    starts_stream: fn(u8) -> bool,
 }
 
 impl<R: BufRead, D: Read, S: Fn(R) -> io::Result<D>> Streams<R, D, S> {
     fn new(input: R, start: S, finish: fn(D) -> R) -> io::Result<Self> {
-        Ok(Self { decoder: Some(start(input)?), start, finish })
+        Ok(Self { decoder: Some(start(input)?), start, finish, starts_stream: |_| true })
     }
 }
 
@@ -83,7 +85,7 @@ impl<R: BufRead, D: Read, S: Fn(R) -> io::Result<D>> Read for Streams<R, D, S> {
                 return Ok(count);
             }
             let mut input = (self.finish)(decoder);
-            if skip_padding(&mut input)? {
+            if skip_padding(&mut input)?.is_some_and(self.starts_stream) {
                 self.decoder = Some((self.start)(input)?);
             }
         }
@@ -91,12 +93,12 @@ impl<R: BufRead, D: Read, S: Fn(R) -> io::Result<D>> Read for Streams<R, D, S> {
     }
 }
 
-/// Says whether anything follows it.
-fn skip_padding(input: &mut impl BufRead) -> io::Result<bool> {
+/// Gives the byte that follows it.
+fn skip_padding(input: &mut impl BufRead) -> io::Result<Option<u8>> {
     loop {
         let bytes = input.fill_buf()?;
         match bytes.iter().take_while(|byte| **byte == 0).count() {
-            0 => return Ok(!bytes.is_empty()),
+            0 => return Ok(bytes.first().copied()),
             zeros => input.consume(zeros),
         }
     }

@@ -8,8 +8,10 @@
 
 mod archive;
 mod chunks;
+mod counted;
 mod decoders;
 mod hasher;
+mod pax_sparse;
 mod sparse;
 mod unpack;
 
@@ -21,6 +23,7 @@ use std::{
 };
 
 use chunks::{Chunk, ChunkReader, Pool};
+use counted::Counted;
 pub(crate) use hasher::Hasher;
 use nodeboot_api::{Algorithm, Cause, Digest, Reason, Size};
 use sparse::SparseWriter;
@@ -47,6 +50,12 @@ pub(crate) struct Unpack<'a> {
     pub memory: Size,
 }
 
+impl Unpack<'_> {
+    fn admit(&self, bytes: u64) -> Result<(), Cause> {
+        self.limit.admit(bytes).map_err(|cause| cause.about("unpacked"))
+    }
+}
+
 pub(crate) struct Passed {
     pub digest: Digest,
     /// For a packed download: the CRC-32 of what it unpacked to, or why it would not unpack.
@@ -61,7 +70,8 @@ enum Stop {
 }
 
 impl Pass<'_> {
-    pub fn run(self, mut input: impl Read) -> Result<Passed, Cause> {
+    pub fn run(self, input: impl Read) -> Result<Passed, Cause> {
+        let mut input = Counted::new(input, self.advance);
         let pool = Pool::new();
         let first = pool.fill(&mut input).explain("cannot read it")?;
         let unpacking = self.unpack.filter(|_| unpack::is_packed(&first));
@@ -98,10 +108,8 @@ impl Pass<'_> {
         unpacker: SyncSender<Chunk>,
     ) -> Result<(), Cause> {
         let unpacks = self.unpack.is_some() && unpack::is_packed(&chunk);
-        let mut count = 0;
+
         while !chunk.is_empty() {
-            count += chunk.len() as u64;
-            (self.advance)(count)?;
             let mut stages = stages.iter().chain(unpacks.then_some(&unpacker));
             if stages.any(|stage| stage.send(chunk.clone()).is_err()) {
                 break;

@@ -43,9 +43,9 @@ impl SparseWriter {
             rest = &rest[length..];
         }
         if self.position >= self.written_back + WRITE_BACK_EVERY {
-            // Starts the disk writing now, so that the final sync has little left to wait for.
-            let length = NonZeroU64::new(self.position - self.written_back);
-            let _ = fadvise(&self.file, self.written_back, length, Advice::DontNeed);
+            // Starts the disk writing now, so that the final sync has little left to wait for, and
+            // frees the pages that are written, which cost less to use again than new ones.
+            let _ = fadvise(&self.file, 0, NonZeroU64::new(self.position), Advice::DontNeed);
             self.written_back = self.position;
         }
         Ok(())

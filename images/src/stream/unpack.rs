@@ -2,8 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use super::{Unpack, archive, decoders::Compression};
-use crate::options::Limit;
+use super::{Counted, Unpack, archive, decoders::Compression};
 
 /// A compressed disk in a compressed tar has three.
 const MOST_WRAPPINGS: u32 = 3;
@@ -32,29 +31,14 @@ fn peel(input: &mut dyn BufRead, how: Unpack, left: u32, sink: Sink) -> io::Resu
     let (head, mut input) = peek(input)?;
     let mut inner = |reader: &mut dyn Read| match left.checked_sub(1) {
         Some(left) => {
-            let limited = Limited { reader, limit: how.limit, count: 0 };
+            let limited = Counted::new(reader, |count| how.admit(count));
             peel(&mut BufReader::new(limited), how, left, sink)
         }
         None => Err(io::Error::other(format!("it is packed more than {MOST_WRAPPINGS} times"))),
     };
     match Compression::of(&head) {
         Some(compression) => inner(&mut compression.decoder(input, how.memory)?),
-        None if archive::is_tar(&head) => archive::with_its_disk(input, &mut inner),
+        None if archive::is_tar(&head) => archive::with_its_disk(input, how, &mut inner),
         None => sink(&mut input),
-    }
-}
-
-struct Limited<R> {
-    reader: R,
-    limit: Limit,
-    count: u64,
-}
-
-impl<R: Read> Read for Limited<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.reader.read(buffer)?;
-        self.count += count as u64;
-        self.limit.admit(self.count).map_err(|cause| io::Error::other(cause.about("unpacked")))?;
-        Ok(count)
     }
 }

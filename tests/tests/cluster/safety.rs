@@ -74,6 +74,11 @@ fn a_tenant_gains_nothing_outside_its_namespace() {
     for (name, fields, cause) in [
         ("by-digest", json!({"osImage": {"url": private}}), "401"),
         ("by-secret", json!({"osImage": image}), "ReferenceMissing"),
+        (
+            "by-slash",
+            json!({"osImage": {"secretRef": {"name": "owner/login"}}}),
+            "not the name of a Secret",
+        ),
         ("by-path", init("/etc/hostname"), "--file-root"),
         ("by-dots", init("../daemon.log"), "--file-root"),
         ("by-link", init("link"), "--file-root"),

@@ -27,14 +27,18 @@ fn a_change_of_shape_restarts_and_any_other_leaves_the_vm_alone() {
     );
     check(json!({"disk": "512Mi"})).fails(&["ShrinkRefused", "1Gi", "512Mi"]);
 
-    let larger = |size| json!({"cpus": 2, "memory": "192Mi", "disk": "2Gi", "volumes": [{"name": "data", "size": size}]});
+    host.up(&web(json!({"volumes": [{"name": "v", "size": "8Mi", "pool": "typo"}]})))
+        .fails(&["no pool typo"]);
+    assert_eq!(host.qemu_pid(&domain), pid);
+
+    let larger = |size| json!({"cpus": 2, "memory": "192Mi", "disk": "2.5G", "volumes": [{"name": "data", "size": size}]});
     assert_eq!(
         check(larger("8Mi")).ok(),
         "web-0: restart, keeping its disks (changed: cpus, memory, disk, volumes)"
     );
     for (size, sectors) in [("8Mi", 16384), ("16Mi", 32768)] {
         host.up(&web(larger(size))).ok();
-        assert_eq!(host.page("web", "shape"), format!("2 {} {sectors}", 2 << 21));
+        assert_eq!(host.page("web", "shape"), format!("2 4882813 {sectors}"));
     }
     host.up(&web(larger("8Mi"))).fails(&["ShrinkRefused"]);
     assert_eq!(
@@ -60,6 +64,10 @@ fn an_old_vm_runs_on_until_its_replacement_is_verified() {
     }
     host.up(&site.manifest("web", json!({}))).says(&["unchanged"]).ok();
     assert_eq!(host.qemu_pid(&domain), pid);
+
+    host.sh("virsh net-destroy default; virsh net-undefine default").ok();
+    host.nodeboot("down web").ok();
+    host.assert_empty();
 }
 
 #[test]
@@ -67,15 +75,18 @@ fn an_orphan_is_left_alone_until_it_is_adopted_or_purged() {
     let site = Site::default();
     let mut host = site.host("a");
     let web = |init: &str| {
-        site.manifest(
-            "web",
-            json!({"initFile": serving(init), "spec": {"deletionPolicy": "Orphan"}}),
-        )
+        let variables =
+            json!([{"name": "A", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}]);
+        let spec = json!({"deletionPolicy": "Orphan", "update": {"onSecretChange": "Replace"}});
+        let config = site
+            .config("web", json!({"initFile": serving(init), "envVars": variables, "spec": spec}));
+        let secret = "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {k: same}}";
+        site.write("web.yaml", format!("{config}\n---\n{secret}"))
     };
     host.up(&web("")).ok();
     let domain = host.domain("web-0");
     host.nodeboot("purge web-0").fails(&["no orphan"]);
-    host.nodeboot("down web").says(&["orphans"]).ok();
+    host.nodeboot(&format!("down -f {}", web(""))).says(&["orphans"]).ok();
     nodeboot_tests::eventually("the orphan", || host.nodeboot("get").ok().contains(&domain));
 
     host.cut_power();

@@ -139,3 +139,21 @@ fn an_ignition_config_reaches_the_guest_with_our_part_merged_in() {
         (Phase::Initializing, Reason::Initializing)
     );
 }
+
+#[test]
+fn neither_an_image_of_an_earlier_vm_nor_a_full_guest_disk_hides_the_result() {
+    let site = Site::default();
+    let host = site.host("a");
+    host.up(&site.manifest("first", json!({}))).ok();
+    host.nodeboot("stop first-0").ok();
+    let image = site.path("golden.qcow2");
+    host.sh(&format!(
+        "qemu-img convert -O qcow2 data/instances/*/vm/root.qcow2 {}",
+        image.display()
+    ))
+    .ok();
+    let init = "cat /dev/zero >/filler; for n in $(seq 99); do echo >/filler$n; done; exit 5";
+    host.up(&site
+        .manifest("second", json!({"osImage": {"url": image, "hash": null}, "initFile": init})))
+        .fails(&["exit code 5"]);
+}

@@ -19,6 +19,9 @@ fn warm_fetches_each_file_once_and_one_failure_stops_no_other() {
     write("a", json!({"osImage": {"url": site.origin.url("absent")}}));
     write("b", json!({"osImage": image}));
     write("c", json!({"osImage": image, "initFile": null, "externalInitFile": init}));
+    write("d", json!({"osImage": {"hash": "md5:abcd"}}));
+    site.sh("nodeboot-images warm -f nodes").fails(&["MD5 is too weak", "2 of 4 failed"]);
+    site.sh("rm nodes/d.json").ok();
     let warmed = site.sh("nodeboot-images warm -f nodes -o json").fails(&["404", "1 of 3 failed"]);
     let results: Value = serde_json::from_str(&warmed.stdout).unwrap();
     assert_eq!(
@@ -76,6 +79,23 @@ fn gc_takes_packed_copies_first_and_then_the_least_recently_used() {
     assert_eq!(sources(&site), "pinned linked new");
     site.sh("touch -d yesterday data/cache/v1/images/*").ok();
     assert_eq!(gc("--max-age 1h"), "entry");
-    site.sh(&format!("nodeboot-images unpin {pinned}; nodeboot-images gc")).ok();
+    site.sh(&format!("nodeboot-images unpin {}; nodeboot-images gc", &pinned[..19])).ok();
     assert_eq!(sources(&site), "linked");
+}
+
+#[test]
+fn what_needed_a_login_is_private_until_it_is_seeded() {
+    let site = site();
+    let (url, hash) = (site.origin.publish("disk", disk()), sha256(disk()));
+    let is_public = || site.sh("nodeboot-images list -o json | jq '.[0].public'").ok();
+    for private in [
+        url.replace("//", "//:key@"),
+        format!("{url}?key=1"),
+        format!("{url} --credential token=key"),
+    ] {
+        crate::pull_anew(&site, &private).ok();
+        assert_eq!(is_public(), "false");
+    }
+    pull(&site, &format!("disk.raw --hash {hash}")).ok();
+    assert_eq!(is_public(), "true");
 }

@@ -32,6 +32,8 @@ fn every_packing_gives_the_same_sparse_disk() {
         "gzip -1 -c disk.raw; head -c 999 /dev/zero",
         "tar c a.ovf disk.raw",
         "cp --sparse=always disk.raw holes.raw; tar cSz --format=oldgnu holes.raw",
+        "tar cSz --format=posix holes.raw",
+        "gzip -1 -c disk.raw; echo '# signature'",
         "tar c --zstd disk",
         "tar cz disk.raw.gz a.ovf",
     ];
@@ -96,11 +98,29 @@ fn what_is_no_safe_disk_is_refused_and_called_what_it_is() {
         ("gzip -1 -k disk.raw; head -c -1 disk.raw.gz".into(), "cannot be unpacked"),
         ("tar cf whole.tar disk.raw; head -c 3000000 whole.tar".into(), "cannot be unpacked"),
         ("tar c disk.raw parent.vmdk".into(), "two disks"),
+        (
+            "truncate -s 1M holes.raw; tar cS --format=posix --sparse-version=0.1 holes.raw".into(),
+            "not of format 1.0",
+        ),
         ("tar c tree".into(), "tree of files"),
     ] {
         pull_made_by(&site, &recipe, "").fails(&["ImageRefused", why]);
         assert_nothing_cached(&site);
     }
+}
+
+#[test]
+fn a_tar_header_cannot_fill_memory() {
+    let site = site();
+    let mut header = [0_u8; 512];
+    (header[0], header[156]) = (b'a', b'x');
+    header[124..135].copy_from_slice(format!("{:011o}", 1 << 30).as_bytes());
+    header[257..265].copy_from_slice(b"ustar\x0000");
+    let sum = header.iter().map(|byte| u32::from(*byte)).sum::<u32>() + 8 * u32::from(b' ');
+    header[148..155].copy_from_slice(format!("{sum:07o}").as_bytes());
+    site.write("header", header);
+    pull_made_by(&site, "(cat header; head -c 32M /dev/zero) | zstd", "")
+        .fails(&["header in the tar is too long"]);
 }
 
 #[test]

@@ -144,6 +144,9 @@ fn a_registrys_token_is_fetched_and_its_manifest_is_checked() {
     };
     by(sha256("another manifest")).fails(&["HashMismatch", "its manifest"]);
     assert_is_the_disk(by(sha256(&manifest)));
+    site.write(&format!("os@{}", sha256("a")), disk());
+    pull(&site, &format!("oci://far.invalid/os@{} --mirror oci://far.invalid=$PWD", sha256("a")))
+        .fails(&["proves nothing"]);
     assert_eq!(site.origin.requests("token")[0].query, "service=lab&scope=repository%3Aos%3Apull");
 }
 

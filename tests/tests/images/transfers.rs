@@ -206,3 +206,45 @@ fn a_full_disk_is_said_early_and_leaves_the_cache_intact() {
     assert_eq!(files(), before);
     site.sh(&format!("cmp disk.raw {kept}; nodeboot-images verify; cat /dev/zero >data/filler || nodeboot-images gc")).says(&["removed entry"]).ok();
 }
+
+#[test]
+fn one_server_neither_holds_up_nor_speaks_for_another() {
+    let site = site();
+    let stuck = site.origin.handle("stuck", |_| Reply::file(disk()).stalled(9));
+    let hash = sha256(disk());
+    let _stuck = site
+        .spawn("stuck", &format!("nodeboot-images pull {stuck} --hash {hash} --stall-timeout 9h"));
+    eventually("it to begin", || !site.origin.requests("stuck").is_empty());
+    assert_is_the_disk(pull(&site, &format!("disk.raw --hash {hash}")));
+
+    for (endpoint, bytes) in [("liar", vec![1; 999]), ("honest", disk())] {
+        let file = Reply::plain(bytes).with("etag", "\"same\"");
+        site.origin
+            .handle(&format!("{endpoint}/bucket/disk"), move |request| file.answering(request));
+    }
+    let from = |endpoint| {
+        pull(
+            &site,
+            &format!("s3://bucket/disk --credential endpoint={}", site.origin.url(endpoint)),
+        )
+    };
+    from("liar").ok();
+    assert_is_the_disk(from("honest"));
+}
+
+#[test]
+fn a_file_that_was_rolled_back_is_noticed() {
+    let site = site();
+    let url = site.origin.handle("disk", |request| {
+        match (request.earlier, request.header("if-modified-since")) {
+            (0 | 1, _) => {
+                Reply::plain(vec![1; 999]).with("last-modified", "Tue, 02 Jan 2024 00:00:00 GMT")
+            }
+            (_, Some(_)) => Reply::status(304),
+            _ => Reply::plain(disk()).with("last-modified", "Mon, 01 Jan 2024 00:00:00 GMT"),
+        }
+    });
+    pull(&site, &url).ok();
+    pull(&site, &url).says(&["cached"]).ok();
+    assert_is_the_disk(pull(&site, &url));
+}

@@ -35,3 +35,28 @@ fn ethernet(name: String, interface: &Interface) -> Value {
     }
     ethernet
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Link;
+
+    #[test]
+    fn dhcp_goes_by_mac_so_that_clones_of_one_machine_id_differ() {
+        let interface = Interface {
+            link: Link::Network("default".into()),
+            mac: [0x52, 0, 0, 0, 0, 1],
+            address: None,
+            gateway: None,
+            nameservers: Vec::new(),
+            search_domains: Vec::new(),
+            mtu: None,
+        };
+        let ethernet = &config(&[interface])["ethernets"]["eth0"];
+        assert_eq!(ethernet["match"]["macaddress"], "52:00:00:00:00:01");
+        assert_eq!(
+            (&ethernet["dhcp4"], &ethernet["dhcp-identifier"]),
+            (&json!(true), &json!("mac"))
+        );
+    }
+}

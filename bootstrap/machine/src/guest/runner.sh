@@ -57,9 +57,12 @@ start() {
 finish() {
     # What the init wrote is on disk before anybody is told that it is done.
     sync
-    echo "$1 $(last_output)" >"$state/finished"
+    result="$1 $(last_output)"
+    echo "$result" >"$state/finished"
     sync
-    report
+    # Not from the file, which a full disk leaves empty.
+    say_addresses
+    say finished "$result"
 }
 
 run() {
@@ -129,6 +132,8 @@ begin)
     setsid /bin/sh "$0" watch </dev/null >/dev/null 2>&1 &
     ;;
 boot)
+    # An image that was made from another VM brings that VM's hook and result along.
+    [ "$(cat "$state/id")" = "$(cat /var/lib/cloud/data/instance-id)" ] || exit 0
     if [ -e "$state/wrapper" ] && [ "$(cat "$state/started")" = "$this_boot" ]; then
         wrap_cloud_scripts
     fi

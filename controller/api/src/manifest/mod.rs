@@ -25,6 +25,16 @@ pub struct ManifestError(Vec<String>);
 
 /// Reads files, folders, and `-` for standard input. Gives objects only if all are valid.
 pub fn read(paths: &[PathBuf]) -> Result<Manifests, ManifestError> {
+    read_all(paths).finish()
+}
+
+/// Gives the objects that are valid, and what is wrong with the rest.
+pub fn read_what_is_valid(paths: &[PathBuf]) -> (Manifests, Vec<String>) {
+    let Reader { manifests, errors, .. } = read_all(paths);
+    (manifests, errors)
+}
+
+fn read_all(paths: &[PathBuf]) -> Reader {
     let mut reader = Reader::default();
     for file in paths.iter().flat_map(|path| files::load(path)) {
         match file {
@@ -32,7 +42,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Manifests, ManifestError> {
             Err(error) => reader.errors.push(error),
         }
     }
-    reader.finish()
+    reader
 }
 
 /// Reads one file's text.
@@ -68,7 +78,8 @@ impl Reader {
 
     fn admit(&mut self, mut object: Object, file: &files::File, place: String) {
         let (kind, key) = (object.kind(), object.key());
-        for problem in object.problems() {
+        let problems = object.problems();
+        for problem in &problems {
             self.errors.push(format!("{place}: {kind} {key}: {problem}"));
         }
         if let Some(first) = self.places.insert((kind, key.clone()), place.clone()) {
@@ -79,7 +90,7 @@ impl Reader {
                 artifact.iter_mut().for_each(|artifact| files::anchor(artifact, &file.folder));
             }
         }
-        self.manifests.objects.push(object);
+        self.manifests.objects.extend(problems.is_empty().then_some(object));
     }
 
     fn finish(self) -> Result<Manifests, ManifestError> {

@@ -14,6 +14,8 @@ pub struct Fleet {
     pub latest: Digest,
     /// VMs of this revision fail their init.
     pub broken: Option<String>,
+    /// VMs that exist already do not answer on the declared ports.
+    pub old_vms_are_deaf: bool,
 }
 
 /// A NodeConfig named `web`. `fields` is YAML, and may replace the image.
@@ -37,6 +39,7 @@ impl Fleet {
             uids: 0,
             latest: HASH.parse().unwrap(),
             broken: None,
+            old_vms_are_deaf: false,
         };
         for name in hosts {
             let capacity = Resources { cpus: 4, memory: Size::gib(8) };
@@ -109,7 +112,12 @@ impl Fleet {
                 if kept.is_some() { old.conditions } else { Conditions::default() };
             let reason = if is_ready { Reason::Ready } else { Reason::InitFailed };
             conditions.set(ConditionType::Ready, is_ready, reason, self.now);
-            conditions.set(ConditionType::Serving, is_ready, reason, self.now);
+            conditions.set(
+                ConditionType::Serving,
+                is_ready && (kept.is_none() || !self.old_vms_are_deaf),
+                reason,
+                self.now,
+            );
             conditions.set(ConditionType::Destroyed, spec.state == State::Absent, reason, self.now);
             instance.status = Some(NodeInstanceStatus {
                 observed_generation: instance.metadata.generation,

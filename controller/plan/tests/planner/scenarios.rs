@@ -133,3 +133,58 @@ fn a_guard_that_cannot_be_enforced_serves_nothing() {
         );
     }
 }
+
+#[test]
+fn a_new_port_does_not_make_old_vms_free_to_take_down() {
+    let mut fleet = running_three("");
+    fleet.old_vms_are_deaf = true;
+    assert_eq!(fleet.plan().act().plan().incarnations(), [1, 1, 2]);
+}
+
+#[test]
+fn failed_instances_that_wait_for_a_pin_are_on_their_way() {
+    let unhashed =
+        |init| web(&format!("osImage: {{url: /a}}\ninitFile: echo {init}\nspec: {{replicas: 2}}"));
+    let mut fleet = Fleet::of(&["a"]);
+    fleet.broken = fleet
+        .declare(&unhashed("one"))
+        .plan()
+        .each(|one| Some(one.spec.vm.clone()?.revision))
+        .remove(0);
+    assert!(!fleet.settle().conditions().holds(ConditionType::Progressing));
+    assert!(fleet.declare(&unhashed("two")).plan().conditions().holds(ConditionType::Progressing));
+}
+
+#[test]
+fn orphans_survive_their_namespace_and_are_not_doubled_while_their_host_is_silent() {
+    let mut fleet = Fleet::of(&["a", "b"]);
+    let kept =
+        |selector| web(&format!("spec: {{deletionPolicy: Orphan, hostSelector: {selector}}}"));
+    fleet.world.hosts.get_mut(&Key::global("b")).unwrap().metadata.labels =
+        Some([("is".into(), "b".into())].into());
+    fleet
+        .declare(&kept("{matchLabels: {is: b}}"))
+        .settle()
+        .world
+        .terminating
+        .insert("default".into());
+    assert_eq!(fleet.delete(Kind::NodeInstance, "web-0").plan().each(|one| one.spec.state), []);
+    fleet.delete(Kind::NodeConfig, "web").plan().world.terminating.clear();
+    assert_eq!(fleet.declare(&kept("{}")).plan().each(|one| one.spec.host.clone()), ["b"]);
+    assert_eq!(fleet.world.hosts[&Key::global("b")].spec.left_behind, []);
+}
+
+#[test]
+fn a_node_host_that_comes_back_at_once_loses_no_vm() {
+    let mut fleet = Fleet::of(&["a"]);
+    let host =
+        fleet.declare(&web("")).settle().world.remove(Kind::NodeHost, &Key::global("a")).unwrap();
+    fleet.writes().into_iter().for_each(|write| fleet.write(write));
+    fleet.world.insert(host);
+    assert_eq!(
+        fleet
+            .plan()
+            .each(|one| (one.is_leaving(), one.metadata.finalizers.iter().flatten().count())),
+        [(false, 1)]
+    );
+}

@@ -13,7 +13,6 @@ use std::{
 };
 
 use clap::{Parser, Subcommand, ValueEnum};
-use nodeboot_api::Digest;
 use nodeboot_images::Cache;
 
 /// Fetches, verifies and unpacks OS images into nodeboot's cache.
@@ -51,7 +50,7 @@ enum Command {
     /// Remove entries that are not in use, the least recently used first
     Gc(tend::Gc),
     /// Let gc remove an entry that was pulled with --pin
-    Unpin { digest: Digest },
+    Unpin { digest: String },
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -51,7 +51,7 @@ pub fn verify(cache: &Cache, output: Output) -> anyhow::Result<()> {
     let damaged = verdicts.iter().filter(|verdict| verdict.damage.is_some()).count();
     ensure!(
         damaged == 0,
-        "{damaged} of {} entries were damaged\nhint: pull them again, and replace any VM that was made from them",
+        "{damaged} of {} entries were damaged\nhint: pull them again, with --pin if they had it, and replace any VM that was made from them",
         verdicts.len()
     );
     Ok(())

@@ -76,9 +76,12 @@ impl Warm {
             let (objects, unreadable) = cluster::read()?;
             (objects, unreadable.into_iter().map(Err).collect())
         } else {
-            let manifests = manifest::read(&self.filename)?;
+            let (manifests, errors) = manifest::read_what_is_valid(&self.filename);
             manifests.notes.iter().for_each(|note| eprintln!("note: {note}"));
-            (manifests.objects, Vec::new())
+            (
+                manifests.objects,
+                errors.iter().map(|why| Err(Cause::new(Reason::Invalid, why))).collect::<Vec<_>>(),
+            )
         };
         let secrets = objects.iter().filter_map(|object| match object {
             Object::Secret(secret) => Some((object.key(), Credentials::of(secret))),
