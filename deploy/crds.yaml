@@ -1858,6 +1858,24 @@ spec:
                   - volume
                   type: object
                 type: array
+              leftBehind:
+                description: >-
+                  Instances that were let go here, until the status lists their VMs. Written by
+                  the controller.
+                items:
+                  description: >-
+                    An object's namespace and name. The namespace of a cluster-scoped object is
+                    empty.
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  type: object
+                type: array
               routes:
                 description: The Exposures that this host serves. Written by the controller.
                 items:
@@ -1960,6 +1978,9 @@ spec:
                       description: An instance with this identity and revision adopts it.
                       type: string
                     site:
+                      type: string
+                    values:
+                      description: "`sealed.values` as it was when the VM was made."
                       type: string
                   required:
                   - domain
