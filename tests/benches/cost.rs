@@ -33,6 +33,7 @@ fn main() {
     let before = cpu_seconds();
     std::thread::sleep(IDLE);
     let (busy, with_all) = (cpu_seconds() - before, resident());
+    report("resident MiB, idle after a download, with 1 VM", with_one, 30.0);
     report(&format!("resident MiB, idle with {VMS} VMs"), with_all, 30.0);
     report("percent of a core, idle", 100.0 * busy / IDLE.as_secs_f64(), 0.1);
     report("MiB for each further VM", (with_all - with_one) / f64::from(VMS - 1), 0.25);

@@ -1,5 +1,6 @@
 //! `nodeboot daemon`
 
+mod allocator;
 mod cluster;
 mod logs;
 mod names;
@@ -60,6 +61,7 @@ impl Daemon {
             .with_target(false)
             .log_internal_errors(false)
             .init();
+        allocator::give_memory_back_promptly();
         if self.detach {
             rustix::process::setsid()?;
         }
