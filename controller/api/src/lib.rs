@@ -1,5 +1,7 @@
 //! nodeboot's resource types, the rules they obey, and how they are read from files.
 
+#![expect(clippy::duplicated_attributes, reason = "printer columns share their types")]
+
 mod checksum;
 mod condition;
 mod crds;

@@ -12,6 +12,8 @@ const HEAD: u64 = 512;
 /// Is given the bare disk, once.
 pub(super) type Sink<'a> = &'a mut dyn FnMut(&mut dyn Read) -> io::Result<()>;
 
+type Rejoined<R> = io::Chain<Cursor<Vec<u8>>, R>;
+
 pub(super) fn is_packed(head: &[u8]) -> bool {
     Compression::of(head).is_some() || archive::is_tar(head)
 }
@@ -21,7 +23,7 @@ pub(super) fn unpack(input: &mut dyn BufRead, how: Unpack, sink: Sink) -> io::Re
 }
 
 /// The first bytes of `input`, and all of it.
-pub(super) fn peek<R: Read>(mut input: R) -> io::Result<(Vec<u8>, io::Chain<Cursor<Vec<u8>>, R>)> {
+pub(super) fn peek<R: Read>(mut input: R) -> io::Result<(Vec<u8>, Rejoined<R>)> {
     let mut head = Vec::new();
     input.by_ref().take(HEAD).read_to_end(&mut head)?;
     Ok((head.clone(), Cursor::new(head).chain(input)))

@@ -40,7 +40,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Fetch one image and print the path of the ready disk
-    Pull(pull::Pull),
+    Pull(Box<pull::Pull>),
     /// Fetch every image and init file that some NodeConfigs name
     Warm(warm::Warm),
     /// Show what is cached
