@@ -1,6 +1,5 @@
 //! `nodeboot daemon`
 
-mod allocator;
 mod cluster;
 mod logs;
 mod names;
@@ -61,7 +60,6 @@ impl Daemon {
             .with_target(false)
             .log_internal_errors(false)
             .init();
-        allocator::give_memory_back_promptly();
         if self.detach {
             rustix::process::setsid()?;
         }
