@@ -8,7 +8,7 @@ lab=${CARGO_TARGET_DIR:-target}/lab
 # Takes what is on PATH, or else conda-forge's builds, or else the makers' own.
 install_kubernetes() {
     local folder=$lab/kubernetes program url etcd=etcd-v3.6.5-linux-amd64
-    local programs=(etcd kube-apiserver kube-controller-manager kubectl)
+    local programs=(etcd kube-apiserver kube-controller-manager kubectl kubelet)
     PATH=$PATH:$folder/bin type "${programs[@]}" >/dev/null 2>&1 && return
     echo "Installing into $folder: ${programs[*]}"
     if command -v micromamba >/dev/null; then
@@ -30,7 +30,8 @@ install_kubernetes() {
 # prepare [PACKAGE...]
 prepare() {
     install_packages apache2-utils bzip2 docker-registry gpg gpg-agent ignition jq lbzip2 \
-        nginx-light openssh-client openssl pigz procps shellcheck skopeo strace xz-utils zstd "$@"
+        nginx-light openssh-client openssl pigz procps prometheus shellcheck skopeo strace xz-utils \
+        zstd "$@"
     install_rust
     mkdir -p "$lab"
     install_kubernetes

@@ -3,10 +3,13 @@
 mod cli;
 mod daemon;
 mod durable;
+mod excerpt;
+mod fetch;
 mod host;
 mod instance;
 mod options;
 mod protocol;
+mod sharing;
 
 use std::process::ExitCode;
 

@@ -1,24 +1,96 @@
 //! Single requests to the API server.
 
+use std::{fmt::Debug, time::Duration};
+
+use anyhow::Context;
 use k8s_openapi::{
-    api::core::v1::Namespace,
+    api::core::v1::{Namespace, ObjectReference, Secret},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Config, Resource, ResourceExt,
     api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
     core::ObjectMeta,
+    runtime::events::{Event, EventType, Recorder, Reporter},
 };
-use nodeboot_api::{Key, Kind};
-use nodeboot_plan::Write;
-use serde_json::json;
+use nodeboot_api::{Key, Kind, Object};
+use nodeboot_plan::{Notice, Write};
+use nodeboot_trust::SigningKey;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 const FIELD_MANAGER: &str = "nodeboot-controller";
+const KEY_SECRET: &str = "nodeboot-controller";
+/// A connection that has gone dead says nothing by itself.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The API server takes no longer note for an Event.
+const LONGEST_NOTE: usize = 1024;
 
 #[derive(Clone)]
 pub struct Cluster(pub Client);
 
 impl Cluster {
+    pub async fn connect() -> anyhow::Result<(Self, Config)> {
+        let mut config = Config::infer().await.context("cannot find the cluster")?;
+        // The next plan is the retry. An eviction that a budget refuses must not hold it up.
+        config.default_retry = false;
+        Ok((Self(config.clone().try_into()?), config))
+    }
+
+    /// The cluster's id.
+    pub async fn site(&self) -> anyhow::Result<String> {
+        let system =
+            in_time(self.namespace("kube-system")).await.context("cannot reach the cluster")?;
+        system
+            .and_then(|namespace| namespace.uid)
+            .context("the cluster has no kube-system namespace")
+    }
+
+    pub async fn provide_namespace(&self, name: &str) -> anyhow::Result<()> {
+        let provide = async {
+            if self.namespace(name).await?.is_none() {
+                let namespace = json!({"metadata": {"name": name}});
+                self.apply::<Namespace>(&Api::all(self.0.clone()), namespace).await?;
+            }
+            Ok(())
+        };
+        in_time(provide).await.with_context(|| format!("cannot use namespace {name}"))
+    }
+
+    /// The key that all controllers of the cluster share. The first makes it.
+    pub async fn provide_key(&self, namespace: &str) -> anyhow::Result<SigningKey> {
+        let secrets = Api::<Secret>::namespaced(self.0.clone(), namespace);
+        let provide = async {
+            let secret = match in_time(secrets.get_opt(KEY_SECRET)).await? {
+                Some(secret) => secret,
+                None => {
+                    let string_data =
+                        Some([("key".into(), SigningKey::generate()?.expose())].into());
+                    let secret =
+                        Secret { metadata: named(KEY_SECRET), string_data, ..<_>::default() };
+                    in_time(secrets.create(&PostParams::default(), &secret)).await?
+                }
+            };
+            let stored = secret.data.unwrap_or_default().remove("key").unwrap_or_default();
+            anyhow::Ok(String::from_utf8_lossy(&stored.0).parse()?)
+        };
+        provide.await.with_context(|| format!("cannot use Secret {namespace}/{KEY_SECRET}"))
+    }
+
+    /// Creates or updates an object of which nobody else writes these fields.
+    pub async fn apply<K>(&self, api: &Api<K>, mut object: Value) -> kube::Result<K>
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+    {
+        (object["apiVersion"], object["kind"]) = (K::api_version(&()).into(), K::kind(&()).into());
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
+        api.patch(name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(&object)).await
+    }
+
+    pub fn recorder(&self) -> Recorder {
+        Recorder::new(self.0.clone(), Reporter { controller: FIELD_MANAGER.into(), instance: None })
+    }
+
     /// Untyped, so that one object that does not fit its type never stops a list or a watch.
     pub fn api(&self, kind: Kind, namespace: &str) -> Api<DynamicObject> {
         match namespace {
@@ -87,4 +159,40 @@ impl Cluster {
 
 pub fn is_going(metadata: &ObjectMeta) -> bool {
     metadata.deletion_timestamp.is_some()
+}
+
+pub fn named(name: &str) -> ObjectMeta {
+    ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() }
+}
+
+pub async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    tokio::time::timeout(PATIENCE, request)
+        .await
+        .map_err(|late| kube::Error::Service(late.into()))?
+}
+
+/// An Event that is lost costs nothing else.
+pub async fn announce(recorder: &Recorder, about: &Object, Notice { is_warning, cause }: Notice) {
+    let (metadata, resource) = (about.metadata(), about.kind().resource());
+    let reference = ObjectReference {
+        api_version: Some(resource.api_version),
+        kind: Some(resource.kind),
+        name: metadata.name.clone(),
+        namespace: metadata.namespace.clone(),
+        uid: metadata.uid.clone(),
+        ..ObjectReference::default()
+    };
+    let note = &cause.message[..cause.message.floor_char_boundary(LONGEST_NOTE)];
+    let event = Event {
+        type_: if is_warning { EventType::Warning } else { EventType::Normal },
+        reason: cause.reason.to_string(),
+        note: Some(note.to_owned()),
+        // Events that differ only in their note would be counted as one.
+        action: format!("Plan-{}", &nodeboot_api::digest_of([note])[..8]),
+        secondary: None,
+    };
+    tracing::info!("{} {}: {cause}", about.kind(), about.key());
+    if let Err(error) = in_time(recorder.publish(&event, &reference)).await {
+        tracing::warn!("cannot record an Event: {error}");
+    }
 }

@@ -1,7 +1,14 @@
 //! The controller: feeds the planner from watches and applies its writes.
 
+mod chores;
 mod cluster;
+mod election;
+mod enroll;
+mod monitor;
 mod run;
+mod settings;
+mod table;
+mod term;
 mod view;
 mod watches;
 
@@ -15,9 +22,11 @@ use clap::Parser;
 #[command(name = "nodeboot-controller", version)]
 enum Command {
     /// Run the controller, in a pod or with $KUBECONFIG
-    Run,
+    Run(settings::Settings),
     /// Print the custom resource definitions, for `kubectl apply -f -`
     Crds,
+    /// Make a host's account, and print the kubeconfig for its daemon
+    Enroll(enroll::Enroll),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -25,8 +34,9 @@ async fn main() -> ExitCode {
     let command = Command::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let outcome = match command {
-        Command::Run => run::run().await,
-        Command::Crds => print_crds(),
+        Command::Run(settings) => run::run(settings).await,
+        Command::Crds => print(&nodeboot_api::crds()),
+        Command::Enroll(enroll) => enroll.run().await.and_then(|kubeconfig| print(&[kubeconfig])),
     };
     outcome.map_or_else(
         |error| {
@@ -37,7 +47,7 @@ async fn main() -> ExitCode {
     )
 }
 
-fn print_crds() -> anyhow::Result<()> {
-    let yaml = serde_saphyr::to_string_multiple(&nodeboot_api::crds())?;
-    std::io::stdout().write_all(yaml.as_bytes()).context("cannot print the definitions")
+fn print(documents: &[impl serde::Serialize]) -> anyhow::Result<()> {
+    let yaml = serde_saphyr::to_string_multiple(documents)?;
+    std::io::stdout().write_all(yaml.as_bytes()).context("cannot print the result")
 }

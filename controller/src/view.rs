@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kube::{api::DynamicObject, core::ObjectMeta, runtime::watcher::Event};
+use jiff::Timestamp;
+use kube::{ResourceExt, api::DynamicObject, core::ObjectMeta, runtime::watcher::Event};
 use nodeboot_api::{Key, Kind, Object, PRIVILEGED_LABEL, is_dns_subdomain};
-use nodeboot_plan::World;
+use nodeboot_plan::{Cluster, ClusterNode, World};
 
 use crate::{
+    chores::EXPIRY_ANNOTATION,
     cluster::is_going,
+    table::{Table, version},
     watches::{KINDS, News},
 };
 
@@ -21,17 +24,25 @@ pub struct View {
     listing_namespaces: Vec<ObjectMeta>,
     /// Secrets and ConfigMaps that have not changed since they were read, or found missing.
     current: BTreeSet<(Kind, Key)>,
+    /// Objects that a write may or may not have changed.
+    doubted: BTreeSet<(Kind, Key)>,
+    nodes: Table<ClusterNode>,
+    tokens: Table<Timestamp>,
 }
 
 impl View {
-    pub fn new(site: String) -> Self {
-        let world = World { site, privileged: Some(BTreeSet::new()), ..World::default() };
+    pub fn new(site: String, cluster: Cluster) -> Self {
+        let (privileged, cluster) = (Some(BTreeSet::new()), Some(cluster));
+        let world = World { site, privileged, cluster, ..World::default() };
         Self { world, ..Self::default() }
     }
 
-    /// Until then, a missing object means nothing.
+    /// Until then a missing object means nothing, and a list may be older than our own writes.
     pub fn is_complete(&self) -> bool {
-        self.listed.len() == KINDS.len() && self.namespaces_listed
+        self.listed.len() == KINDS.len()
+            && self.namespaces_listed
+            && self.nodes.is_listed()
+            && self.tokens.is_listed()
     }
 
     /// Takes in some news, and says whether the plan may have changed.
@@ -62,7 +73,20 @@ impl View {
             News::Namespace(Event::Delete(one)) => {
                 self.set_namespace(&ObjectMeta { name: one.metadata.name, ..<_>::default() });
             }
-            News::Referable(..) => return false,
+            News::Lease(Event::Apply(lease) | Event::InitApply(lease)) => {
+                self.world.heartbeats.hear_lease(&lease.name_any(), Timestamp::now());
+                return false;
+            }
+            News::Node(event) => {
+                return self.nodes.hear(*event, &mut self.world.nodes, ClusterNode::of);
+            }
+            News::Token(event) => {
+                return self.tokens.hear(event, &mut self.world.tokens, |secret| {
+                    let expiry = secret.annotations().get(EXPIRY_ANNOTATION);
+                    expiry.and_then(|time| time.parse().ok()).unwrap_or_default()
+                });
+            }
+            News::Referable(..) | News::Lease(_) => return false,
             News::Broken(why) => {
                 tracing::warn!("{why}");
                 return false;
@@ -73,7 +97,10 @@ impl View {
 
     fn hear_of_ours(&mut self, kind: Kind, event: Event<DynamicObject>) {
         match event {
-            Event::Init => drop(self.listing.insert(kind, BTreeSet::new())),
+            Event::Init => {
+                self.listed.remove(&kind);
+                self.listing.insert(kind, BTreeSet::new());
+            }
             Event::InitApply(object) => {
                 // A list is believed even when it is older: etcd may have been restored.
                 self.listing.entry(kind).or_default().insert(Key::of(&object));
@@ -106,8 +133,18 @@ impl View {
     pub fn store(&mut self, kind: Kind, mut object: DynamicObject) {
         let key = Key::of(&object);
         object.metadata.managed_fields = None;
-        match serde_json::to_value(object).and_then(|json| Object::from_json(kind, json)) {
-            Ok(object) => self.world.insert(object),
+        let decoded = serde_json::to_value(object.metadata).and_then(|metadata| {
+            object.data["metadata"] = metadata;
+            Object::from_json(kind, object.data)
+        });
+        match decoded {
+            Ok(object) => {
+                if let Object::NodeHost(host) = &object {
+                    let World { heartbeats, hosts, .. } = &mut self.world;
+                    heartbeats.hear_host(hosts.get(&key), host, Timestamp::now());
+                }
+                self.world.insert(object);
+            }
             Err(error) => {
                 tracing::warn!("{kind} {key} cannot be decoded and is left alone: {error}");
                 self.world.remove(kind, &key);
@@ -132,28 +169,31 @@ impl View {
         }
     }
 
-    /// The Secrets and ConfigMaps to read before planning. Those no longer used are dropped.
-    pub fn references_to_read(&mut self) -> Vec<(Kind, Key)> {
+    pub fn doubt(&mut self, kind: Kind, key: Key) {
+        self.doubted.insert((kind, key));
+    }
+
+    /// What to read before planning. Secrets and ConfigMaps that are no longer used are dropped.
+    pub fn due_reads(&mut self) -> Vec<(Kind, Key)> {
         // A name that no object can have fails its request, which would stop all planning.
         let named = self.world.configs.values().flat_map(|config| config.references());
         let used: BTreeSet<_> = named.filter(|(_, key)| is_dns_subdomain(&key.name)).collect();
         self.current.retain(|reference| used.contains(reference));
         self.world.secrets.retain(|key, _| used.contains(&(Kind::Secret, key.clone())));
         self.world.config_maps.retain(|key, _| used.contains(&(Kind::ConfigMap, key.clone())));
-        used.difference(&self.current).cloned().collect()
+        used.difference(&self.current).chain(&self.doubted).cloned().collect()
     }
 
-    pub fn set_reference(&mut self, kind: Kind, key: Key, found: Option<DynamicObject>) {
+    pub fn set_read(&mut self, kind: Kind, key: Key, found: Option<DynamicObject>) {
         match found {
             Some(object) => self.store(kind, object),
             None => drop(self.world.remove(kind, &key)),
         }
-        self.current.insert((kind, key));
+        let read = (kind, key);
+        if !self.doubted.remove(&read) {
+            self.current.insert(read);
+        }
     }
-}
-
-fn version(metadata: &ObjectMeta) -> Option<u128> {
-    metadata.resource_version.as_ref()?.parse().ok()
 }
 
 #[cfg(test)]
@@ -178,6 +218,30 @@ mod tests {
             view.hear(News::Ours(Kind::NodeHost, late(host("old", 9, serde_json::json!({})))));
             assert_eq!(uid(&view), Some("new"));
         }
+    }
+
+    #[test]
+    fn nothing_is_planned_on_a_list_that_is_under_way_or_before_a_doubt_is_settled() {
+        let mut view = View::default();
+        let done = [
+            News::Namespace(Event::InitDone),
+            News::Node(Box::new(Event::InitDone)),
+            News::Token(Event::InitDone),
+        ];
+        let ours = KINDS.map(|kind| News::Ours(kind, Event::InitDone));
+        done.into_iter().chain(ours).for_each(|news| _ = view.hear(news));
+        assert!(view.is_complete());
+        view.hear(News::Ours(Kind::NodeInstance, Event::Init));
+        assert!(!view.is_complete());
+
+        view.doubt(Kind::NodeHost, Key::global("a"));
+        assert_eq!(view.due_reads(), [(Kind::NodeHost, Key::global("a"))]);
+        view.set_read(
+            Kind::NodeHost,
+            Key::global("a"),
+            Some(host("made", 1, serde_json::json!({}))),
+        );
+        assert_eq!((view.due_reads(), uid(&view)), (vec![], Some("made")));
     }
 
     #[test]

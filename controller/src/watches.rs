@@ -1,9 +1,12 @@
 //! One stream of all that the planner needs to hear of.
 
 use futures::{Stream, StreamExt, stream::BoxStream};
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{Namespace, Node, Secret},
+};
 use kube::{
-    Api,
+    Api, Resource,
     api::DynamicObject,
     core::PartialObjectMeta,
     runtime::{
@@ -13,7 +16,10 @@ use kube::{
 };
 use nodeboot_api::Kind;
 
-use crate::cluster::Cluster;
+use crate::{
+    chores::{TOKEN_LABEL, TOKEN_NAMESPACE},
+    cluster::Cluster,
+};
 
 pub const KINDS: [Kind; 5] =
     [Kind::NodeConfig, Kind::NodeInstance, Kind::NodeVolume, Kind::Exposure, Kind::NodeHost];
@@ -25,10 +31,13 @@ pub enum News {
     /// Only names are watched, so a Secret that no NodeConfig uses is never read.
     Referable(Kind, Event<PartialObjectMeta<DynamicObject>>),
     Namespace(Event<PartialObjectMeta<Namespace>>),
+    Lease(Event<PartialObjectMeta<Lease>>),
+    Node(Box<Event<Node>>),
+    Token(Event<PartialObjectMeta<Secret>>),
     Broken(String),
 }
 
-pub fn watch(cluster: &Cluster) -> impl Stream<Item = News> + Unpin + use<> {
+pub fn watch(cluster: &Cluster, namespace: &str) -> impl Stream<Item = News> + Unpin + use<> {
     let mut streams: Vec<BoxStream<News>> = Vec::new();
     for kind in KINDS {
         let events = watcher(cluster.api(kind, ""), Config::default()).default_backoff();
@@ -41,19 +50,29 @@ pub fn watch(cluster: &Cluster) -> impl Stream<Item = News> + Unpin + use<> {
         });
         streams.push(news.boxed());
     }
+    let (client, all) = (|| cluster.0.clone(), Config::default);
     for kind in [Kind::Secret, Kind::ConfigMap] {
-        let api = Api::all_with(cluster.0.clone(), &kind.resource());
-        let events = watcher(api, Config::default()).default_backoff();
-        let news = events.map(move |event| {
-            event.map_or_else(|error| broken(kind, &error), |event| News::Referable(kind, event))
-        });
-        streams.push(news.boxed());
+        let api = Api::all_with(client(), &kind.resource());
+        streams.push(news_of(kind, api, all(), move |event| News::Referable(kind, event)));
     }
-    let events = watcher(Api::all(cluster.0.clone()), Config::default()).default_backoff();
-    let news =
-        events.map(|event| event.map_or_else(|error| broken("Namespace", &error), News::Namespace));
-    streams.push(news.boxed());
+    let tokens = Api::namespaced(client(), TOKEN_NAMESPACE);
+    streams.extend([
+        news_of("Namespace", Api::all(client()), all(), News::Namespace),
+        news_of("Lease", Api::namespaced(client(), namespace), all(), News::Lease),
+        news_of("Node", Api::all(client()), all(), |event| News::Node(Box::new(event))),
+        news_of("bootstrap token", tokens, all().labels(TOKEN_LABEL), News::Token),
+    ]);
     futures::stream::select_all(streams)
+}
+
+fn news_of<K: Resource + Clone + serde::de::DeserializeOwned + std::fmt::Debug + Send + 'static>(
+    kind: impl std::fmt::Display + Send + 'static,
+    api: Api<K>,
+    config: Config,
+    as_news: impl Fn(Event<K>) -> News + Send + 'static,
+) -> BoxStream<'static, News> {
+    let events = watcher(api, config).default_backoff();
+    events.map(move |event| event.map_or_else(|error| broken(&kind, &error), &as_news)).boxed()
 }
 
 fn broken(kind: impl std::fmt::Display, error: &Error) -> News {

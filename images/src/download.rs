@@ -6,14 +6,14 @@ use std::{
     path::Path,
 };
 
-use nodeboot_api::{Algorithm, Cause, Digest, Reason, Transfer, digest_of};
+use nodeboot_api::{Algorithm, Cause, Digest, Reason, Transfer};
 
 use crate::{
-    Content, FetchOptions, Progress, Request,
-    cache::{Grant, Partial, Record, ensure_room},
+    Content, FetchOptions, Loan, Progress, Request,
+    cache::{Partial, Record, ensure_room},
     convert,
     disk::{self, Found},
-    failure::{Explain, refused},
+    failure::{CANNOT_WRITE, Explain, refused},
     options::Limit,
     origin::{Answer, Ask, Origin, Origins, Resuming, Validator},
     pull::Expected,
@@ -22,15 +22,11 @@ use crate::{
 
 /// For an origin that drops connections and cannot resume.
 const MOST_STARTS: u32 = 3;
-const CANNOT_WRITE: &str = "cannot write to the cache";
 
 pub(crate) struct Download<'a> {
     pub options: &'a FetchOptions,
     pub request: &'a Request,
-    pub origins: &'a Origins<'a>,
-    pub origin: &'a Origin,
     pub expected: &'a Expected,
-    pub grant: Grant,
     pub progress: Progress<'a>,
 }
 
@@ -45,9 +41,24 @@ pub(crate) enum Outcome {
 }
 
 impl Download<'_> {
-    pub fn run(&self, partial: &Partial, known: Option<&Validator>) -> Result<Outcome, Cause> {
-        let of = digest_of([self.request.source.to_string(), format!("{:?}", self.grant)]);
-        let mut resumable = partial.resumable(&of, self.expected.digest.is_some());
+    /// Takes the bytes from another host, in one piece.
+    pub fn borrow(&self, partial: &Partial, loan: Loan<impl Read>) -> Result<Record, Cause> {
+        self.download_limit().admit(loan.length)?;
+        partial.begin(0, None, Some(loan.length)).explain(CANNOT_WRITE)?;
+        ensure_room(&partial.download(), loan.length)?;
+        let passed = self.pass(partial, 0, Some(loan.length), loan.bytes.take(loan.length))?;
+        let passed = self.check_digest(partial, passed)?;
+        self.finish(partial, passed.unpacked)
+    }
+
+    pub fn run(
+        &self,
+        partial: &Partial,
+        origins: &Origins,
+        origin: &Origin,
+        known: Option<&Validator>,
+    ) -> Result<Outcome, Cause> {
+        let mut resumable = partial.resumable(self.expected.digest.is_some());
         let mut starts = 0;
         loop {
             starts += 1;
@@ -57,20 +68,19 @@ impl Download<'_> {
                 (None, Some(version)) => Ask::Newer(version),
                 (None, None) => Ask::Whole,
             };
-            let Answer::Body(body) = self.origins.open(self.origin, ask)? else {
+            let Answer::Body(body) = origins.open(origin, ask)? else {
                 return Ok(Outcome::Unchanged);
             };
             let (kept, total, validator) = (body.offset, body.total, body.validator.clone());
             self.download_limit().admit(total.unwrap_or_default())?;
-            partial.begin(kept, &of, &body).explain(CANNOT_WRITE)?;
+            partial.begin(kept, validator.clone(), total).explain(CANNOT_WRITE)?;
             ensure_room(&partial.download(), body.room)?;
 
-            let mut rest = Resuming::new(self.origins, self.origin, body);
+            let mut rest = Resuming::new(origins, origin, body);
             let passed = self.pass(partial, kept, total, &mut rest);
             match passed.and_then(|passed| self.check_digest(partial, passed)) {
                 Ok(passed) => {
-                    self.expected.check_signature(&partial.download())?;
-                    let record = self.finish(partial, passed.unpacked.transpose()?)?;
+                    let record = self.finish(partial, passed.unpacked)?;
                     return Ok(Outcome::Built { digest: passed.digest, record, validator });
                 }
                 // The kept bytes may be the ones at fault.
@@ -142,7 +152,13 @@ impl Download<'_> {
     }
 
     /// Leaves a bootable disk in the partial entry, and describes it.
-    fn finish(&self, partial: &Partial, mut crc32: Option<u32>) -> Result<Record, Cause> {
+    fn finish(
+        &self,
+        partial: &Partial,
+        unpacked: Option<Result<u32, Cause>>,
+    ) -> Result<Record, Cause> {
+        self.expected.check_signature(&partial.download())?;
+        let mut crc32 = unpacked.transpose()?;
         let length =
             |path: &Path| fs::metadata(path).map(|about| about.len()).explain(CANNOT_WRITE);
         let inspect = |path: &Path| disk::inspect(&File::open(path).explain(CANNOT_WRITE)?);

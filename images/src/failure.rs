@@ -4,6 +4,8 @@ use std::{error::Error, fmt::Display, io};
 
 use nodeboot_api::{Cause, Reason};
 
+pub(crate) const CANNOT_WRITE: &str = "cannot write to the cache";
+
 pub(crate) trait Explain<T> {
     /// Says what was being done, as in "cannot write to the cache".
     fn explain(self, doing: impl Display) -> Result<T, Cause>;
@@ -11,15 +13,8 @@ pub(crate) trait Explain<T> {
 
 impl<T> Explain<T> for io::Result<T> {
     fn explain(self, doing: impl Display) -> Result<T, Cause> {
-        self.map_err(|error| match error.downcast::<Cause>() {
-            Ok(cause) => cause,
-            Err(error) => {
-                let reason = match error.kind() {
-                    io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Reason::DiskFull,
-                    _ => Reason::HostError,
-                };
-                Cause::new(reason, format!("{doing}: {error}"))
-            }
+        self.map_err(|error| {
+            error.downcast().unwrap_or_else(|error| Cause::from(error).about(doing))
         })
     }
 }

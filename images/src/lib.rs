@@ -9,6 +9,7 @@ mod convert;
 mod disk;
 mod download;
 mod failure;
+mod neighbours;
 mod options;
 mod origin;
 mod pull;
@@ -18,7 +19,8 @@ mod stream;
 
 pub use cache::{Cache, Collection, Entry, Listed, Removal, Verdict};
 pub use disk::{Disk, Format};
+pub use neighbours::{Loan, Neighbours, Offers};
 pub use nodeboot_api::Cause;
 pub use options::FetchOptions;
-pub use pull::{Pulled, pull};
+pub use pull::{Pulled, pull, pull_among};
 pub use request::{Content, Progress, Request, Requester, Signed};

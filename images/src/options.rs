@@ -39,6 +39,15 @@ pub struct FetchOptions {
         value_delimiter = ','
     )]
     pub(crate) insecure_registries: Vec<String>,
+    /// Let a cluster's URLs reach these loopback or link-local addresses
+    #[arg(
+        global = true,
+        long = "allow-address",
+        env = "NODEBOOT_ALLOW_ADDRESS",
+        value_name = "CIDR",
+        value_delimiter = ','
+    )]
+    pub(crate) allowed_addresses: Vec<ipnet::IpNet>,
     /// The largest image to download
     #[arg(
         global = true,
@@ -105,6 +114,25 @@ pub struct FetchOptions {
 }
 
 impl FetchOptions {
+    /// Whether the operator named this place, as a mirror or an endpoint.
+    pub(crate) fn names(&self, url: &Url) -> bool {
+        let is_under = |root: &Url| {
+            let rest = url.path().strip_prefix(root.path().trim_end_matches('/'));
+            url.origin() == root.origin()
+                && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        let is_mirror = |mirror: &Mirror| match &mirror.to {
+            Source::Http(root) => is_under(root),
+            Source::Registry(reference) => {
+                reference.split('/').next()
+                    == Some(&url[url::Position::BeforeHost..url::Position::AfterPort])
+            }
+            _ => false,
+        };
+        self.s3_endpoint.iter().chain(&self.gs_endpoint).any(is_under)
+            || self.mirrors.iter().any(is_mirror)
+    }
+
     /// Where the mirror with the longest match has `source`, if one has.
     pub(crate) fn mirrored(&self, source: &Source) -> Result<Option<Source>, Cause> {
         let url = match source {

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use nodeboot_api::{Cause, Checksum, Digest, Reason, Source, digest_of};
 
 use crate::{
-    Cache, Entry, FetchOptions, Progress, Request, Requester,
-    cache::{Grant, LastSeen},
+    Cache, Entry, FetchOptions, Neighbours, Progress, Request, Requester,
+    cache::{Grant, LastSeen, Partial},
     checksums,
     download::{Download, Outcome},
     failure::failed,
@@ -30,7 +30,19 @@ pub fn pull(
     request: &Request,
     progress: Progress,
 ) -> Result<Pulled, Cause> {
-    let pull = Pull { cache, options, request, progress, origins: Origins::new(options, request) };
+    pull_among(cache, options, request, progress, None)
+}
+
+/// Where the digest is known beforehand, other hosts are asked before the origin.
+pub fn pull_among(
+    cache: &Cache,
+    options: &FetchOptions,
+    request: &Request,
+    progress: Progress,
+    neighbours: Option<&dyn Neighbours>,
+) -> Result<Pulled, Cause> {
+    let origins = Origins::new(options, request);
+    let pull = Pull { cache, options, request, progress, origins, neighbours };
     let (entry, downloaded) = pull.run().map_err(|cause| cause.about(&request.source))?;
     entry.touch();
     Ok(Pulled { entry, verified: request.is_verifiable(), downloaded })
@@ -42,6 +54,7 @@ struct Pull<'a> {
     request: &'a Request,
     progress: Progress<'a>,
     origins: Origins<'a>,
+    neighbours: Option<&'a dyn Neighbours>,
 }
 
 /// What the bytes must be, as far as that is known before they come.
@@ -63,11 +76,8 @@ impl Pull<'_> {
     fn run(&self) -> Result<(Entry, bool), Cause> {
         let Request { source, signed, checksum, .. } = self.request;
         let by_name = || {
-            let seen = self
-                .cache
-                .last_seen(&source.to_string())
-                .filter(|_| source.is_immutable() && checksum.is_none());
-            seen.map(|seen| seen.digest)
+            let applies = source.is_immutable() && checksum.is_none();
+            Some(applies.then(|| self.cache.last_seen(&source.to_string()))??.digest)
         };
         let known = self.request.known_digest().cloned().or_else(by_name);
         let vouched = |entry: &Entry| signed.as_ref().is_none_or(|by| entry.is_signed_by(&by.keys));
@@ -153,6 +163,37 @@ impl Pull<'_> {
         self.origins.read_small(source).map_err(|cause| cause.about(format!("{what} {source}")))
     }
 
+    fn download<'d>(&'d self, expected: &'d Expected) -> Download<'d> {
+        Download { options: self.options, request: self.request, expected, progress: self.progress }
+    }
+
+    /// A host that fails or lies costs only time, so all failures but being stopped are passed over.
+    fn borrow(&self, expected: &Expected) -> Result<Option<(Entry, bool)>, Cause> {
+        let Request { content, requester, .. } = self.request;
+        let Some((neighbours, digest)) = self.neighbours.zip(expected.digest.as_ref()) else {
+            return Ok(None);
+        };
+        let name =
+            digest_of([format!("borrowed {content:?} {:?} {digest}", requester.namespace())]);
+        let partial = self.cache.claim(&name, self.progress)?;
+        if let Ok(Some(entry)) = self.reuse(digest, expected) {
+            partial.discard();
+            return Ok(Some((entry, false)));
+        }
+        for loan in neighbours.ask(*content, digest, self.progress) {
+            let grant = Grant::new(loan.public, requester);
+            match self.download(expected).borrow(&partial, loan) {
+                Ok(record) => {
+                    return Ok(Some((partial.commit(*content, digest, record, &grant)?, true)));
+                }
+                Err(cause) if cause.reason == Reason::Stopped => break,
+                Err(cause) => neighbours.passed_over(&cause),
+            }
+        }
+        partial.discard();
+        if (self.progress)(<_>::default()) { Ok(None) } else { Err(Partial::stopped()) }
+    }
+
     fn fetch(&self, mut expected: Expected) -> Result<(Entry, bool), Cause> {
         let (Request { source, content, requester, .. }, began) = (self.request, Timestamp::now());
         let cached = |expected: &Expected| match &expected.digest {
@@ -161,6 +202,9 @@ impl Pull<'_> {
         };
         if let Some(entry) = cached(&expected)? {
             return Ok((entry, false));
+        }
+        if let Some(borrowed) = self.borrow(&expected)? {
+            return Ok(borrowed);
         }
         let origin = self.origins.locate(source)?;
         let named_by_url = expected.digest.is_none();
@@ -204,21 +248,12 @@ impl Pull<'_> {
             }
             return Ok((entry, false));
         }
-        let download = Download {
-            options: self.options,
-            request: self.request,
-            origins: &self.origins,
-            origin: &origin,
-            expected: &expected,
-            grant,
-            progress: self.progress,
-        };
         let known = earlier.as_ref().map(|(_, validator)| validator);
-        match (download.run(&partial, known), earlier) {
+        match (self.download(&expected).run(&partial, &self.origins, &origin, known), earlier) {
             (Ok(Outcome::Built { digest, record, validator }), _) => {
                 // Before the commit, which lets the waiters in.
                 remember(&digest, validator);
-                Ok((partial.commit(*content, &digest, record, &download.grant)?, true))
+                Ok((partial.commit(*content, &digest, record, &grant)?, true))
             }
             (Ok(Outcome::Unchanged), earlier) => {
                 partial.discard();

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use nodeboot_api::{Artifact, Cause, Checksum, Credentials, Digest, Reason, Source, Transfer};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
@@ -17,7 +17,7 @@ pub struct Request {
     pub requester: Requester,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Content {
     /// Unpacked and checked as a disk.

@@ -120,13 +120,13 @@ impl Scene {
             .iter()
             .flat_map(|status| &status.init)
             .flat_map(|init| init.log_tail.lines());
-        let lines: Vec<String> = tail.map(|line| format!("\n  {line}")).collect();
+
         let ssh =
             ssh_command(instance).map(|command| format!(", or `{command}`")).unwrap_or_default();
         let key = Key::of(instance);
         format!(
             "{}\nhint: the VM is left up; see `nodeboot logs {key}`, `nodeboot console {key}`{ssh}",
-            lines[lines.len().saturating_sub(20)..].concat()
+            crate::excerpt::last_lines(tail)
         )
     }
 }

@@ -165,10 +165,10 @@ fn last_words(data_dir: &Path, scene: &Scene) -> Option<String> {
     while let Reply::Text(more) = client.next().ok()? {
         text += &more;
     }
-    let lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+
     Some(format!(
-        "\nthe console of {instance} ends:\n  {}\nhint: a guest reports only if it has cloud-init with NoCloud, or Ignition; `nodeboot logs {instance}` shows an init that has begun",
-        lines[lines.len().saturating_sub(15)..].join("\n  ")
+        "\nthe console of {instance} ends:{}\nhint: a guest reports only if it has cloud-init with NoCloud, or Ignition; `nodeboot logs {instance}` shows an init that has begun",
+        crate::excerpt::last_lines(text.lines())
     ))
 }
 

@@ -13,8 +13,9 @@ use tokio::sync::mpsc::Sender;
 
 use crate::{
     durable,
+    fetch::open_payload,
     host::Surroundings,
-    instance::{Home, Mask, Record, open_payload},
+    instance::{Home, Mask, Record},
 };
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
@@ -39,7 +40,7 @@ impl Reading {
         } else {
             let built = durable::read::<Record>(&home.record())?.and_then(|record| record.built);
             let vm = built.context("it has no VM yet\nhint: `nodeboot get` says why")?.vm;
-            (home.vm(), Mask::of(&open_payload(host, &self.identity, &vm)?))
+            (home.vm(), Mask::of(&open_payload(host, &self.identity.namespace, &vm.sealed)?))
         };
         let inode = |path: &std::path::Path| fs::metadata(path).ok().map(|about| about.ino());
         let (path, own_folder) = (folder.log(self.log), File::open(&folder.0)?);

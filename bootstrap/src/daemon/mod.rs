@@ -2,6 +2,7 @@
 
 mod cluster;
 mod logs;
+mod monitor;
 mod names;
 mod server;
 mod standalone;
@@ -11,6 +12,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File, TryLockError},
     io::Write,
+    net::SocketAddr,
     path::{Path, PathBuf},
 };
 
@@ -20,7 +22,7 @@ pub use store::check_without_daemon;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    host::{Host, Surroundings},
+    host::{Host, Surroundings, Terms},
     options::{HostOptions, pair},
 };
 
@@ -32,7 +34,7 @@ pub struct Daemon {
     /// Join the cluster that this file names
     #[arg(long, env = "NODEBOOT_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// This host's name [default: the machine's]
+    /// This host's name [default: the one that it was enrolled under, or the machine's]
     #[arg(long, env = "NODEBOOT_NAME", value_name = "HOST")]
     name: Option<String>,
     /// A label for hostSelector to match
@@ -46,9 +48,17 @@ pub struct Daemon {
         value_delimiter = ','
     )]
     file_roots: Vec<PathBuf>,
+    /// Where other hosts of the cluster fetch cached images. 0 takes any free port
+    #[arg(long, env = "NODEBOOT_PEER_PORT", value_name = "PORT", default_value = "19443")]
+    peer_port: u16,
+    /// Serve /metrics, /healthz and /readyz here
+    #[arg(long, env = "NODEBOOT_METRICS_ADDRESS", value_name = "IP:PORT")]
+    metrics_address: Option<SocketAddr>,
     /// For `up`: leave its session, and print a line when requests are taken
     #[arg(long, hide = true)]
     detach: bool,
+    #[command(flatten)]
+    terms: Terms,
     #[command(flatten)]
     options: HostOptions,
 }
@@ -85,23 +95,24 @@ impl Daemon {
     async fn serve(self, data_dir: &Path) -> anyhow::Result<()> {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let name = self
-            .name
-            .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().to_lowercase());
         let labels: BTreeMap<_, _> = self.labels.into_iter().collect();
-        let config = match &self.kubeconfig {
+        let (config, enrolled) = match &self.kubeconfig {
             Some(path) => Some(
                 cluster::config(path)
                     .await
                     .with_context(|| format!("cannot use {}", path.display()))?,
             ),
             None => None,
-        };
+        }
+        .unzip();
+        let of_the_machine = || rustix::system::uname().nodename().to_string_lossy().to_lowercase();
+        let name = self.name.or(enrolled.flatten()).unwrap_or_else(of_the_machine);
         let toward = config
             .as_ref()
             .and_then(|config| config.cluster_url.host()?.trim_matches(['[', ']']).parse().ok());
-        let surroundings =
-            Surroundings::open(data_dir, name, self.options, self.file_roots, toward)?;
+        let mut surroundings =
+            Surroundings::open(data_dir, name, self.options, self.file_roots, self.terms, toward)?;
+        surroundings.maintenance = cluster::recall_maintenance(data_dir)?.into();
         let stored = store::load(data_dir, &surroundings.site, &surroundings.name)?;
         let socket = server::bind(data_dir).context("cannot open the daemon's socket")?;
         if let Some(why) = surroundings.hypervisor.platform()?.why_emulated {
@@ -113,7 +124,12 @@ impl Daemon {
         let standalone =
             standalone::Standalone::start(host.clone(), stored, labels.clone()).await?;
         if let Some(config) = config {
-            tokio::spawn(cluster::run(host.clone(), config.try_into()?, labels));
+            let peer_port = cluster::lend(&host, self.peer_port).await;
+            tokio::spawn(cluster::run(host.clone(), config.try_into()?, labels, peer_port));
+        }
+        if let Some(address) = self.metrics_address {
+            let served = nodeboot_metrics::serve(address, host.clone()).await;
+            served.with_context(|| format!("cannot listen on {address}"))?;
         }
         tracing::info!("host {} is up, at {}", host.surroundings.name, host.surroundings.address);
         if self.detach {

@@ -22,7 +22,7 @@ use super::{
     store,
 };
 use crate::{
-    host::{Authority, Host, identity_of},
+    host::{Authority, Host, ensure_detached},
     instance::Order,
     protocol::{Reply, Request, SocketPath},
 };
@@ -88,6 +88,10 @@ impl Call {
         let unknown = "the daemon does not understand the request\nhint: restart it, if nodeboot was upgraded";
         let request = serde_json::from_slice(&line).ok().context(unknown)?;
         drop(line);
+        let only_reads = matches!(
+            request,
+            Request::Check { .. } | Request::Get | Request::Locate { .. } | Request::Logs { .. }
+        );
         match request {
             Request::Apply { objects, may_replace } => self.apply(objects, may_replace).await,
             Request::Check { objects } => {
@@ -130,6 +134,9 @@ impl Call {
             }
             Request::Purge { name } => self.purge(&name).await.context(name),
         }?;
+        if only_reads {
+            return Ok(());
+        }
         // So that a `get` which follows shows the effect.
         self.standalone.change(IfUnsaved::CarryOn, |_| Ok(())).await
     }
@@ -276,16 +283,9 @@ impl Call {
             record.is_some() || stored.is_empty(),
             "volumes of several clusters have this name"
         );
-        let is_attached = host.surroundings.board.read(|now| {
-            now.reports
-                .get(&identity_of(&volume))
-                .is_some_and(|report| report.attached.contains(&volume.name))
-        });
-        ensure!(
-            !is_attached,
-            "the VM of {} has it\nhint: remove that first, with `nodeboot down`",
-            volume.instance
-        );
+        ensure_detached(&volume, &host.surroundings.board).map_err(|cause| {
+            anyhow::anyhow!("{}\nhint: remove that first, with `nodeboot down`", cause.message)
+        })?;
         if record.is_none() {
             return Ok(spawn_blocking(move || {
                 host.surroundings.volumes.delete(&volume, &host.surroundings.board)

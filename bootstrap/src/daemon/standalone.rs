@@ -123,14 +123,9 @@ impl Standalone {
         let surroundings = &self.host.surroundings;
         surroundings.board.read(|now| {
             for instance in world.instances.values_mut() {
-                let answers_it = |report: &&crate::instance::Report| {
-                    report
-                        .instance
-                        .as_ref()
-                        .is_some_and(|told| told.metadata.uid == instance.metadata.uid)
-                };
-                if let Some(report) = now.reports.get(&identity(instance)).filter(answers_it) {
-                    instance.status = Some(report.status.clone());
+                let report = now.reports.get(&identity(instance));
+                if let Some(status) = report.and_then(|report| report.status_for(instance)) {
+                    instance.status = Some(status.clone());
                 }
             }
             for host in world.hosts.values_mut() {

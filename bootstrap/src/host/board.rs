@@ -1,8 +1,8 @@
 //! Where the parts of the daemon post how things are, and hear of changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use nodeboot_api::{RouteStatus, StoredVolume};
+use nodeboot_api::{CachedImage, PrewarmReport, Room, RouteStatus, StoredVolume};
 use nodeboot_machine::Identity;
 use tokio::sync::watch;
 
@@ -21,6 +21,12 @@ pub struct Snapshot {
     pub volumes: Vec<StoredVolume>,
     pub routes: BTreeMap<Authority, Vec<RouteStatus>>,
     pub discarded: BTreeMap<Authority, Vec<String>>,
+    /// Before any VM is counted. Like the next two, it is kept only for a cluster.
+    pub room: Option<Room>,
+    pub images: Vec<CachedImage>,
+    pub prewarm: Vec<PrewarmReport>,
+    /// What the daemon cannot reach, of libvirt and the cluster.
+    pub out_of_reach: BTreeSet<&'static str>,
 }
 
 #[derive(Default)]
@@ -38,6 +44,12 @@ impl Board {
     /// `change` says whether it changed anything.
     pub fn change(&self, change: impl FnOnce(&mut Snapshot) -> bool) {
         self.0.send_if_modified(change);
+    }
+
+    pub fn set_reach(&self, what: &'static str, is_in_reach: bool) {
+        self.change(|now| {
+            if is_in_reach { now.out_of_reach.remove(what) } else { now.out_of_reach.insert(what) }
+        });
     }
 
     pub fn post(&self, identity: &Identity, report: Report) {

@@ -38,6 +38,7 @@ pub async fn hear(host: &Arc<Host>) -> anyhow::Result<()> {
                 continue;
             }
             tracing::warn!("libvirt has gone away");
+            host.surroundings.board.set_reach("libvirt", false);
             drop(subscription);
             subscription = loop {
                 match subscribe().await {
@@ -45,6 +46,7 @@ pub async fn hear(host: &Arc<Host>) -> anyhow::Result<()> {
                     _ => tokio::time::sleep(RECONNECT_EVERY).await,
                 }
             };
+            host.surroundings.board.set_reach("libvirt", true);
             tracing::info!("libvirt is back");
             host.tell(|_| true, || Message::Look);
         }

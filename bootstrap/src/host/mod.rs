@@ -4,6 +4,8 @@ mod address;
 mod board;
 mod collector;
 mod events;
+mod inventory;
+mod prewarm;
 mod router;
 mod status;
 mod surroundings;
@@ -12,19 +14,20 @@ mod volumes;
 use std::{
     collections::BTreeMap,
     fs,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering},
 };
 
 use anyhow::{Context, anyhow};
 pub use board::{Authority, Snapshot};
-use nodeboot_api::{Discard, NodeInstance, Route};
+pub use inventory::Terms;
+use nodeboot_api::{Discard, NodeInstance, Prewarm, Route, Tombstone};
 use nodeboot_machine::Identity;
 pub use surroundings::Surroundings;
 use tokio::{
     runtime::Handle,
     sync::{oneshot, watch},
 };
-pub use volumes::identity_of;
+pub use volumes::ensure_detached;
 
 use crate::{
     durable,
@@ -35,6 +38,8 @@ pub struct Host {
     pub surroundings: Arc<Surroundings>,
     workers: Mutex<BTreeMap<Identity, Hired>>,
     routes: watch::Sender<BTreeMap<Authority, Vec<Route>>>,
+    /// Absent until a cluster has said.
+    prewarm: watch::Sender<Option<Vec<Prewarm>>>,
     runtime: Handle,
 }
 
@@ -56,6 +61,7 @@ impl Host {
             surroundings: Arc::new(surroundings),
             workers,
             routes,
+            prewarm: watch::Sender::default(),
             runtime: Handle::current(),
         });
         let Surroundings { data_dir, hypervisor, volumes, board, .. } = &*host.surroundings;
@@ -89,6 +95,13 @@ impl Host {
         tokio::spawn(router::run(host.clone()));
         tokio::spawn(collector::run(host.surroundings.clone()));
         Ok(host)
+    }
+
+    /// Starts what only a cluster needs, and returns once the host's status can be told.
+    pub async fn join_a_cluster(self: &Arc<Self>) {
+        inventory::take(&self.surroundings).await;
+        tokio::spawn(inventory::run(self.surroundings.clone()));
+        tokio::spawn(prewarm::run(self.surroundings.clone(), self.prewarm.subscribe()));
     }
 
     fn workers(&self) -> MutexGuard<'_, BTreeMap<Identity, Hired>> {
@@ -171,6 +184,26 @@ impl Host {
         self.routes.send_if_modified(|all| {
             all.insert(authority, routes.clone()).as_ref() != Some(&routes)
         });
+    }
+
+    pub fn prewarm(&self, orders: &[Prewarm]) {
+        self.prewarm
+            .send_if_modified(|old| old.replace(orders.to_vec()).as_deref() != Some(orders));
+    }
+
+    pub fn set_maintenance(&self, on: bool) {
+        if self.surroundings.maintenance.swap(on, Ordering::Relaxed) != on {
+            self.tell(|_| true, || Message::Look);
+        }
+    }
+
+    /// Returns once the VM's worker has it on record.
+    pub async fn heed(&self, Tombstone { site, instance, uid }: Tombstone) {
+        let identity = Identity { site, namespace: instance.namespace, name: instance.name };
+        if self.surroundings.authority(&identity.site) == Authority::Cluster {
+            // With no worker there is no VM.
+            let _ = self.order(&identity, Order::Supersede(uid)).await;
+        }
     }
 
     /// Deletes the data of those that no VM has. Blocks.

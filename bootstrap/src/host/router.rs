@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
@@ -130,13 +130,7 @@ async fn serve(
 }
 
 async fn bind(host: &Arc<Host>, port: u16) -> std::io::Result<Listener> {
-    let surroundings = &host.surroundings;
-    let all = if surroundings.address.is_ipv4() {
-        Ipv4Addr::UNSPECIFIED.into()
-    } else {
-        Ipv6Addr::UNSPECIFIED.into()
-    };
-    let (address, host) = (surroundings.options.listen_address.unwrap_or(all), host.clone());
+    let (address, host) = (host.surroundings.listen_address(), host.clone());
     let on_refusal = move |backend: SocketAddr| {
         let thought_to_answer = host.surroundings.board.read(|now| {
             let mut reports = now.reports.iter();

@@ -1,11 +1,8 @@
 //! The host's own status, as one authority is to see it.
 
-use nodeboot_api::{NodeHostStatus, Resources, Size};
+use nodeboot_api::{NodeHostStatus, Resources};
 
 use super::{Authority, Snapshot, Surroundings};
-
-/// For the host's own system and for QEMU's overhead.
-const RESERVED_MEMORY: Size = Size::mib(512);
 
 impl Surroundings {
     pub fn status(&self, authority: Authority, now: &Snapshot) -> NodeHostStatus {
@@ -21,16 +18,30 @@ impl Surroundings {
             ..NodeHostStatus::default()
         };
         if let Ok(platform) = self.hypervisor.platform() {
-            let memory = Size::mib(platform.memory.saturating_sub(RESERVED_MEMORY.0) >> 20);
-            status.capacity = Resources { cpus: platform.cpus, memory };
+            status.capacity =
+                Resources { cpus: platform.cpus, memory: self.terms.memory(platform) };
             status.architecture.clone_from(&platform.architecture);
             status.virt_type = platform.virt_type.to_string();
         }
+        let own_volumes = now.volumes.iter().filter(|volume| !sees(&volume.id.site));
+        let mut disk_taken =
+            own_volumes.fold(0, |sum: u64, volume| sum.saturating_add(volume.size.0));
         for (identity, report) in &now.reports {
             if report.orphan.is_some() || self.authority(&identity.site) != authority {
-                status.taken += report.resources;
+                disk_taken = disk_taken.saturating_add(report.root_disk.0);
+                if !report.orphan.as_ref().is_some_and(|orphan| orphan.superseded) {
+                    status.taken += report.resources;
+                }
             }
             status.orphans.extend(report.orphan.clone().filter(|orphan| sees(&orphan.site)));
+        }
+        if authority == Authority::Cluster {
+            (status.images, status.prewarm) = (now.images.clone(), now.prewarm.clone());
+            status.room = now.room.clone();
+            status
+                .room
+                .iter_mut()
+                .for_each(|room| room.disk.0 = room.disk.0.saturating_sub(disk_taken));
         }
         status
     }

@@ -2,20 +2,21 @@
 
 use std::{
     fs,
-    net::IpAddr,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
     path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use anyhow::Context;
 use nodeboot_api::{Cause, Reason};
 use nodeboot_images::Cache;
 use nodeboot_machine::Hypervisor;
-use nodeboot_trust::HostKey;
+use nodeboot_trust::{HostKey, SigningKey};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-use super::{Authority, address, board::Board, events::Reports, volumes::Volumes};
-use crate::{durable, instance::Home, options::HostOptions};
+use super::{Authority, Terms, address, board::Board, events::Reports, volumes::Volumes};
+use crate::{durable, instance::Home, options::HostOptions, sharing::Lender};
 
 pub struct Surroundings {
     pub data_dir: PathBuf,
@@ -24,9 +25,14 @@ pub struct Surroundings {
     pub site: String,
     pub key: HostKey,
     pub public_key: String,
+    pub signing_key: SigningKey,
     pub address: IpAddr,
     pub options: HostOptions,
     pub file_roots: Vec<PathBuf>,
+    pub terms: Terms,
+    /// The cluster wants its VMs here stopped.
+    pub maintenance: AtomicBool,
+    pub lender: Lender,
     pub hypervisor: Hypervisor,
     pub cache: Cache,
     pub cache_grew: Notify,
@@ -48,6 +54,7 @@ impl Surroundings {
         name: String,
         options: HostOptions,
         file_roots: Vec<PathBuf>,
+        terms: Terms,
         toward: Option<IpAddr>,
     ) -> anyhow::Result<Self> {
         let hypervisor = options.hypervisor();
@@ -75,6 +82,10 @@ impl Surroundings {
             name,
             site: own.site,
             public_key: key.public_key(),
+            signing_key: key.signing_key()?,
+            terms,
+            maintenance: AtomicBool::default(),
+            lender: Lender::default(),
             key,
             address: options.advertise_address.or(specific).unwrap_or_else(|| address::own(toward)),
             file_roots,
@@ -92,6 +103,21 @@ impl Surroundings {
 
     pub fn authority(&self, site: &str) -> Authority {
         if site == self.site { Authority::Standalone } else { Authority::Cluster }
+    }
+
+    /// The host's own VMs are spared: one of them may be the API server that ends it.
+    pub fn is_in_maintenance(&self, site: &str) -> bool {
+        self.authority(site) == Authority::Cluster && self.maintenance.load(Ordering::Relaxed)
+    }
+
+    /// The address to listen on, for Exposures and for other hosts.
+    pub fn listen_address(&self) -> IpAddr {
+        let all = if self.address.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        self.options.listen_address.unwrap_or(all)
     }
 
     /// Read for each new VM, so that a changed file needs no restart.

@@ -14,7 +14,7 @@ use nodeboot_api::{Attachment, Cause, Key, Reason, Size, StoredVolume, VolumeId}
 use nodeboot_machine::Identity;
 
 use super::board::Board;
-use crate::{durable, instance::io_cause};
+use crate::{durable, instance::Report};
 
 pub struct Volumes {
     /// The default pool has no name.
@@ -23,9 +23,17 @@ pub struct Volumes {
     listing: Mutex<()>,
 }
 
-pub fn identity_of(volume: &VolumeId) -> Identity {
+fn identity_of(volume: &VolumeId) -> Identity {
     let Key { namespace, name } = volume.instance.clone();
     Identity { site: volume.site.clone(), namespace, name }
+}
+
+pub fn ensure_detached(volume: &VolumeId, board: &Board) -> Result<(), Cause> {
+    let has_it = |report: &Report| report.attached.contains(&volume.name);
+    match board.read(|now| now.reports.get(&identity_of(volume)).is_some_and(has_it)) {
+        true => Err(Cause::new(Reason::Pending, format!("the VM of {} has it", volume.instance))),
+        false => Ok(()),
+    }
 }
 
 fn file_name(identity: &Identity, volume: &str) -> String {
@@ -94,7 +102,7 @@ impl Volumes {
                 let instance = Key::new(&identity.namespace, &identity.name);
                 let id =
                     VolumeId { site: identity.site.clone(), instance, name: volume.name.clone() };
-                make(&self.path(identity, volume)?, &id, volume.size).map_err(io_cause)?;
+                make(&self.path(identity, volume)?, &id, volume.size)?;
                 volume.exists = true;
                 Ok(())
             })
@@ -103,23 +111,17 @@ impl Volumes {
         provided
     }
 
+    /// The named ones, with their folders.
+    pub fn pools(&self) -> impl Iterator<Item = (&String, &PathBuf)> {
+        self.pools.iter().filter_map(|(name, folder)| Some((name.as_ref()?, folder)))
+    }
+
     pub fn delete(&self, volume: &VolumeId, board: &Board) -> Result<(), Cause> {
         let identity = identity_of(volume);
-        if board.read(|now| {
-            now.reports.get(&identity).is_some_and(|one| one.attached.contains(&volume.name))
-        }) {
-            return Err(Cause::new(
-                Reason::Pending,
-                format!("the VM of {} still has it", volume.instance),
-            ));
-        }
+        ensure_detached(volume, board)?;
         for data in self.pools.values().map(|pool| pool.join(file_name(&identity, &volume.name))) {
             let files = [data.clone(), data.with_extension("json")];
-            files
-                .iter()
-                .filter(|path| path.exists())
-                .try_for_each(fs::remove_file)
-                .map_err(io_cause)?;
+            files.iter().filter(|path| path.exists()).try_for_each(fs::remove_file)?;
         }
         self.publish(board);
         Ok(())

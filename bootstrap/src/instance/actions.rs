@@ -13,11 +13,11 @@ use nodeboot_machine::{Base, Error, Log, Power};
 
 use super::{
     machine::{cause_of, describe},
-    prepare::status_of,
     record::Built,
     step::{Fit, Step, Wish},
-    worker::{Worker, io_cause},
+    worker::Worker,
 };
+use crate::fetch::status_of;
 
 /// A guest that is still booting does not hear the first press.
 const PRESS_AGAIN: Duration = Duration::from_secs(2);
@@ -65,8 +65,9 @@ impl Worker {
         // A domain without a record would be taken for somebody's orphan.
         self.save()?;
         let (host, identity) = (&*self.host, &self.record.identity);
-        let (instance, fetch) = self.record.claimant().zip(self.fetch(false)).ok_or_else(no_vm)?;
-        let (mut vm, prepared) = (fetch.vm.clone(), fetch.prepared.as_ref().ok_or_else(no_vm)?);
+        let prepared = self.fetch(false).and_then(|fetch| fetch.result.as_ref());
+        let (instance, prepared) = self.record.claimant().zip(prepared).ok_or_else(no_vm)?;
+        let mut vm = instance.spec.vm.clone().ok_or_else(no_vm)?;
         vm.shape.disk = Some(prepared.disk);
         let seed = prepared.seed(
             host,
@@ -81,8 +82,8 @@ impl Worker {
             incarnation: instance.spec.incarnation,
             vm,
             base_format: prepared.format,
-            image: status_of(&prepared.image),
-            init_file: prepared.init_file.as_ref().map(status_of),
+            image: status_of(&prepared.files.image),
+            init_file: prepared.files.init_file.as_ref().map(status_of),
             has_init: prepared.has_init(),
             ignition: seed.is_ignition(),
             ssh_user: seed.ssh_user.map(Into::into),
@@ -95,7 +96,7 @@ impl Worker {
         };
         let machine = describe(host, identity, &built)?;
         let qemu_group = host.hypervisor.platform().map_err(cause_of)?.qemu_group;
-        let base = Base { path: &prepared.image.entry.path(), format: prepared.format };
+        let base = Base { path: &prepared.files.image.entry.path(), format: prepared.format };
         let (defined, written) = std::thread::scope(|scope| {
             let defined = scope.spawn(|| {
                 host.hypervisor.define(&machine)?;
@@ -151,10 +152,7 @@ impl Worker {
         let for_good = self.wish() == Wish::Destroy || self.facts().prepared;
         // Such a guest may not be listening, and has nothing to lose or to say goodbye to.
         let never_began = self.record.built.as_ref().is_some_and(|built| {
-            built.has_init
-                && built.result.is_none()
-                && !self.guest.started
-                && built.vm.shape.volumes.is_empty()
+            built.awaits_init() && !self.guest.started && built.vm.shape.volumes.is_empty()
         });
         if let Some(built) = &mut self.record.built {
             built.meant_to_run = false;
@@ -205,7 +203,7 @@ impl Worker {
         }
         self.home.vm().remove().map_err(cause_of)?;
         if let Some(built) = self.record.built.take() {
-            let next = self.fetch(false).map(|fetch| &fetch.vm.revision);
+            let next = self.record.to_fetch()[0].map(|vm| &vm.revision);
             if next != Some(&built.vm.revision) {
                 self.record.previous = built.digests().collect();
             }
@@ -218,11 +216,11 @@ impl Worker {
 
     fn keep_logs(&self) -> Result<(), Cause> {
         let (vm, previous, mask) = (self.home.vm(), self.home.previous(), self.mask()?);
-        DirBuilder::new().recursive(true).mode(0o700).create(&previous.0).map_err(io_cause)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&previous.0)?;
         let logs = [Log::Console, Log::Init].into_iter().filter(|log| vm.log(*log).exists());
         logs.map(|log| (previous.log(log), mask.apply(&vm.log_tail(log, KEPT_LOG))))
             .try_for_each(|(path, text)| fs::write(path, text))
-            .map_err(io_cause)
+            .map_err(Cause::from)
     }
 
     /// No worker restarts an orphan, so libvirt is asked to bring it back when the host boots.

@@ -10,11 +10,11 @@ use jiff::Timestamp;
 use nodeboot_api::{Cause, InitStatus, Reason};
 use nodeboot_machine::{GuestReport, Interface, Link, Log};
 
-use super::{Mask, machine::interfaces, open_payload, record::Built, step::Wish, worker::Worker};
+use super::{Mask, machine::interfaces, record::Built, step::Wish, worker::Worker};
+use crate::{excerpt::last_lines, fetch::open_payload};
 
 /// The guest is on this host, so a port that takes longer is not answering.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
-const CONSOLE_LINES: usize = 15;
 
 #[derive(Default)]
 pub struct Guest {
@@ -30,11 +30,9 @@ pub struct Guest {
 
 impl Worker {
     pub(super) fn mask(&self) -> Result<Mask, Cause> {
-        let payload = self
-            .record
-            .built
-            .as_ref()
-            .map(|built| open_payload(&self.host, &self.record.identity, &built.vm));
+        let payload = self.record.built.as_ref().map(|built| {
+            open_payload(&self.host, &self.record.identity.namespace, &built.vm.sealed)
+        });
         Ok(payload.transpose()?.map(|payload| Mask::of(&payload)).unwrap_or_default())
     }
 
@@ -81,7 +79,7 @@ impl Worker {
     }
 
     fn awaits_init(&self) -> bool {
-        self.record.built.as_ref().is_some_and(|built| built.has_init && built.result.is_none())
+        self.record.built.as_ref().is_some_and(Built::awaits_init)
     }
 
     fn watch_the_clock(&mut self) {
@@ -118,14 +116,10 @@ impl Worker {
         let tail = self.home.vm().log_tail(log, READ);
         let text = self.shown(&tail);
         let whole = text.lines().skip(usize::from(tail.len() as u64 == READ));
-        let lines: Vec<&str> = whole.filter(|line| !line.trim().is_empty()).collect();
-        let end = lines[lines.len().saturating_sub(CONSOLE_LINES)..]
-            .iter()
-            .map(|line| format!("  {line}\n"));
         let name = if log == Log::Init { "output" } else { "console" };
-        let end = match end.collect::<String>() {
+        let end = match last_lines(whole) {
             end if end.is_empty() => format!("its {name} is empty\n"),
-            end => format!("its {name} ends:\n{end}"),
+            end => format!("its {name} ends:{end}\n"),
         };
         self.guest.timed_out = Some(Cause::new(
             Reason::InitTimeout,
@@ -163,10 +157,7 @@ impl Worker {
     }
 
     fn probe_services(&mut self) {
-        let init_is_done = self.record.built.as_ref().is_some_and(|built| {
-            !built.has_init
-                || built.result.as_ref().is_some_and(|result| result.exit_code == Some(0))
-        });
+        let init_is_done = self.record.built.as_ref().is_some_and(Built::init_is_done);
         let Some(instance) =
             self.record.claimant().filter(|_| init_is_done && self.stopping_since.is_none())
         else {

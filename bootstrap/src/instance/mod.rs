@@ -1,7 +1,7 @@
 //! An instance's life on its host. One worker for each identity is all that changes its VM.
 
 mod actions;
-mod fetch;
+
 mod guest;
 mod machine;
 mod mask;
@@ -18,11 +18,11 @@ use std::{
 
 pub use mask::Mask;
 use nodeboot_api::NodeInstance;
-pub use prepare::open_payload;
+
 pub use record::{Home, Record};
 pub use status::Report;
 use tokio::sync::{mpsc, oneshot};
-pub use worker::{Worker, io_cause};
+pub use worker::Worker;
 
 /// So that a guest which writes without end cannot keep its worker busy.
 const LEAST_BETWEEN_ALERTS: Duration = Duration::from_millis(100);
@@ -40,7 +40,7 @@ pub enum Message {
     Order(Order, oneshot::Sender<Result<(), String>>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Order {
     Stop,
     Start,
@@ -48,6 +48,8 @@ pub enum Order {
     Retry,
     /// Destroys an orphan.
     Purge,
+    /// Stops the VM of the instance with this UID, and keeps it off.
+    Supersede(String),
 }
 
 #[derive(Clone)]
@@ -63,11 +65,6 @@ impl Inbox {
     pub fn send(&self, message: Message) {
         let _ = self.0.send(message);
     }
-}
-
-/// One second, doubling to five minutes.
-fn back_off(failures: u32) -> Duration {
-    Duration::from_secs(2_u64.saturating_pow(failures).min(300))
 }
 
 /// Runs the worker, on a thread only while it has something to do, until `retire` agrees.

@@ -2,95 +2,55 @@
 
 use std::fs;
 
-use nodeboot_api::{
-    ArtifactStatus, Cause, Credentials, Firmware, Payload, Pinned, Reason, Settings, Size,
-    Transfer, Vm,
-};
-use nodeboot_images::{Content, Pulled, Request, Requester};
+use nodeboot_api::{Cause, Firmware, Payload, Reason, Settings, Size, Sources, Vm};
+use nodeboot_images::Content;
 use nodeboot_machine::{Format, Identity, Init, Provisioning, Seed};
 
 use super::machine::{cause_of, interfaces};
-use crate::host::Surroundings;
+use crate::{
+    fetch::{Fetcher, Files, Progress, open_payload},
+    host::Surroundings,
+};
 
 pub struct Prepared {
-    pub image: Pulled,
-    pub init_file: Option<Pulled>,
+    pub files: Files,
     pub format: Format,
     pub disk: Size,
     init: Option<Init>,
     payload: Payload,
 }
 
-pub fn status_of(pulled: &Pulled) -> ArtifactStatus {
-    ArtifactStatus {
-        digest: Some(pulled.entry.digest.clone()),
-        verified: pulled.verified,
-        progress: None,
+impl AsRef<Files> for Prepared {
+    fn as_ref(&self) -> &Files {
+        &self.files
     }
-}
-
-pub fn open_payload(host: &Surroundings, identity: &Identity, vm: &Vm) -> Result<Payload, Cause> {
-    let unusable = |why: String| {
-        Cause::new(Reason::HostError, format!("its init and variables cannot be opened: {why}"))
-    };
-    let plain =
-        host.key.open(&vm.sealed.ciphertext).map_err(|error| unusable(error.to_string()))?;
-    // The parser's own message could quote a value.
-    let payload: Payload =
-        serde_json::from_slice(&plain).map_err(|_| unusable("they are malformed".into()))?;
-    if payload.namespace != identity.namespace {
-        return Err(unusable("they were sealed for another namespace".into()));
-    }
-    Ok(payload)
 }
 
 pub fn prepare(
     host: &Surroundings,
     identity: &Identity,
     vm: &Vm,
-    progress: &dyn Fn(Content, Transfer) -> bool,
+    sources: Option<&Sources>,
+    progress: Progress,
 ) -> Result<Prepared, Cause> {
     // What is quick to find wrong comes before the long download.
-    let payload = open_payload(host, identity, vm)?;
+    let payload = open_payload(host, &identity.namespace, &vm.sealed)?;
     let platform = host.hypervisor.platform().map_err(cause_of)?;
     platform.boots_uefi(vm.firmware == Firmware::Uefi).map_err(cause_of)?;
     host.hypervisor.check_links(&interfaces(identity, vm)).map_err(cause_of)?;
     host.volumes.check(identity, &vm.shape.volumes)?;
 
-    let requester = match identity.site == host.site {
-        true => Requester::Operator,
-        false => Requester::Tenant {
-            namespace: identity.namespace.clone(),
-            file_roots: host.file_roots.clone(),
-        },
-    };
-    let pull = |content, file: &Pinned, credentials: &Credentials| {
-        let request = Request::new(content, &file.from, requester.clone())?;
-        let request =
-            Request { resolved: file.digest.clone(), credentials: credentials.clone(), ..request };
-        let pulled = nodeboot_images::pull(&host.cache, &host.options.fetch, &request, &|now| {
-            progress(content, now)
-        });
-        if pulled
-            .as_ref()
-            .map_or_else(|cause| cause.reason == Reason::DiskFull, |pulled| pulled.downloaded)
-        {
-            host.cache_grew.notify_one();
-        }
-        pulled
-    };
-    let init_file =
-        vm.init_file.as_ref().map(|file| pull(Content::File, file, &payload.init_file_credentials));
+    let authority = host.authority(&identity.site);
+    let fetcher = Fetcher { host, authority, payload: &payload, sources, progress };
+    let init_file = vm.init_file.as_ref().map(|file| fetcher.pull(Content::File, file));
     let init_file = init_file.transpose()?;
     let bytes = match &init_file {
-        Some(pulled) => Some(
-            fs::read(pulled.entry.path()).map_err(|error| Cause::new(Reason::HostError, error))?,
-        ),
+        Some(pulled) => Some(fs::read(pulled.entry.path())?),
         None => payload.init_file.clone().map(|bytes| bytes.0),
     };
     let init = bytes.map(|bytes| Init::parse(&bytes)).transpose().map_err(cause_of)?;
 
-    let image = pull(Content::Image, &vm.image, &payload.image_credentials)?;
+    let image = fetcher.pull(Content::Image, &vm.image)?;
     let base =
         image.entry.disk().ok_or_else(|| Cause::new(Reason::ImageRefused, "it is no disk"))?;
     let format = match base.format {
@@ -98,7 +58,7 @@ pub fn prepare(
         nodeboot_images::Format::Qcow2 => Format::Qcow2,
     };
     let disk = disk_size(vm.shape.disk, Size(base.virtual_size))?;
-    let prepared = Prepared { image, init_file, format, disk, init, payload };
+    let prepared = Prepared { files: Files { image, init_file }, format, disk, init, payload };
     prepared.seed(host, identity, vm, 0, String::new())?;
     Ok(prepared)
 }

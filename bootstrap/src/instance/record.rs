@@ -26,6 +26,9 @@ pub struct Record {
     pub built: Option<Built>,
     /// The files of the revision before, which the cache keeps for a revert.
     pub previous: Vec<Digest>,
+    /// The UID of an instance that was made anew elsewhere, and may run here no more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub superseded: Option<String>,
 }
 
 /// A VM whose files are whole.
@@ -56,6 +59,15 @@ pub struct Built {
 }
 
 impl Built {
+    pub fn awaits_init(&self) -> bool {
+        self.has_init && self.result.is_none()
+    }
+
+    /// It has exited 0, or there is none.
+    pub fn init_is_done(&self) -> bool {
+        !self.has_init || self.result.as_ref().is_some_and(|result| result.exit_code == Some(0))
+    }
+
     pub fn digests(&self) -> impl Iterator<Item = Digest> {
         [Some(&self.image), self.init_file.as_ref()]
             .into_iter()
@@ -65,7 +77,20 @@ impl Built {
 
 impl Record {
     pub fn new(identity: Identity) -> Self {
-        Self { identity, instance: None, stopped: false, built: None, previous: Vec::new() }
+        Self {
+            identity,
+            instance: None,
+            stopped: false,
+            built: None,
+            previous: Vec::new(),
+            superseded: None,
+        }
+    }
+
+    pub fn supersede(&mut self, uid: &str) {
+        let owners = self.built.iter().map(|built| built.owner.clone());
+        let mut uids = owners.chain(self.instance.iter().filter_map(|one| one.uid()));
+        self.superseded = uids.find(|own| own == uid).or(self.superseded.take());
     }
 
     /// Takes the object as it now is. A new one with the VM's revision adopts the VM.
@@ -88,11 +113,21 @@ impl Record {
                 .as_ref()
                 .is_none_or(|built| instance.metadata.uid.as_ref() == Some(&built.owner))
         };
-        self.instance.as_deref().filter(owns)
+        self.instance
+            .as_deref()
+            .filter(owns)
+            .filter(|one| self.superseded.is_none() || one.metadata.uid != self.superseded)
     }
 
     pub fn wish(&self) -> Wish {
         match self.claimant().map(|instance| instance.spec.state) {
+            None if self
+                .built
+                .iter()
+                .any(|built| Some(&built.owner) == self.superseded.as_ref()) =>
+            {
+                Wish::KeepOff
+            }
             None => Wish::LeaveAlone,
             Some(State::Absent) => Wish::Destroy,
             Some(State::Present) if self.stopped => Wish::Rest,

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use jiff::Timestamp;
 use nodeboot_api::{
-    Cause, ConditionType, Key, NextStatus, NodeInstance, NodeInstanceStatus, Orphan, Phase, Reason,
-    Resources, State, VmStatus,
+    Cause, ConditionType, Key, NodeInstance, NodeInstanceStatus, Orphan, Phase, Reason, Resources,
+    Size, State, VmStatus,
 };
 use nodeboot_machine::Power;
 
@@ -24,11 +24,21 @@ pub struct Report {
     pub orphan: Option<Orphan>,
     /// What its VM takes of the host.
     pub resources: Resources,
+    pub root_disk: Size,
+    /// Its VM is up, or may be started at any moment.
+    pub is_live: bool,
     /// The volumes that its VM has, or is about to be given.
     pub attached: Vec<String>,
     /// Whether callers may be sent to it.
     pub takes_callers: bool,
     pub answering: BTreeMap<u16, IpAddr>,
+}
+
+impl Report {
+    /// Its status, if that is of this very object and not of an earlier one of the name.
+    pub fn status_for(&self, instance: &NodeInstance) -> Option<&NodeInstanceStatus> {
+        (self.instance.as_ref()?.metadata.uid == instance.metadata.uid).then_some(&self.status)
+    }
 }
 
 impl Worker {
@@ -65,6 +75,7 @@ impl Worker {
                 .map(|built| built.vm.sealed.values.clone())
                 .unwrap_or_default(),
             resources,
+            superseded: wish == Wish::KeepOff,
         });
         let built = record.built.as_ref().filter(|_| !is_orphan);
         let is_on = self.power == Some(Some(Power::On))
@@ -75,12 +86,13 @@ impl Worker {
             status: self.status(built, orphan.as_ref(), is_on, now),
             orphan,
             resources,
+            root_disk: vms().next().and_then(|vm| vm.shape.disk).unwrap_or_default(),
+            is_live: wish == Wish::Run || !matches!(self.power, Some(None | Some(Power::Off))),
             attached: vms()
                 .flat_map(|vm| &vm.shape.volumes)
                 .map(|volume| volume.name.clone())
                 .collect(),
-            takes_callers: is_on
-                && built.is_some_and(|built| self.init_state(built).0 == Phase::Ready),
+            takes_callers: is_on && built.is_some_and(Built::init_is_done),
             answering: self.guest.answering.clone(),
         }
     }
@@ -98,8 +110,13 @@ impl Worker {
         let is_destroyed = is_absent && (orphan.is_some() || self.is_empty());
         let (phase, cause) = match orphan {
             _ if is_destroyed => (Phase::Terminating, Reason::Destroyed.into()),
-            Some(orphan) => (Phase::Failed, orphan.conflict()),
-            None => self.state(built),
+
+            Some(orphan)
+                if !orphan.superseded || instance.metadata.uid != self.record.superseded =>
+            {
+                (Phase::Failed, orphan.conflict())
+            }
+            _ => self.state(built),
         };
 
         let mut conditions = self.conditions.clone();
@@ -136,20 +153,12 @@ impl Worker {
 
         let (image, init_file) = match (built, self.fetch(false)) {
             (Some(built), _) => (Some(built.image.clone()), built.init_file.clone()),
-            (None, fetch) => fetch.map(|fetch| fetch.statuses()).unwrap_or_default(),
+            (None, fetch) => fetch
+                .map(|fetch| fetch.status())
+                .map(|files| (files.image, files.init_file))
+                .unwrap_or_default(),
         };
-        let next = self.fetch(true).map(|fetch| {
-            let ((image, init_file), failure) = (fetch.statuses(), fetch.obstacle().cloned());
-            let retrying =
-                failure.as_ref().is_some_and(|cause| cause.reason == Reason::OriginUnreachable);
-            Box::new(NextStatus {
-                ready: fetch.prepared.is_some(),
-                image,
-                init_file,
-                failure,
-                retrying,
-            })
-        });
+        let next = self.fetch(true).map(|fetch| Box::new(fetch.status()));
         NodeInstanceStatus {
             observed_generation: instance.metadata.generation,
             phase,
@@ -197,8 +206,11 @@ impl Worker {
             return (phase, cause.clone());
         }
         match (facts.wish, built.zip(facts.vm), facts.power) {
-            (Wish::Destroy | Wish::LeaveAlone, ..) => {
+            (Wish::Destroy | Wish::LeaveAlone | Wish::KeepOff, ..) => {
                 is(Phase::Terminating, Reason::Terminating, "shutting down")
+            }
+            (Wish::Rest, ..) if !self.record.stopped => {
+                is(Phase::Pending, Reason::Maintenance, "its host is in Maintenance")
             }
             (_, None, _) if facts.prepared => {
                 is(Phase::Starting, Reason::Starting, "making the VM")
@@ -239,8 +251,7 @@ impl Worker {
     fn init_state(&self, built: &Built) -> (Phase, Cause) {
         let failed = |reason, message: String| (Phase::Failed, Cause::new(reason, message));
         match (built.result.as_ref().map(|result| result.exit_code), &self.guest.timed_out) {
-            _ if !built.has_init => (Phase::Ready, Reason::Ready.into()),
-            (Some(Some(0)), _) => (Phase::Ready, Reason::Ready.into()),
+            _ if built.init_is_done() => (Phase::Ready, Reason::Ready.into()),
             (Some(Some(code)), _) => {
                 failed(Reason::InitFailed, format!("its init ended with exit code {code}"))
             }

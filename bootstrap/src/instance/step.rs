@@ -15,11 +15,13 @@ use nodeboot_machine::Power;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wish {
     Run,
-    /// `nodeboot stop`
+    /// By `nodeboot stop`, or because the host is in Maintenance.
     Rest,
     Destroy,
     /// No object speaks for the VM.
     LeaveAlone,
+    /// Its instance was made anew elsewhere. Its disk is kept.
+    KeepOff,
 }
 
 /// How a VM that exists compares with the one that is asked for.
@@ -61,6 +63,7 @@ pub fn next_step(facts: Facts) -> Option<Step> {
     let once_off = |step| Some(if is_up { Step::Stop } else { step });
     match (wish, vm) {
         (Wish::LeaveAlone, Some(_)) => None,
+        (Wish::KeepOff, Some(_)) => is_up.then_some(Step::Stop),
         (Wish::Run | Wish::Rest, None) if prepared => once_off(Step::Create),
         (_, None) if !has_files && power.is_none() => None,
         (_, None) | (Wish::Destroy, _) => once_off(Step::Remove),
@@ -195,7 +198,7 @@ mod tests {
     fn happening() -> impl Strategy<Value = Happening> {
         use prop::sample::select;
         prop_oneof![
-            1 => select(vec![Wish::Run, Wish::Run, Wish::Rest, Wish::LeaveAlone, Wish::Destroy]).prop_map(Happening::Wish),
+            1 => select(vec![Wish::Run, Wish::Run, Wish::Rest, Wish::LeaveAlone, Wish::KeepOff, Wish::Destroy]).prop_map(Happening::Wish),
             2 => select(vec![Happening::Replace, Happening::Reshape, Happening::Undefined, Happening::DaemonRestart]),
             3 => Just(Happening::Fetched),
             9 => (1..7_usize).prop_map(Happening::Step),
@@ -218,6 +221,7 @@ mod tests {
             match host.wish {
                 Wish::Run => prop_assert_eq!((host.disk, host.domain), (Some(incarnation), Some((shape, Power::On)))),
                 Wish::Rest => prop_assert!(host.disk == Some(incarnation) && host.facts().power != Some(Power::On)),
+                Wish::KeepOff => prop_assert!(host.facts().power != Some(Power::On) ),
                 Wish::Destroy => prop_assert_eq!((host.record, host.disk, host.domain), (None, None, None)),
                 Wish::LeaveAlone => prop_assert!(host.record.is_some() || (host.disk, host.domain) == (None, None)),
             }

@@ -6,19 +6,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nodeboot_api::{Cause, Conditions, Digest, Reason};
+use nodeboot_api::{Cause, Conditions, Digest, Key, Vm};
 use nodeboot_machine::{Error, Identity, Power};
 use tokio::sync::oneshot;
 
 use super::{
-    Inbox, Message, Order, back_off,
-    fetch::Fetch,
+    Inbox, Message, Order,
     guest::Guest,
     machine::cause_of,
+    prepare::{Prepared, prepare},
     record::{Home, Record},
     step::{Facts, Fit, Step, Wish, next_step},
 };
-use crate::host::Surroundings;
+use crate::{
+    fetch::{Fetch, back_off},
+    host::Surroundings,
+};
 
 /// Events tell of every change. This is for one that was missed.
 const LOOK_ANYWAY: Duration = Duration::from_secs(300);
@@ -37,7 +40,7 @@ pub struct Worker {
     pub(super) purging: bool,
     /// Absent until libvirt has answered once.
     pub(super) power: Option<Option<Power>>,
-    pub(super) fetches: Vec<Fetch>,
+    pub(super) fetches: Vec<(Vm, Fetch<Prepared>)>,
     pub(super) guest: Guest,
     pub(super) trouble: Option<Trouble>,
     pub(super) stopping_since: Option<Instant>,
@@ -92,7 +95,7 @@ impl Worker {
         if let Err((step, cause)) = self.advance() {
             self.note_trouble(step, cause);
         }
-        let retries = self.fetches.iter().filter_map(|fetch| fetch.retry_at);
+        let retries = self.fetches.iter().filter_map(|(_, fetch)| fetch.retry_at);
         let retries = retries.chain(self.trouble.as_ref().map(|trouble| trouble.retry_at));
         self.wake_at = retries.fold(self.wake_at, Instant::min);
         self.publish();
@@ -129,24 +132,30 @@ impl Worker {
             }
             Message::Look | Message::Reported => {}
             Message::Refused(port) => _ = self.guest.answering.remove(&port),
-            Message::Order(order, answer) => match self.obey(order) {
+            Message::Order(order, answer) => match self.obey(&order) {
                 Ok(()) => self.waiting.push((order, answer)),
                 Err(why) => drop(answer.send(Err(why.into()))),
             },
         }
     }
 
-    fn obey(&mut self, order: Order) -> Result<(), &'static str> {
+    fn obey(&mut self, order: &Order) -> Result<(), &'static str> {
         match (order, self.wish()) {
-            (Order::Purge, Wish::LeaveAlone) => self.purging = true,
+            (Order::Supersede(uid), _) => self.record.supersede(uid),
+            (Order::Purge, Wish::LeaveAlone | Wish::KeepOff) => self.purging = true,
             (Order::Purge, _) => {
                 return Err("it is no orphan\nhint: remove its NodeConfig with `nodeboot down`");
             }
-            (Order::Retry, _) => self.fetches.retain(|fetch| fetch.failure.is_none()),
-            (_, Wish::LeaveAlone) => return Err("it is an orphan, and is left alone"),
+            (Order::Retry, _) => self.fetches.retain(|(_, fetch)| fetch.failure.is_none()),
+            (_, Wish::LeaveAlone | Wish::KeepOff) => {
+                return Err("it is an orphan, and is left alone");
+            }
             (_, Wish::Destroy) => return Err("it is being removed"),
+            (Order::Start, _) if self.is_in_maintenance() => {
+                return Err("its host is in Maintenance");
+            }
             (Order::Stop | Order::Start, _) => {
-                (self.record.stopped, self.start_at) = (order == Order::Stop, None);
+                (self.record.stopped, self.start_at) = (*order == Order::Stop, None);
             }
         }
         self.trouble = None;
@@ -155,8 +164,8 @@ impl Worker {
 
     fn answer_orders(&mut self) {
         for (order, answer) in std::mem::take(&mut self.waiting) {
-            let result = match (order, &self.trouble) {
-                (Order::Retry, _) => Ok(()),
+            let result = match (&order, &self.trouble) {
+                (Order::Retry | Order::Supersede(_), _) => Ok(()),
                 (_, Some(trouble)) => Err(trouble.cause.to_string()),
                 _ if self.stopping_since.is_some() => {
                     self.waiting.push((order, answer));
@@ -172,14 +181,19 @@ impl Worker {
         match self.record.wish() {
             _ if self.purging => Wish::Destroy,
             _ if self.unrecorded => Wish::LeaveAlone,
+            Wish::Run if self.is_in_maintenance() => Wish::Rest,
             wish => wish,
         }
     }
 
+    pub(super) fn is_in_maintenance(&self) -> bool {
+        self.host.is_in_maintenance(&self.record.identity.site)
+    }
+
     /// The fetch for the VM that is to be made, or for the one after it.
-    pub(super) fn fetch(&self, next: bool) -> Option<&Fetch> {
+    pub(super) fn fetch(&self, next: bool) -> Option<&Fetch<Prepared>> {
         let vm = self.record.to_fetch()[usize::from(next)]?;
-        self.fetches.iter().find(|fetch| fetch.vm == *vm)
+        self.fetches.iter().find(|(of, _)| of == vm).map(|(_, fetch)| fetch)
     }
 
     pub(super) fn facts(&self) -> Facts {
@@ -192,7 +206,7 @@ impl Worker {
             vm: fit.or(self.unrecorded.then_some(Fit::Exact)),
             power: self.power.flatten(),
             has_files: self.home.vm().0.exists(),
-            prepared: fetch.is_some_and(|fetch| fetch.prepared.is_some()),
+            prepared: fetch.is_some_and(|fetch| fetch.result.is_some()),
             may_start: self.start_at.is_none_or(|due| due <= Instant::now()) && !was_stopped_to_go,
         }
     }
@@ -255,14 +269,24 @@ impl Worker {
 
     fn tend_fetches(&mut self) {
         let wanted = if self.unrecorded { [None, None] } else { self.record.to_fetch() };
-        self.fetches.retain(|fetch| wanted.contains(&Some(&fetch.vm)));
+        self.fetches.retain(|(vm, _)| wanted.contains(&Some(vm)));
         for vm in wanted.into_iter().flatten() {
-            if self.fetches.iter().all(|fetch| fetch.vm != *vm) {
-                self.fetches.push(Fetch::new(vm.clone()));
+            if self.fetches.iter().all(|(of, _)| of != vm) {
+                self.fetches.push((vm.clone(), Fetch::new()));
             }
         }
-        for fetch in &mut self.fetches {
-            fetch.tend(&self.host, &self.record.identity, &self.inbox);
+        let identity = &self.record.identity;
+        for (vm, fetch) in &mut self.fetches {
+            if fetch.is_due(&Key::new(&identity.namespace, &identity.name)) {
+                let (host, own, vm) = (self.host.clone(), identity.clone(), vm.clone());
+                let sources = self.record.claimant().and_then(|one| one.spec.sources.clone());
+                let inbox = self.inbox.clone();
+                fetch.start(
+                    self.host.authority(&identity.site),
+                    move |progress| prepare(&host, &own, &vm, sources.as_ref(), progress),
+                    move || inbox.send(Message::Look),
+                );
+            }
         }
     }
 
@@ -294,7 +318,7 @@ impl Worker {
         } else {
             return Ok(());
         };
-        self.saved = written.map_err(io_cause)?;
+        self.saved = written?;
         Ok(())
     }
 
@@ -307,10 +331,4 @@ impl Worker {
         }
         Ok(())
     }
-}
-
-pub fn io_cause(error: std::io::Error) -> Cause {
-    use std::io::ErrorKind::{QuotaExceeded, StorageFull};
-    let is_full = matches!(error.kind(), StorageFull | QuotaExceeded);
-    Cause::new(if is_full { Reason::DiskFull } else { Reason::HostError }, error)
 }

@@ -1,6 +1,6 @@
 //! Conditions, and the reasons they give.
 
-use std::fmt;
+use std::{fmt, io};
 
 use jiff::Timestamp;
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -21,6 +21,10 @@ pub enum ConditionType {
     Serving,
     /// The host has carried out `state: Absent`.
     Destroyed,
+    /// Some of a NodeConfig's instances are on a host that is `Drained`.
+    Moving,
+    /// No VM of the cluster runs on a host that is in `Maintenance` or `Drained`.
+    SafeToReboot,
 }
 
 /// Every reason that a condition can give. docs/operating.md has their remedies.
@@ -69,7 +73,12 @@ pub enum Reason {
     PortTaken,
     Suspended,
     Unsupported,
-
+    HostSilent,
+    Maintenance,
+    Draining,
+    DrainBlocked,
+    Drained,
+    NodeNotReady,
     /// A reason written by a later release.
     #[serde(other)]
     Other,
@@ -113,6 +122,14 @@ impl From<Reason> for Cause {
     }
 }
 
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Self {
+        let is_full =
+            matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        Self::new(if is_full { Reason::DiskFull } else { Reason::HostError }, error)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Conditions(Vec<Condition>);
@@ -148,8 +165,15 @@ impl Conditions {
         cause: impl Into<Cause>,
         now: Timestamp,
     ) {
-        let Cause { reason, message } = cause.into();
-        let status = if holds { "True" } else { "False" };
+        self.put(kind, if holds { "True" } else { "False" }, cause.into(), now);
+    }
+
+    pub fn set_unknown(&mut self, kind: ConditionType, cause: Cause, now: Timestamp) {
+        self.put(kind, "Unknown", cause, now);
+    }
+
+    fn put(&mut self, kind: ConditionType, status: &str, cause: Cause, now: Timestamp) {
+        let Cause { reason, message } = cause;
         let since = match self.get(kind) {
             Some(old) if old.status == status => old.last_transition_time.clone(),
             // The API server keeps whole seconds, and what comes back must compare equal.

@@ -34,6 +34,17 @@ pub fn is_dns_subdomain(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_dns_word)
 }
 
+/// By Kubernetes' rules for labels, which taints share.
+pub(crate) fn is_label(key: &str, value: &str) -> bool {
+    let is_word = |word: &str| {
+        word.len() <= 63
+            && word.trim_matches(['-', '_', '.']) == word
+            && word.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+    };
+    let (prefix, name) = key.split_once('/').map_or((None, key), |(one, two)| (Some(one), two));
+    prefix.is_none_or(is_dns_subdomain) && !name.is_empty() && is_word(name) && is_word(value)
+}
+
 fn is_dns_word(word: &str) -> bool {
     !word.is_empty()
         && !word.starts_with('-')

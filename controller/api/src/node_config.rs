@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Checksum, ChecksumError, Conditions, Digest, EnvName, Key, Kind, Settings, Source, SourceError,
-    is_default, shortened,
+    Checksum, ChecksumError, Conditions, Digest, EnvName, Key, Kind, PrewarmStatus, Settings,
+    Source, SourceError, is_default, shortened,
 };
 
 /// The fields at a NodeConfig's top level.
@@ -33,7 +33,9 @@ use crate::{
     printcolumn(name = "Ready", type_ = "integer", json_path = ".status.readyReplicas"),
     printcolumn(name = "Updated", type_ = "integer", json_path = ".status.updatedReplicas"),
     printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Prewarmed", type_ = "integer", priority = 1, json_path = ".status.prewarm.ready"),
+    printcolumn(name = "Message", type_ = "string", priority = 1, json_path = ".status.conditions[?(@.type==\"Ready\")].message")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct NodeConfigFields {
@@ -210,6 +212,8 @@ pub struct NodeConfigStatus {
     /// The digests that URLs resolved to, for the current revision and the one before it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pins: Vec<Pin>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prewarm: Option<PrewarmStatus>,
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }

@@ -1,12 +1,15 @@
 //! NodeHost: one libvirt host.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Key, Reason, Size, is_default};
+use crate::{
+    CachedImage, Cause, ConditionType, Conditions, Key, PeerPort, Prewarm, PrewarmReport, Reason,
+    Size, Span, is_default,
+};
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -17,6 +20,17 @@ use crate::{Cause, Key, Reason, Size, is_default};
     status = "NodeHostStatus",
     derive = "PartialEq",
     category = "nodeboot",
+    printcolumn(
+        name = "Status",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Availability", type_ = "string", json_path = ".spec.availability"),
+    printcolumn(
+        name = "SafeToReboot",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"SafeToReboot\")].status"
+    ),
     printcolumn(name = "Address", type_ = "string", json_path = ".status.address"),
     printcolumn(name = "Arch", type_ = "string", json_path = ".status.architecture"),
     printcolumn(name = "Virt", type_ = "string", json_path = ".status.virtType"),
@@ -26,6 +40,12 @@ use crate::{Cause, Key, Reason, Size, is_default};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct NodeHostSpec {
+    /// Cordoned: no new VMs. Maintenance: VMs stop in place. Drained: VMs are made anew elsewhere.
+    #[serde(default)]
+    pub availability: Availability,
+    /// Written by the controller.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub membership: Option<Membership>,
     /// The Exposures that this host serves. Written by the controller.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub routes: Vec<Route>,
@@ -35,6 +55,55 @@ pub struct NodeHostSpec {
     /// Instances that were let go here, until the status lists their VMs. Written by the controller.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_behind: Vec<Key>,
+    /// Instances that were made anew elsewhere while this host was silent. Written by the controller.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tombstones: Vec<Tombstone>,
+    /// Files to cache ahead. Written by the controller.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prewarm: Vec<Prewarm>,
+}
+
+impl NodeHost {
+    /// With the host's name after it, the name of its Lease.
+    pub const LEASE_PREFIX: &str = "host.";
+    /// With the host's name after it, the name of the account that `enroll` makes.
+    pub const ACCOUNT_PREFIX: &str = "nodeboot-host.";
+
+    /// Whether the controller has stopped hearing its heartbeat.
+    pub fn is_silent(&self) -> bool {
+        let ready = self.status.as_ref().and_then(|now| now.conditions.get(ConditionType::Ready));
+        ready.is_some_and(|ready| ready.status != "True")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Availability {
+    #[default]
+    Active,
+    Cordoned,
+    Maintenance,
+    Drained,
+}
+
+/// What a host must know of its cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Membership {
+    /// Where its Lease goes.
+    pub namespace: String,
+    /// How often to renew it.
+    pub heartbeat: Span,
+    /// What other hosts' tickets are signed with.
+    pub controller_key: String,
+}
+
+/// Has the host stop a VM and keep its disk.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Tombstone {
+    pub site: String,
+    pub instance: Key,
+    /// The UID of the NodeInstance that the VM belonged to.
+    pub uid: String,
 }
 
 /// An Exposure, resolved for a host.
@@ -100,6 +169,42 @@ pub struct NodeHostStatus {
     /// The UIDs of the discards that are done.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub discarded: Vec<String>,
+    /// The UIDs of the tombstones that it has seen to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub heeded: Vec<String>,
+    /// What may be placed here, besides `capacity.memory`. Absent on a host with no cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub room: Option<Room>,
+    /// The most recently used of the cached images.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<CachedImage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<PeerPort>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prewarm: Vec<PrewarmReport>,
+    #[serde(default, skip_serializing_if = "Conditions::is_empty")]
+    pub conditions: Conditions,
+}
+
+/// The amounts are after reserve and overcommit, and before any instance is counted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Room {
+    #[schemars(with = "i32")]
+    pub cpus: u32,
+    /// For root disks, and volumes that name no pool.
+    pub disk: Size,
+    /// Less than the reserve is really free.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disk_is_full: bool,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pools: BTreeMap<String, Size>,
+    #[serde(default)]
+    pub networks: Vec<String>,
+    #[serde(default)]
+    pub bridges: Vec<String>,
+    #[serde(default)]
+    pub uefi: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -129,6 +234,9 @@ pub struct Orphan {
     pub values: String,
     #[serde(default)]
     pub resources: Resources,
+    /// It was stopped because its instance was made anew on another host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub superseded: bool,
 }
 
 impl Orphan {

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, Mac, Reason, Size, Span,
-    is_default,
+    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, Join, Mac, Reason, Size, Sources,
+    Span, is_default,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,7 +32,15 @@ use crate::{
     printcolumn(name = "Host", type_ = "string", json_path = ".spec.host"),
     printcolumn(name = "Address", type_ = "string", json_path = ".status.addresses[0]"),
     printcolumn(name = "Restarts", type_ = "integer", json_path = ".status.restartCount"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(
+        name = "Revision",
+        type_ = "string",
+        priority = 1,
+        json_path = ".status.vm.revision"
+    ),
+    printcolumn(name = "Node", type_ = "string", priority = 1, json_path = ".spec.vm.join.node"),
+    printcolumn(name = "Moving to", type_ = "string", priority = 1, json_path = ".spec.movingTo")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct NodeInstanceSpec {
@@ -55,6 +63,12 @@ pub struct NodeInstanceSpec {
     /// The VM that will replace it. The host only fetches and checks it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next: Option<Box<Vm>>,
+    /// Other hosts to ask for the newest of those VMs' files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sources: Option<Sources>,
+    /// While its host is being drained: the one that it will be made anew on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moving_to: Option<String>,
     pub init_timeout: Span,
     pub stop_timeout: Span,
     /// The services' ports, which must answer before a roll-out moves on.
@@ -86,6 +100,8 @@ pub struct Vm {
     pub shape: Shape,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ssh_authorized_keys: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub join: Option<Join>,
 }
 
 /// A file to fetch, held to the bytes that its revision first resolved to.
@@ -94,6 +110,13 @@ pub struct Pinned {
     pub from: Artifact,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<Digest>,
+}
+
+impl Pinned {
+    /// What its bytes must hash to, if that is known before they are fetched.
+    pub fn known_digest(&self) -> Option<Digest> {
+        self.digest.clone().or_else(|| self.from.given_digest())
+    }
 }
 
 /// The inline init file, the variables and any credentials, readable by one host alone.

@@ -7,13 +7,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ExposureSpec, Mac, Size, Span, exposure::without_service_ref, is_default};
+use crate::{
+    ExposureSpec, JoinCluster, Mac, Size, Span, exposure::without_service_ref, is_default,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!has(self.networks) || self.networks.all(n, (!has(n.addresses) || size(n.addresses) >= self.replicas) && (!has(n.macs) || size(n.macs) >= self.replicas))",
     "message": "addresses and macs need one entry for each replica"
+}, {
+    "rule": "!has(self.onHostLoss) || self.onHostLoss != 'Replace' || (!has(self.volumes) || size(self.volumes) == 0) && (!has(self.networks) || self.networks.all(n, !has(n.addresses) || size(n.addresses) == 0))",
+    "message": "onHostLoss: Replace is unfenced, so it cannot go with volumes or static addresses"
 }]))]
 pub struct Settings {
     /// How many VMs to run.
@@ -61,11 +66,23 @@ pub struct Settings {
         deserialize_with = "crate::manifest::strict_selector"
     )]
     pub host_selector: Option<LabelSelector>,
+    /// What the image is built for. Default: that of the other replicas' hosts, or any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub architecture: Option<Architecture>,
     /// Required: never two replicas on one host. Default: Preferred.
     #[serde(default, skip_serializing_if = "is_default")]
     pub spread: Spread,
     #[serde(default, skip_serializing_if = "is_default")]
     pub update: Update,
+    /// Caches the image on every host that matches. Default: false.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prewarm: bool,
+    /// Replace: the instances of a host that stays silent are made anew elsewhere. Default: Wait.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_host_loss: OnHostLoss,
+    /// Gives each VM what it needs to become a Node of this cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub join_cluster: Option<JoinCluster>,
     /// Orphan: deleting the NodeConfig leaves its VMs running. Default: Delete.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deletion_policy: DeletionPolicy,
@@ -218,6 +235,30 @@ pub enum Strategy {
 pub enum OnSecretChange {
     #[default]
     Ignore,
+    Replace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Architecture {
+    Amd64,
+    Arm64,
+}
+
+impl Architecture {
+    /// As libvirt, and so a NodeHost's status, names it.
+    pub fn machine(self) -> &'static str {
+        match self {
+            Self::Amd64 => "x86_64",
+            Self::Arm64 => "aarch64",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnHostLoss {
+    #[default]
+    Wait,
     Replace,
 }
 

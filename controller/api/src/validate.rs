@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, fmt::Display};
 use kube::core::Selector;
 
 use crate::{
-    Artifact, EnvVar, ExposureSpec, Key, Network, NodeConfig, Object, Settings, Size, Source,
-    Variable,
-    names::{is_dns_label, is_dns_subdomain},
+    Artifact, EnvVar, ExposureSpec, JoinCluster, Key, Network, NodeConfig, Object, OnHostLoss,
+    Settings, Size, Source, Variable,
+    names::{is_dns_label, is_dns_subdomain, is_label},
 };
 
 /// An instance carries its init twice during a roll-out, and etcd takes 1.5 MiB an object.
@@ -182,6 +182,15 @@ fn check_settings(settings: &Settings, config: &Key, problems: &mut Problems) {
         check_network(network, &format!("spec.networks[{index}]"), settings.replicas.0, problems);
     }
 
+    let is_unique =
+        !settings.volumes.is_empty() || networks.iter().any(|one| !one.addresses.is_empty());
+    problems.require(
+        settings.on_host_loss == OnHostLoss::Wait || !is_unique,
+        "spec.onHostLoss",
+        "Replace is unfenced, so it cannot go with volumes or static addresses",
+    );
+    settings.join_cluster.iter().for_each(|join| check_join(join, problems));
+
     problems.at_most(settings.volumes.len(), 16, "spec.volumes");
     problems.distinct(settings.volumes.iter().map(|volume| &volume.name), "spec.volumes");
     for volume in &settings.volumes {
@@ -212,6 +221,14 @@ fn check_settings(settings: &Settings, config: &Key, problems: &mut Problems) {
             ),
         );
         check_expose(&service.expose, &format!("spec.services[{name}].expose"), config, problems);
+    }
+}
+
+fn check_join(join: &JoinCluster, problems: &mut Problems) {
+    let taints = join.taints.iter().map(|taint| (&taint.key, &taint.value));
+    for (key, value) in join.labels.iter().chain(taints) {
+        let message = format_args!("`{key}={value}` is not a valid label or taint");
+        problems.require(is_label(key, value), "spec.joinCluster", message);
     }
 }
 

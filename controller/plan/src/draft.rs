@@ -4,14 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use kube::{Resource, core::ObjectMeta};
-use nodeboot_api::{FINALIZER, Key, Kind, Object};
+use nodeboot_api::{FINALIZER, Key, Kind, NodeHostSpec, Object};
 
-use crate::{Seal, World};
+use crate::{Chore, Seal, World, sharing::Sharing};
+
+/// Bounds a plan's memory, and how long the controller hears nothing while it writes.
+const ENOUGH_WRITES: usize = 256;
 
 #[derive(Debug, Default)]
 pub struct Plan {
     /// At most one for each object, and each safe whether or not the others succeed.
     pub writes: Vec<Write>,
+    /// What is to be done to the cluster's own kinds. Each can be done twice.
+    pub chores: Vec<Chore>,
     /// When the passing of time alone would change the plan.
     pub wake_at: Option<Timestamp>,
 }
@@ -43,8 +48,11 @@ pub(crate) struct Draft<'a> {
     pub world: &'a World,
     pub now: Timestamp,
     pub seal: Seal<'a>,
-    /// By host, the instances that are being made orphans.
-    pub leaving_behind: BTreeMap<String, BTreeSet<Key>>,
+    pub sharing: Sharing<'a>,
+    /// By host, what this plan has found that it must be told.
+    pub orders: BTreeMap<String, NodeHostSpec>,
+    /// By Node, the first thing that this plan found to do to it.
+    pub node_chores: BTreeMap<&'a str, Option<Chore>>,
     plan: Plan,
     written: BTreeSet<(Kind, Key)>,
 }
@@ -55,7 +63,9 @@ impl<'a> Draft<'a> {
             world,
             now,
             seal,
-            leaving_behind: BTreeMap::new(),
+            sharing: Sharing::new(world),
+            orders: BTreeMap::new(),
+            node_chores: BTreeMap::new(),
             plan: Plan::default(),
             written: BTreeSet::new(),
         }
@@ -67,6 +77,19 @@ impl<'a> Draft<'a> {
         if !self.world.unreadable.contains(&object) && self.written.insert(object) {
             self.plan.writes.push(write);
         }
+    }
+
+    /// Whether instances should wait for the next plan, which follows at once.
+    pub fn is_full(&self) -> bool {
+        self.plan.writes.len() >= ENOUGH_WRITES
+    }
+
+    pub fn orders_for(&mut self, host: &str) -> &mut NodeHostSpec {
+        self.orders.entry(host.to_owned()).or_default()
+    }
+
+    pub fn add_chore(&mut self, chore: Chore) {
+        self.plan.chores.push(chore);
     }
 
     pub fn delete<K: Resource + Clone + Into<Object>>(&mut self, object: &K) {
@@ -99,11 +122,12 @@ impl<'a> Draft<'a> {
         self.plan.wake_at = Some(self.plan.wake_at.map_or(time, |earlier| earlier.min(time)));
     }
 
-    pub fn finish(self) -> Plan {
+    pub fn finish(mut self) -> Plan {
+        self.plan.chores.extend(self.node_chores.into_values().flatten());
         self.plan
     }
 }
 
-fn is_held(metadata: &ObjectMeta) -> bool {
+pub(crate) fn is_held(metadata: &ObjectMeta) -> bool {
     metadata.finalizers.iter().flatten().any(|name| name == FINALIZER)
 }

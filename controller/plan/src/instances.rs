@@ -1,14 +1,18 @@
 //! The making and the removing of NodeInstances.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use kube::{Resource, ResourceExt, core::ObjectMeta};
 use nodeboot_api::{
-    CONFIG_LABEL, Cause, ConditionType, FINALIZER, Key, NodeConfig, NodeHost, NodeInstance,
-    NodeInstanceSpec, NodeInstanceStatus, OWNER_LABEL, Phase, Reason, State, shortened,
+    CONFIG_LABEL, Cause, ConditionType, FINALIZER, Key, NodeConfig, NodeInstance, NodeInstanceSpec,
+    NodeInstanceStatus, OWNER_LABEL, Phase, Reason, State, shortened,
 };
 
-use crate::{Write, draft::Draft};
+use crate::{
+    Write,
+    draft::{Draft, is_held},
+    moves, nodes,
+};
 
 pub(crate) fn labels(config: &NodeConfig) -> BTreeMap<String, String> {
     BTreeMap::from([
@@ -43,7 +47,7 @@ pub(crate) fn unbound(site: &str, config: &NodeConfig, ordinal: u32) -> NodeInst
 /// Brings over what applies at once and costs the VM nothing.
 pub(crate) fn follow(instance: &mut NodeInstance, config: &NodeConfig) {
     let settings = config.settings();
-    if !instance.finalizers().iter().any(|name| name == FINALIZER) {
+    if !is_held(&instance.metadata) {
         instance.finalizers_mut().push(FINALIZER.into());
     }
     instance.labels_mut().extend(labels(config));
@@ -72,22 +76,36 @@ pub(crate) fn report_unplaced(draft: &mut Draft, instance: &NodeInstance, cause:
 }
 
 /// Has the host destroy the VM, and lets the instance go once it has.
-pub(crate) fn destroy(draft: &mut Draft, instance: &NodeInstance) {
-    let nothing_to_wait_for =
-        instance.holds(ConditionType::Destroyed) || !draft.world.has_host(&instance.spec.host);
-    if nothing_to_wait_for || draft.world.uninstalling {
+pub(crate) fn destroy<'a>(draft: &mut Draft<'a>, instance: &'a NodeInstance) {
+    let world = draft.world;
+    let nothing_to_wait_for = instance.holds(ConditionType::Destroyed)
+        || !world.has_host(&instance.spec.host)
+        || moves::is_superseded(world, instance);
+    if world.uninstalling {
         abandon(draft, instance);
-    } else if instance.spec.state != State::Absent {
+    } else if nothing_to_wait_for {
+        write_off(draft, instance);
+    } else if instance.spec.state != State::Absent
+        && nodes::is_drained(draft, instance)
+        && !draft.is_full()
+    {
         let mut absent = instance.clone();
-        (absent.spec.state, absent.spec.next) = (State::Absent, None);
+        (absent.spec.state, absent.spec.next, absent.spec.moving_to) = (State::Absent, None, None);
         draft.push(Write::Update(absent.into()));
+    }
+}
+
+/// Lets an instance go whose VM is no more, or is out of reach for good. Its Node goes first.
+pub(crate) fn write_off<'a>(draft: &mut Draft<'a>, instance: &'a NodeInstance) {
+    if nodes::is_removed(draft, instance) && !draft.is_full() {
+        abandon(draft, instance);
     }
 }
 
 /// Lets the instance go, and leaves whatever its host still has.
 fn abandon(draft: &mut Draft, instance: &NodeInstance) {
     // The finalizer goes first, or a later plan could take our own delete for a user's.
-    if instance.finalizers().iter().any(|name| name == FINALIZER) {
+    if is_held(&instance.metadata) {
         draft.release(instance);
     } else {
         draft.delete(instance);
@@ -99,26 +117,14 @@ pub(crate) fn orphan(draft: &mut Draft, instance: &NodeInstance) {
     let key = Key::of(instance);
     let host = draft.world.host(&instance.spec.host).filter(|_| instance.spec.vm.is_some());
     let is_noted = host.is_none_or(|host| host.spec.left_behind.contains(&key));
-    draft.leaving_behind.entry(instance.spec.host.clone()).or_default().insert(key);
+    draft.orders_for(&instance.spec.host).left_behind.push(key);
     if is_noted || draft.world.uninstalling {
         abandon(draft, instance);
     }
 }
 
-/// The instances that a host may have VMs of, and has not yet reported as orphans.
-pub(crate) fn left_behind(draft: &Draft, host: &NodeHost) -> Vec<Key> {
-    let reported = host.status.iter().flat_map(|status| &status.orphans);
-    let is_open = |key: &&Key| {
-        draft.world.instances.get(key).is_none_or(|instance| instance.spec.host.is_empty())
-            && !reported.clone().any(|orphan| orphan.instance == **key)
-    };
-    let new = draft.leaving_behind.get(&host.name_any()).into_iter().flatten();
-    let all: BTreeSet<&Key> = host.spec.left_behind.iter().filter(is_open).chain(new).collect();
-    all.into_iter().cloned().collect()
-}
-
 /// With its NodeConfig gone, a deletion may be the garbage collector's after an uninstall.
-pub(crate) fn without_config(draft: &mut Draft, instance: &NodeInstance) {
+pub(crate) fn without_config<'a>(draft: &mut Draft<'a>, instance: &'a NodeInstance) {
     if instance.spec.state == State::Absent {
         destroy(draft, instance);
     } else if instance.metadata.deletion_timestamp.is_some() {

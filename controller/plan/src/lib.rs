@@ -3,25 +3,41 @@
 //! [`plan`] takes the objects and the time, and gives the writes that bring them one step closer
 //! to what is declared. Applying them and planning again ends in a plan with no writes.
 
+mod cluster;
 mod config;
+mod creation;
 mod draft;
 mod exposures;
+mod hosts;
 mod instances;
+mod join;
+mod liveness;
+mod moves;
+mod nodes;
+mod notices;
 mod pins;
 mod placement;
 mod preview;
+mod prewarm;
 mod references;
 mod revision;
 mod rollout;
+mod room;
 mod routing;
+mod sharing;
 mod status;
 mod store;
 mod template;
 mod volumes;
 mod world;
 
+pub use cluster::{Cluster, JoinPoint};
 pub use draft::{Plan, Write};
 use jiff::Timestamp;
+pub use join::Token;
+pub use liveness::Heartbeats;
+pub use nodes::{Chore, ClusterNode, Drain, must_leave};
+pub use notices::{Notice, notices};
 pub use preview::{Change, Effect, preview};
 pub use store::Stamp;
 pub use world::World;
@@ -35,7 +51,11 @@ pub fn plan(world: &World, now: Timestamp, seal: Seal) -> Plan {
     let by_config = world.instances_by_config();
     // Before instances go, so that no volume is left without its record.
     volumes::plan(&mut draft);
-    for (key, config) in &world.configs {
+    // A plan holds only so many writes. Starting anywhere keeps a NodeConfig whose writes are
+    // all refused from shutting the others out.
+    let count = world.configs.len();
+    let start = (now.as_millisecond().unsigned_abs() as usize).checked_rem(count).unwrap_or(0);
+    for (key, config) in world.configs.iter().cycle().skip(start).take(count) {
         let instances = by_config.get(key).map(Vec::as_slice).unwrap_or_default();
         config::plan(&mut draft, &mut placer, config, instances);
     }
@@ -44,5 +64,8 @@ pub fn plan(world: &World, now: Timestamp, seal: Seal) -> Plan {
     }
     exposures::sweep(&mut draft);
     routing::plan(&mut draft, &by_config);
+    liveness::plan(&mut draft);
+    hosts::plan(&mut draft);
+    nodes::plan(&mut draft);
     draft.finish()
 }

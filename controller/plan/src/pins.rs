@@ -1,8 +1,8 @@
 //! Holds all replicas of a revision to the same bytes, where the user gave no digest.
 
-use nodeboot_api::{ArtifactStatus, NodeInstance, Pin, Pinned, Vm};
+use nodeboot_api::{ArtifactStatus, NextStatus, NodeInstance, Pin, Pinned, Vm};
 
-use crate::template::Template;
+use crate::{World, liveness, template::Template};
 
 /// The current revision's pin and the one before it, for a revert.
 const KEPT: usize = 2;
@@ -16,7 +16,7 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub fn new(template: &Template, instances: &[&NodeInstance]) -> Self {
+    pub fn new(world: &World, template: &Template, instances: &[&NodeInstance]) -> Self {
         let recorded = recorded(template).iter().find(|pin| pin.template == template.id).cloned();
         let needs_pin = template.needs_pin();
         let has_revision = |instance: &&&NodeInstance| {
@@ -27,16 +27,44 @@ impl Gate {
         if recorded.is_some() || !needs_pin {
             return Self { pin: recorded, needs_pin, resolver: None };
         }
+        // One whose host is away would keep all the others waiting.
+        let can_answer =
+            |one: &&&NodeInstance| !world.host(&one.spec.host).is_some_and(liveness::is_frozen);
         Self {
             pin: instances.iter().filter(has_revision).find_map(|i| learned_from(template, i)),
             needs_pin,
-            resolver: instances.iter().find(has_revision).map(|instance| instance.spec.ordinal),
+            resolver: instances
+                .iter()
+                .filter(has_revision)
+                .find(can_answer)
+                .map(|one| one.spec.ordinal),
         }
+    }
+
+    pub fn is_resolved(&self) -> bool {
+        !self.needs_pin || self.pin.is_some()
+    }
+
+    /// Whether a host that only pre-warms may resolve them, as no instance is doing so.
+    pub fn is_open_to_a_host(&self) -> bool {
+        !self.is_resolved() && self.resolver.is_none()
+    }
+
+    /// Takes the pin from the files that such a host has fetched.
+    pub fn learn(&mut self, template: &Template, fetched: Option<&NextStatus>) {
+        self.pin = fetched.and_then(|NextStatus { image, init_file, .. }| {
+            let digest = |file: &Option<ArtifactStatus>| file.as_ref()?.digest.clone();
+            Some(Pin {
+                template: template.id.clone(),
+                image: digest(image)?,
+                init_file: digest(init_file),
+            })
+        });
     }
 
     /// Whether this ordinal may have the revision now. Without a pin, only the first to ask may.
     pub fn admits(&mut self, ordinal: u32) -> bool {
-        !self.needs_pin || self.pin.is_some() || *self.resolver.get_or_insert(ordinal) == ordinal
+        self.is_resolved() || *self.resolver.get_or_insert(ordinal) == ordinal
     }
 
     /// Lets another ordinal ask, after this one found no host.
@@ -60,7 +88,7 @@ fn learned_from(template: &Template, instance: &NodeInstance) -> Option<Pin> {
     let revision = template.revision(instance.spec.ordinal);
     let pin = |vm: &Vm, image: Option<&ArtifactStatus>, init_file: Option<&ArtifactStatus>| {
         let digest = |pinned: &Pinned, status: Option<&ArtifactStatus>| {
-            pinned.digest.clone().or(pinned.from.given_digest()).or(status?.digest.clone())
+            pinned.known_digest().or_else(|| status?.digest.clone())
         };
         let init_file = match &vm.init_file {
             Some(pinned) => Some(digest(pinned, init_file)?),

@@ -1,16 +1,24 @@
 //! Chooses a host for each instance.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use kube::{
     ResourceExt,
     core::{Selector, SelectorExt},
 };
 use nodeboot_api::{
-    Cause, Key, NodeHost, NodeHostStatus, NodeInstance, Reason, Resources, Shape, Spread, VolumeId,
+    Availability, Cause, Firmware, Interface, Key, NodeHost, NodeHostStatus, NodeInstance, Orphan,
+    Reason, Settings, Shape, Spread, VolumeId,
 };
 
-use crate::{World, template::Template};
+use crate::{
+    World, revision,
+    room::{Load, Refusal},
+    template::Template,
+};
 
 /// The hosts, and what has been promised of each, this plan's own placements included.
 pub(crate) struct Placer<'a> {
@@ -21,7 +29,9 @@ pub(crate) struct Placer<'a> {
 struct Candidate<'a> {
     host: &'a NodeHost,
     status: &'a NodeHostStatus,
-    booked: Resources,
+    booked: Load,
+    /// Why it takes no new VM at all, if it takes none.
+    closed: Option<&'static str>,
 }
 
 /// How many replicas of one NodeConfig each host has.
@@ -29,29 +39,93 @@ pub(crate) type Siblings<'a> = BTreeMap<&'a str, u32>;
 
 pub(crate) fn siblings<'a>(instances: &[&'a NodeInstance]) -> Siblings<'a> {
     let mut counts = Siblings::new();
-    instances.iter().for_each(|instance| *counts.entry(&instance.spec.host).or_default() += 1);
+    let hosts = instances.iter().flat_map(|instance| hosts_of(instance));
+    hosts.for_each(|host| *counts.entry(host).or_default() += 1);
     counts
 }
 
-fn resources(shape: &Shape) -> Resources {
-    Resources { cpus: shape.cpus, memory: shape.memory }
+/// An instance that is moving has room on both.
+fn hosts_of(instance: &NodeInstance) -> impl Iterator<Item = &str> {
+    [instance.spec.host.as_str()].into_iter().chain(instance.spec.moving_to.as_deref())
+}
+
+/// Which hosts a NodeConfig may use at all, however full they are.
+struct Match<'m> {
+    selector: Option<Selector>,
+    architecture: Option<&'m str>,
+}
+
+impl Match<'_> {
+    fn refusal<'c>(&self, candidate: &Candidate<'c>) -> Option<Refusal<'c>> {
+        let architecture = candidate.status.architecture.as_str();
+        if self.selector.as_ref().is_some_and(|one| !one.matches(candidate.host.labels())) {
+            return Some(("not matching hostSelector", ""));
+        }
+        self.architecture
+            .filter(|wanted| *wanted != architecture)
+            .map(|_| ("of architecture ", architecture))
+    }
 }
 
 impl<'a> Placer<'a> {
     pub fn new(world: &'a World) -> Self {
         let candidate = |(key, host): (&'a Key, &'a NodeHost)| {
             let status = host.status.as_ref()?;
-            Some((key.name.as_str(), Candidate { host, status, booked: status.taken }))
+            let closed = match host.spec.availability {
+                Availability::Active => host.is_silent().then_some("silent"),
+                Availability::Cordoned => Some("cordoned"),
+                Availability::Maintenance => Some("in maintenance"),
+                Availability::Drained => Some("drained"),
+            };
+            let booked = Load::of_resources(status.taken);
+            Some((key.name.as_str(), Candidate { host, status, booked, closed }))
         };
-        let mut hosts: BTreeMap<_, _> = world.hosts.iter().filter_map(candidate).collect();
-        for instance in world.instances.values() {
-            if let (Some(host), Some(vm)) =
-                (hosts.get_mut(instance.spec.host.as_str()), &instance.spec.vm)
-            {
-                host.booked += resources(&vm.shape);
+        let mut placer = Self { world, hosts: world.hosts.iter().filter_map(candidate).collect() };
+        for (key, instance) in &world.instances {
+            let Some(vm) = &instance.spec.vm else { continue };
+            let mut load = Load::of_vm(world, key, &vm.shape);
+            // A VM that is to shrink has its old size until it has restarted.
+            if let Some(built) = instance.built() {
+                load += &Load::of_vm(world, key, &built.shape).beyond(&load);
             }
+            hosts_of(instance).for_each(|host| placer.book(host, &load));
         }
-        Self { world, hosts }
+        for volume in world.volumes.values().map(|volume| &volume.spec) {
+            placer.book(&volume.host, &Load::of_volume(&volume.pool, volume.size.0));
+        }
+        placer
+    }
+
+    fn book(&mut self, host: &str, load: &Load) {
+        if let Some(candidate) = self.hosts.get_mut(host) {
+            candidate.booked += load;
+        }
+    }
+
+    fn matching(&self, settings: &Settings, siblings: &Siblings) -> Match<'a> {
+        // Replicas share one image, and so one architecture.
+        let of_siblings = || {
+            let host = siblings.keys().find_map(|name| self.hosts.get(name))?;
+            Some(host.status.architecture.as_str())
+        };
+        Match {
+            selector: settings.host_selector.clone().and_then(|one| one.try_into().ok()),
+            architecture: settings.architecture.map(|one| one.machine()).or_else(of_siblings),
+        }
+    }
+
+    /// The hosts that match a NodeConfig and are not being emptied.
+    pub fn hosts_for(&self, settings: &Settings, siblings: &Siblings) -> Vec<&'a str> {
+        let matching = self.matching(settings, siblings);
+        let fits = |one: &Candidate| {
+            one.host.spec.availability != Availability::Drained && matching.refusal(one).is_none()
+        };
+        self.hosts.iter().filter(|(_, one)| fits(one)).map(|(name, _)| *name).collect()
+    }
+
+    /// Whether a host still takes new VMs.
+    pub fn is_open(&self, host: &str) -> bool {
+        self.hosts.get(host).is_some_and(|candidate| candidate.closed.is_none())
     }
 
     /// Chooses a host and books the room on it.
@@ -60,69 +134,76 @@ impl<'a> Placer<'a> {
         template: &Template,
         ordinal: u32,
         siblings: &mut Siblings<'a>,
+        with_image: &BTreeSet<&str>,
     ) -> Result<&'a str, Cause> {
-        let wanted = resources(&template.shape(self.world, ordinal));
-        let key = template.config.instance_key(ordinal);
-        let settings = template.config.settings();
-        let selector = settings.host_selector.clone().and_then(|s| Selector::try_from(s).ok());
+        let (key, settings) = (template.config.instance_key(ordinal), template.config.settings());
+        let wanted = Load::of_vm(self.world, &key, &template.shape(self.world, ordinal));
+        let (matching, revision) = (self.matching(settings, siblings), template.revision(ordinal));
+        let interfaces = revision::interfaces(settings, ordinal);
         let (home, adopts) = match self.orphans_host(&key) {
             Some(host) => (Some(host), true),
             None => (self.volumes_host(template, &key)?, false),
         };
 
-        let mut refusals = BTreeMap::<&str, u32>::new();
+        let mut refusals = BTreeMap::<Refusal, u32>::new();
         let mut best = None;
         for (name, candidate) in &self.hosts {
             let replicas_here = siblings.get(name).copied().unwrap_or_default();
-            let refusal = if home.is_some_and(|home| home != *name) {
-                Some("without its data")
-            } else if adopts {
-                None
-            } else if selector.as_ref().is_some_and(|s| !s.matches(candidate.host.labels())) {
-                Some("not matching hostSelector")
-            } else if settings.spread == Spread::Required && replicas_here > 0 {
-                Some("running another replica")
-            } else {
-                candidate.lacks(wanted)
-            };
-            match refusal {
-                Some(why) => *refusals.entry(why).or_default() += 1,
-                None => {
-                    best = best.max(Some((
-                        Reverse(replicas_here),
-                        candidate.free_memory(),
-                        Reverse(*name),
-                    )))
-                }
+            let superseded = candidate.orphan(self.world, &key).filter(|one| one.superseded);
+            let is_haunted = superseded.is_some_and(|one| one.revision != revision)
+                || candidate.host.spec.tombstones.iter().any(|stone| stone.instance == key);
+            let is_crowded = settings.spread == Spread::Required && replicas_here > 0;
+            let when = |holds: bool, why| holds.then_some((why, ""));
+            let refusal = when(home.is_some_and(|home| home != *name), "without its data")
+                .or(candidate.closed.map(|why| (why, "")))
+                .or_else(|| matching.refusal(candidate))
+                .or_else(|| {
+                    let for_a_new_vm = candidate
+                        .lacks(settings, &interfaces)
+                        .or(when(is_haunted, "holding its superseded VM"))
+                        .or(when(is_crowded, "running another replica"))
+                        .or_else(|| wanted.shortage(candidate.status, &candidate.booked));
+                    for_a_new_vm.filter(|_| !adopts)
+                });
+            if let Some(why) = refusal {
+                *refusals.entry(why).or_default() += 1;
+                continue;
             }
+            // A superseded VM would be adopted, with a disk that has fallen behind.
+            let merit = (superseded.is_none(), Reverse(replicas_here), with_image.contains(name));
+            let free = candidate.status.capacity.memory.0.saturating_sub(candidate.booked.memory);
+            best = best.max(Some((merit, free, Reverse(*name))));
         }
         let Some((_, _, Reverse(name))) = best else { return Err(unschedulable(&refusals)) };
-        self.hosts.entry(name).and_modify(|host| host.booked += wanted);
+        self.book(name, &wanted);
         *siblings.entry(name).or_default() += 1;
         Ok(name)
     }
 
     /// Books the room for a VM to change shape where it is.
-    pub fn resize(&mut self, host: &str, from: &Shape, to: &Shape) -> Result<(), Cause> {
-        let Some(candidate) = self.hosts.get_mut(host) else { return Ok(()) };
-        let more = Resources {
-            cpus: to.cpus.saturating_sub(from.cpus),
-            memory: nodeboot_api::Size(to.memory.0.saturating_sub(from.memory.0)),
+    pub fn resize(
+        &mut self,
+        host: &str,
+        instance: &Key,
+        from: &Shape,
+        to: &Shape,
+    ) -> Result<(), Cause> {
+        let Some(candidate) = self.hosts.get_mut(host).filter(|_| from != to) else {
+            return Ok(());
         };
-        if let Some(why) = candidate.lacks(more) {
-            return Err(Cause::new(
-                Reason::Unschedulable,
-                format!("it cannot grow on {host}, which is {why}"),
-            ));
+        let more =
+            Load::of_vm(self.world, instance, to).beyond(&Load::of_vm(self.world, instance, from));
+        if let Some((why, name)) = more.shortage(candidate.status, &candidate.booked) {
+            let message = format!("it cannot grow on {host}, a host {why}{name}");
+            return Err(Cause::new(Reason::Unschedulable, message));
         }
-        candidate.booked += more;
+        candidate.booked += &more;
         Ok(())
     }
 
     fn orphans_host(&self, instance: &Key) -> Option<&'a str> {
         let has_it = |candidate: &Candidate| {
-            let mut orphans = candidate.status.orphans.iter();
-            orphans.any(|orphan| orphan.site == self.world.site && orphan.instance == *instance)
+            candidate.orphan(self.world, instance).is_some_and(|orphan| !orphan.superseded)
                 || candidate.host.spec.left_behind.contains(instance)
         };
         self.hosts.iter().find(|(_, candidate)| has_it(candidate)).map(|(name, _)| *name)
@@ -165,18 +246,29 @@ impl<'a> Placer<'a> {
 }
 
 impl Candidate<'_> {
-    fn free_memory(&self) -> u64 {
-        self.status.capacity.memory.0.saturating_sub(self.booked.memory.0)
+    fn orphan(&self, world: &World, instance: &Key) -> Option<&Orphan> {
+        self.status.orphans.iter().find(|one| one.instance == *instance && one.site == world.site)
     }
 
-    fn lacks(&self, wanted: Resources) -> Option<&'static str> {
-        (wanted.memory.0 > self.free_memory()).then_some("short of memory")
+    /// A host that does not say what it has finds out for itself.
+    fn lacks<'i>(&self, settings: &Settings, interfaces: &'i [Interface]) -> Option<Refusal<'i>> {
+        let room = self.status.room.as_ref()?;
+        if settings.firmware == Firmware::Uefi && !room.uefi {
+            return Some(("with no UEFI firmware", ""));
+        }
+        interfaces.iter().find_map(|Interface { link, bridged, .. }| {
+            let (links, why) = match bridged {
+                true => (&room.bridges, "with no bridge "),
+                false => (&room.networks, "with no network "),
+            };
+            (!links.contains(link)).then_some((why, link.as_str()))
+        })
     }
 }
 
-fn unschedulable(refusals: &BTreeMap<&str, u32>) -> Cause {
+fn unschedulable(refusals: &BTreeMap<Refusal, u32>) -> Cause {
     let groups: Vec<String> =
-        refusals.iter().map(|(why, count)| format!("{count} {why}")).collect();
+        refusals.iter().map(|((why, name), count)| format!("{count} {why}{name}")).collect();
     let message = if groups.is_empty() {
         "there is no NodeHost; start `nodeboot daemon --kubeconfig FILE` on one".to_owned()
     } else {

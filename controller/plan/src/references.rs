@@ -12,8 +12,7 @@ use crate::World;
 const LARGEST_PAYLOAD: usize = 512 << 10;
 
 pub(crate) struct Resolved {
-    /// The payload as JSON, ready to seal.
-    pub plaintext: Vec<u8>,
+    pub payload: Payload,
     /// Changes when a referenced variable does. Empty if there are none.
     pub values: String,
     /// Changes when credentials do. Empty if there are none.
@@ -54,12 +53,15 @@ pub(crate) fn resolve(world: &World, config: &NodeConfig) -> Result<Resolved, Ca
         )?,
         namespace: key.namespace,
     };
-    let plaintext = serde_json::to_vec(&payload).map_err(|e| Cause::new(Reason::Invalid, e))?;
-    if plaintext.len() > LARGEST_PAYLOAD {
+    if plaintext(&payload)?.len() > LARGEST_PAYLOAD {
         let message = "initFile, envVars and credentials are together over the limit of 512 KiB";
         return Err(Cause::new(Reason::Invalid, message));
     }
-    Ok(Resolved { plaintext, values: values.finish(), credentials: credentials.finish() })
+    Ok(Resolved { payload, values: values.finish(), credentials: credentials.finish() })
+}
+
+pub(crate) fn plaintext(payload: &Payload) -> Result<Vec<u8>, Cause> {
+    serde_json::to_vec(payload).map_err(|error| Cause::new(Reason::Invalid, error))
 }
 
 fn variable(

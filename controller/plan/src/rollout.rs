@@ -4,77 +4,116 @@
 //! the old VM runs. Once the host says that they are ready, and the budget allows, `next` becomes
 //! `vm` under a higher incarnation.
 
-use nodeboot_api::{Cause, ConditionType, NodeInstance, Phase, Strategy, Update, Vm};
+use nodeboot_api::{Cause, ConditionType, Key, NodeInstance, Phase, State, Strategy, Update, Vm};
 
 use crate::{
     Write,
+    config::Pass,
     draft::Draft,
-    instances,
-    pins::Gate,
-    placement::Placer,
-    status::Summary,
-    template::{Need, Template, replacement_requested},
+    instances, liveness, moves, nodes,
+    template::{Need, replacement_requested},
 };
 
-pub(crate) fn plan(
-    draft: &mut Draft,
-    placer: &mut Placer,
-    template: &Template,
-    gate: &mut Gate,
-    staying: &[&NodeInstance],
-    summary: &mut Summary,
-) {
-    let world = draft.world;
-    let settings = template.config.settings();
-    let placed = staying.iter().filter(|instance| instance.spec.vm.is_some());
-    let needs: Vec<_> =
-        placed.map(|instance| (*instance, template.need(world, instance))).collect();
-    let rolling = needs.iter().any(|(_, need)| *need != Need::Nothing);
-    let available =
-        needs.iter().filter(|(i, need)| rolling && is_available(draft, i, *need, &settings.update));
-    let down = settings.replicas.0.saturating_sub(available.count() as u32);
-    let halted = needs.iter().any(|(i, need)| *need == Need::Nothing && i.phase() == Phase::Failed);
-    let mut budget =
-        if halted { 0 } else { settings.update.max_unavailable.0.saturating_sub(down) };
+/// How many more instances may be taken down.
+struct Budget {
+    healthy: u32,
+    /// Of those whose VM is Ready and whose Node is not. They count as down against the healthy.
+    ailing: u32,
+}
 
-    // Highest ordinal first, so that lowering `partition` carries on in the same order.
-    for (instance, need) in needs.into_iter().rev() {
-        summary.updated += u32::from(need == Need::Nothing);
-        summary.stale += u32::from(need == Need::Nothing && template.is_stale(instance));
-        let held = need != Need::Nothing && is_held(instance, &settings.update);
-        let mut changed = instance.clone();
-        instances::follow(&mut changed, template.config);
-        if held {
-            summary.held += 1;
-            changed.spec.next = None;
-        } else if need != Need::Replace || gate.admits(instance.spec.ordinal) {
-            let mut turn = Turn { draft, placer, template, budget: &mut budget };
-            if let Err(cause) = turn.advance(instance, need, gate, &mut changed) {
-                summary.blocked.get_or_insert(cause.about(nodeboot_api::Key::of(instance)));
+impl<'a> Pass<'_, 'a> {
+    pub fn roll_out(&mut self, staying: &[&'a NodeInstance]) {
+        let (world, template) = (self.draft.world, self.template);
+        let placed = staying.iter().filter(|instance| instance.spec.vm.is_some());
+        let needs: Vec<_> = placed.map(|one| (*one, template.need(world, one))).collect();
+        let mut budget = self.budget(&needs);
+
+        // Highest ordinal first, so that lowering `partition` carries on in the same order.
+        for (instance, need) in needs.into_iter().rev() {
+            let held =
+                need != Need::Nothing && is_held(instance, &template.config.settings().update);
+            self.summary.updated += u32::from(need == Need::Nothing);
+            self.summary.stale += u32::from(need == Need::Nothing && template.is_stale(instance));
+            self.summary.held += u32::from(held);
+            // Passing over one that is half-way would undo what was begun.
+            let is_half_way =
+                instance.spec.moving_to.is_some() || nodes::is_draining(world, instance);
+            if self.draft.is_full() && !is_half_way {
+                continue;
             }
-        } else {
-            summary.awaiting_pin.push(instance.spec.ordinal);
-        }
-        if changed.spec != instance.spec || changed.metadata != instance.metadata {
-            draft.push(Write::Update(changed.into()));
+
+            let mut changed = instance.clone();
+            instances::follow(&mut changed, template.config);
+            changed.spec.moving_to = None;
+            let is_frozen = world.host(&instance.spec.host).is_some_and(liveness::is_frozen);
+            if !is_frozen && !self.leaves_its_host(instance, &mut budget, &mut changed) {
+                if held {
+                    changed.spec.next = None;
+                } else if need == Need::Replace && !self.gate.admits(instance.spec.ordinal) {
+                    self.summary.awaiting_pin.push(instance.spec.ordinal);
+                } else if let Err(cause) = self.advance(instance, need, &mut budget, &mut changed) {
+                    self.summary.blocked.get_or_insert(cause.about(Key::of(instance)));
+                }
+            }
+            if changed.spec != instance.spec || changed.metadata != instance.metadata {
+                self.draft.push(Write::Update(changed.into()));
+            }
         }
     }
-}
 
-struct Turn<'t, 'd, 'p> {
-    draft: &'t Draft<'d>,
-    placer: &'t mut Placer<'p>,
-    template: &'t Template<'t>,
-    /// How many more instances may be taken down.
-    budget: &'t mut u32,
-}
+    fn budget(&mut self, needs: &[(&NodeInstance, Need)]) -> Budget {
+        let (world, settings) = (self.draft.world, self.template.config.settings());
+        let is_due = |(one, need): &(&NodeInstance, Need)| {
+            *need != Need::Nothing || moves::is_on_a_drained_host(world, one)
+        };
+        let halted =
+            needs.iter().any(|(i, need)| *need == Need::Nothing && i.phase() == Phase::Failed);
+        if halted || !needs.iter().any(is_due) {
+            return Budget { healthy: 0, ailing: 0 };
+        }
+        let (mut available, mut ailing) = (0, 0);
+        for pair @ (instance, need) in needs {
+            available += u32::from(is_available(self.draft, instance, *need, &settings.update));
+            ailing += u32::from(is_due(pair) && nodes::is_ailing(world, instance));
+        }
+        let left = |up| {
+            settings.update.max_unavailable.0.saturating_sub(settings.replicas.0.saturating_sub(up))
+        };
+        Budget { healthy: left(available), ailing: left(available + ailing) }
+    }
 
-impl Turn<'_, '_, '_> {
+    /// Takes an instance a step off a drained host. False if it is to stay, or cannot go.
+    fn leaves_its_host(
+        &mut self,
+        instance: &'a NodeInstance,
+        budget: &mut Budget,
+        changed: &mut NodeInstance,
+    ) -> bool {
+        if !moves::is_on_a_drained_host(self.draft.world, instance) {
+            return false;
+        }
+        let host = match self.destination(instance) {
+            Ok(host) => host,
+            Err(cause) => {
+                self.summary.unmoved = Some(cause);
+                return false;
+            }
+        };
+        (changed.spec.moving_to, changed.spec.next) = (Some(host.to_owned()), None);
+        if self.has_files(host)
+            && !self.draft.world.uninstalling
+            && self.may_take_down(instance, budget, true)
+        {
+            changed.spec.state = State::Absent;
+        }
+        true
+    }
+
     fn advance(
         &mut self,
-        instance: &NodeInstance,
+        instance: &'a NodeInstance,
         need: Need,
-        gate: &Gate,
+        budget: &mut Budget,
         changed: &mut NodeInstance,
     ) -> Result<(), Cause> {
         let spec = &instance.spec;
@@ -82,10 +121,15 @@ impl Turn<'_, '_, '_> {
         else {
             return Ok(());
         };
-        let previous = [Some(current), spec.next.as_deref()];
-        let wanted =
-            self.template.vm(self.draft, spec.ordinal, host_key, gate.pin.as_ref(), &previous)?;
+        let (next, pin) = (spec.next.as_deref(), self.gate.pin.as_ref());
+        let same = if need == Need::Replace { next } else { Some(current) };
+        let previous = [Some(current), next];
+        let wanted = self.template.vm(self.draft, spec.ordinal, host_key, pin, same, &previous)?;
+        if previous.iter().flatten().all(|vm| vm.revision != wanted.revision) {
+            self.name_sources(changed, &spec.host, &wanted);
+        }
         changed.spec.next = None;
+
         if let Some(built) = instance.built().filter(|built| built.incarnation > spec.incarnation) {
             // A restored etcd is behind the host. The VM stays until it is what is declared, or
             // until the declaration moves on from the restored one.
@@ -98,13 +142,16 @@ impl Turn<'_, '_, '_> {
             changed.spec.next = Some(Box::new(wanted));
             return Ok(());
         }
-        if need != Need::Nothing && !self.may_take_down(instance) {
+        if let Err(cause) =
+            self.placer.resize(&spec.host, &Key::of(instance), &current.shape, &wanted.shape)
+        {
+            changed.spec.next.clone_from(&spec.next);
+            changed.spec.sources.clone_from(&spec.sources);
+            return Err(cause);
+        }
+        if need != Need::Nothing && !self.may_take_down(instance, budget, need == Need::Replace) {
             changed.spec.next = (need == Need::Replace).then(|| Box::new(wanted));
             return Ok(());
-        }
-        if let Err(cause) = self.placer.resize(&spec.host, &current.shape, &wanted.shape) {
-            changed.spec.next.clone_from(&spec.next);
-            return Err(cause);
         }
         if need == Need::Replace {
             let running = instance.built().map_or(0, |built| built.incarnation);
@@ -114,12 +161,35 @@ impl Turn<'_, '_, '_> {
         Ok(())
     }
 
-    /// An instance that serves nobody costs nothing to take down.
-    fn may_take_down(&mut self, instance: &NodeInstance) -> bool {
-        let Some(status) = instance.fresh_status() else { return instance.built().is_none() };
-        let serves = status.conditions.holds(ConditionType::Ready);
-        let allowed = !serves || *self.budget > 0 || replacement_requested(instance);
-        *self.budget = self.budget.saturating_sub(u32::from(serves && allowed));
+    /// An instance that serves nobody costs nothing to take down. One that goes for good has its
+    /// Node drained first.
+    fn may_take_down(
+        &mut self,
+        instance: &'a NodeInstance,
+        budget: &mut Budget,
+        for_good: bool,
+    ) -> bool {
+        let world = self.draft.world;
+        let is_begun = nodes::is_draining(world, instance);
+        let allowed = match instance.fresh_status() {
+            _ if is_begun => true,
+            None => instance.built().is_none(),
+            Some(status) if !status.conditions.holds(ConditionType::Ready) => true,
+            Some(_) => {
+                budget.spend(nodes::is_ailing(world, instance), replacement_requested(instance))
+            }
+        };
+        allowed && (!for_good || nodes::is_drained(self.draft, instance))
+    }
+}
+
+impl Budget {
+    fn spend(&mut self, is_ailing: bool, is_forced: bool) -> bool {
+        let allowed = is_forced || (if is_ailing { self.ailing } else { self.healthy }) > 0;
+        if allowed {
+            self.ailing = self.ailing.saturating_sub(1);
+            self.healthy = self.healthy.saturating_sub((!is_ailing).into());
+        }
         allowed
     }
 }
@@ -134,18 +204,23 @@ fn is_fetched(instance: &NodeInstance, wanted: &Vm) -> bool {
     instance.spec.next.as_deref() == Some(wanted) && next.is_some_and(|next| next.ready)
 }
 
-/// Ready and answering, for `minReady` at least. An old VM need not answer on a new VM's ports.
+/// Ready and answering, and its Node too, for `minReady` at least.
+/// An old VM need not answer on a new VM's ports.
 fn is_available(draft: &mut Draft, instance: &NodeInstance, need: Need, update: &Update) -> bool {
     let since = |kind| instance.fresh_status()?.conditions.true_since(kind);
     let answers = if need == Need::Nothing { ConditionType::Serving } else { ConditionType::Ready };
-    let Some((ready, serving)) = since(ConditionType::Ready).zip(since(answers)) else {
+    let node = nodes::serving_since(draft.world, instance);
+    let (Some(ready), Some(serving), Some(node)) =
+        (since(ConditionType::Ready), since(answers), node)
+    else {
         return false;
     };
     if update.min_ready.0.is_zero() {
         return true;
     }
     // Conditions' times are rounded down to a second.
-    let from = ready.max(serving) + update.min_ready.0 + std::time::Duration::from_secs(1);
+    let from =
+        ready.max(serving).max(node) + update.min_ready.0 + std::time::Duration::from_secs(1);
     if from > draft.now {
         draft.wake_at(from);
     }

@@ -9,10 +9,10 @@ use std::{
 use kube::ResourceExt;
 use nodeboot_api::{
     Cause, ConditionType, Exposure, ExposurePhase, ExposureSpec, ExposureStatus, Key, Mode,
-    NodeHost, Protocol, Reason, Route, Service, digest_of,
+    Protocol, Reason, Route, Service, digest_of,
 };
 
-use crate::{World, Write, draft::Draft, instances, volumes, world::ByConfig};
+use crate::{World, Write, draft::Draft, world::ByConfig};
 
 /// Below Kubernetes' node ports and Linux's ephemeral ones.
 const LEASED_PORTS: Range<u16> = 20000..30000;
@@ -22,7 +22,6 @@ pub(crate) fn plan(draft: &mut Draft, by_config: &ByConfig) {
     let mut oldest_first: Vec<&Exposure> = world.exposures.values().collect();
     oldest_first.sort_by_key(|exposure| exposure.creation_timestamp().map(|time| time.0));
     let mut ports = Ports::held_by(&oldest_first);
-    let mut routes = BTreeMap::<&str, Vec<Route>>::new();
 
     for exposure in oldest_first {
         let port = ports.assign(&world.site, exposure);
@@ -40,22 +39,11 @@ pub(crate) fn plan(draft: &mut Draft, by_config: &ByConfig) {
             };
             // A port is served only once it is recorded, so that a restart cannot move it.
             if recorded_port(exposure) == Some(port) {
-                hosts.iter().for_each(|host| routes.entry(host).or_default().push(route.clone()));
+                hosts.iter().for_each(|host| draft.orders_for(host).routes.push(route.clone()));
             }
             reach(world, &route, &hosts, service.protocol)
         });
         report(draft, exposure, port.ok(), outcome);
-    }
-
-    let mut discards = volumes::discards(world);
-    for (key, host) in &world.hosts {
-        let mut spec = host.spec.clone();
-        spec.routes = routes.remove(key.name.as_str()).unwrap_or_default();
-        spec.discards = discards.remove(key.name.as_str()).unwrap_or_default();
-        spec.left_behind = instances::left_behind(draft, host);
-        if spec != host.spec && !world.uninstalling {
-            draft.push(Write::Update(NodeHost { spec, ..host.clone() }.into()));
-        }
     }
 }
 
@@ -148,7 +136,7 @@ fn reach(
     protocol: Protocol,
 ) -> Result<Reach, Cause> {
     let reports = hosts.iter().filter_map(|name| {
-        let status = world.host(name)?.status.as_ref()?;
+        let status = world.host(name).filter(|host| !host.is_silent())?.status.as_ref()?;
         let report =
             status.routes.iter().find(|r| r.exposure == route.exposure && r.port == route.port)?;
         Some((name, status.address?, report))

@@ -2,14 +2,15 @@
 
 use nodeboot_api::{
     CONFIG_LABEL, Cause, ConditionType, Key, NodeConfig, NodeConfigStatus, NodeInstance, Phase,
-    Pin, Reason,
+    Pin, PrewarmStatus, Reason,
 };
 
-use crate::{Write, draft::Draft, instances, rollout};
+use crate::{World, Write, draft::Draft, instances, moves, nodes, rollout};
 
 /// What planning one NodeConfig found.
 pub(crate) struct Summary<'a> {
-    existing: u32,
+    world: &'a World,
+    all: &'a [&'a NodeInstance],
     staying: &'a [&'a NodeInstance],
     pub updated: u32,
     /// Out of date, and kept so by `strategy` or `partition`.
@@ -20,17 +21,24 @@ pub(crate) struct Summary<'a> {
     pub pins: Vec<Pin>,
     /// What keeps the declaration from being acted on.
     pub blocked: Option<Cause>,
+    /// Why an instance cannot leave its drained host.
+    pub unmoved: Option<Cause>,
+    pub prewarm: Option<PrewarmStatus>,
 }
 
 impl<'a> Summary<'a> {
     pub fn new(
+        world: &'a World,
         config: &NodeConfig,
-        all: &[&NodeInstance],
+        all: &'a [&'a NodeInstance],
         staying: &'a [&'a NodeInstance],
     ) -> Self {
         let pins = config.status.as_ref().map(|status| status.pins.clone()).unwrap_or_default();
         Self {
-            existing: all.len() as u32,
+            world,
+            all,
+            unmoved: None,
+            prewarm: None,
             staying,
             updated: 0,
             held: 0,
@@ -43,13 +51,19 @@ impl<'a> Summary<'a> {
 
     /// The gravest thing between the NodeConfig and Ready, and whether it may pass by itself.
     fn obstacle(&self, wanted: u32) -> Option<(Cause, bool)> {
+        let draining = self.all.iter().find_map(|one| nodes::drain_obstacle(self.world, one));
+        if let Some(cause) = draining {
+            return Some((cause, true));
+        }
         if let Some(cause) = &self.blocked {
             return Some((cause.clone(), cause.reason == Reason::Terminating));
         }
         let obstacles = self.staying.iter().filter_map(|instance| {
             let (cause, is_final) = match rollout::next_failure(instance) {
                 Some(failure) => failure,
-                None if instance.holds(ConditionType::Ready) => return None,
+                None if instance.holds(ConditionType::Ready) => {
+                    (nodes::why_not_ready(self.world, instance)?, false)
+                }
                 // A failed VM whose replacement is being fetched is on its way to being mended.
                 None if instance.spec.next.is_some()
                     || self.awaiting_pin.contains(&instance.spec.ordinal) =>
@@ -62,7 +76,10 @@ impl<'a> Summary<'a> {
                     (instance.cause(), failed)
                 }
             };
-            let stuck = matches!(cause.reason, Reason::Unschedulable | Reason::Stopped);
+            let stuck = matches!(
+                cause.reason,
+                Reason::Unschedulable | Reason::Stopped | Reason::Maintenance | Reason::HostSilent
+            );
             let routine = matches!(
                 cause.reason,
                 Reason::Pending | Reason::Fetching | Reason::Starting | Reason::Initializing
@@ -76,7 +93,9 @@ impl<'a> Summary<'a> {
             return Some((cause.about(Key::of(*instance)), !halted));
         }
         let staying = self.staying.len() as u32;
-        let cause = if self.existing > staying {
+        let cause = if self.all.iter().any(|one| moves::is_under_way(one)) {
+            Cause::new(Reason::Draining, "moving instances off a drained host")
+        } else if self.all.len() > self.staying.len() {
             Cause::new(Reason::Terminating, "removing instances")
         } else if staying < wanted {
             Cause::new(Reason::Pending, "creating instances")
@@ -114,14 +133,28 @@ pub(crate) fn report(draft: &mut Draft, config: &NodeConfig, summary: Summary) {
     } else {
         conditions.remove(ConditionType::Stale);
     }
+    let moving =
+        summary.all.iter().filter(|one| moves::is_on_a_drained_host(draft.world, one)).count();
+    match summary.unmoved {
+        _ if moving == 0 => conditions.remove(ConditionType::Moving),
+        Some(cause) => conditions.set(ConditionType::Moving, false, cause, now),
+        None => {
+            let cause = Cause::new(
+                Reason::Draining,
+                format!("{moving} of its instances are still to move"),
+            );
+            conditions.set(ConditionType::Moving, true, cause, now);
+        }
+    }
     conditions.observe(config.metadata.generation);
     let status = NodeConfigStatus {
         observed_generation: config.metadata.generation,
-        replicas: summary.existing,
+        replicas: summary.all.len() as u32,
         ready_replicas: summary.staying.iter().filter(|i| i.phase() == Phase::Ready).count() as u32,
         updated_replicas: summary.updated,
         selector: format!("{CONFIG_LABEL}={}", instances::labels(config)[CONFIG_LABEL]),
         pins: summary.pins,
+        prewarm: summary.prewarm,
         conditions,
     };
     if config.status.as_ref() != Some(&status) {

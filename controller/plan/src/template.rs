@@ -2,11 +2,11 @@
 
 use nodeboot_api::{
     Artifact, Attachment, Cause, Digest, ExposureSpec, Key, NodeConfig, NodeInstance,
-    OnSecretChange, PRIVILEGED_LABEL, Pin, Pinned, REPLACE_ANNOTATION, Reason, Sealed, Shape, Vm,
-    VolumeId, digest_of,
+    OnSecretChange, PRIVILEGED_LABEL, Payload, Pin, Pinned, REPLACE_ANNOTATION, Reason, Sealed,
+    Shape, Vm, VolumeId, digest_of,
 };
 
-use crate::{World, draft::Draft, references, revision};
+use crate::{World, draft::Draft, join, references, revision};
 
 pub(crate) struct Template<'a> {
     pub config: &'a NodeConfig,
@@ -29,6 +29,11 @@ pub(crate) fn refusal(world: &World, config: &NodeConfig) -> Option<Cause> {
     if !problems.is_empty() {
         return Some(Cause::new(Reason::Invalid, problems.join("; ")));
     }
+    if let Some(why) =
+        join::impossibility(world).filter(|_| config.settings().join_cluster.is_some())
+    {
+        return Some(Cause::new(Reason::Invalid, why));
+    }
     let namespace = Key::of(config).namespace;
     let wanted = privilege_wanted(config).filter(|_| !world.is_privileged(&namespace))?;
     let message =
@@ -43,6 +48,7 @@ fn privilege_wanted(config: &NodeConfig) -> Option<&'static str> {
     let exposes =
         |test: fn(&ExposureSpec) -> bool| settings.services.iter().any(|s| test(&s.expose));
     let wants = [
+        ("joinCluster", settings.join_cluster.is_some()),
         ("a bridge", networks().any(|network| network.bridge.is_some())),
         (
             "a fixed address or MAC",
@@ -163,44 +169,57 @@ impl<'a> Template<'a> {
         if kept && wanted < has { refused("the disk".into(), has, wanted) } else { None }
     }
 
-    /// The VM for one instance. What is already sealed in `previous` is not sealed again.
+    /// The image and the external init file.
+    pub fn files(&self, pin: Option<&Pin>) -> (Pinned, Option<Pinned>) {
+        let pinned = |from: &Artifact, digest: Option<&Digest>| Pinned {
+            digest: digest.filter(|_| from.given_digest().is_none()).cloned(),
+            from: from.clone(),
+        };
+        let (fields, init_pin) = (&self.config.spec, pin.and_then(|pin| pin.init_file.as_ref()));
+        let image = fields.os_image.as_ref().map(|from| pinned(from, pin.map(|pin| &pin.image)));
+        (
+            image.unwrap_or_default(),
+            fields.external_init_file.as_ref().map(|from| pinned(from, init_pin)),
+        )
+    }
+
+    /// The VM for one instance. `same` is how that very VM was last described, if it has been.
+    /// What is already sealed in `previous` is not sealed again.
     pub fn vm(
         &self,
         draft: &Draft,
         ordinal: u32,
         host_key: &str,
         pin: Option<&Pin>,
+        same: Option<&Vm>,
         previous: &[Option<&Vm>],
     ) -> Result<Vm, Cause> {
-        let (fields, settings) = (&self.config.spec, self.config.settings());
-        let revision = self.revision(ordinal);
-        let mut sealed = Sealed {
-            recipient: digest_of([host_key])[..12].to_owned(),
-            values: self.resolved.values.clone(),
-            credentials: self.resolved.credentials.clone(),
-            ciphertext: String::new(),
+        let (settings, revision) = (self.config.settings(), self.revision(ordinal));
+        let join = match same.filter(|vm| vm.revision == revision) {
+            Some(vm) => vm.join.clone(),
+            None => join::begin(draft, self.config, ordinal),
         };
-        let reusable = previous.iter().flatten().find(|vm| {
-            let Sealed { recipient, values, credentials, .. } = &vm.sealed;
-            (&vm.revision, recipient, values, credentials)
-                == (&revision, &sealed.recipient, &sealed.values, &sealed.credentials)
-        });
-        sealed.ciphertext = match reusable {
-            Some(vm) => vm.sealed.ciphertext.clone(),
-            None => (draft.seal)(host_key, &self.resolved.plaintext).map_err(|why| {
-                Cause::new(Reason::HostError, format!("its host's key is unusable: {why}"))
-            })?,
+        let alike =
+            previous.iter().flatten().filter(|vm| vm.revision == revision && vm.join == join);
+        let payload = || {
+            let mut payload = self.resolved.payload.clone();
+            payload
+                .variables
+                .extend(join.iter().flat_map(|join| join::variables(draft.world, settings, join)));
+            payload
         };
-        let pinned = |from: &Artifact, digest: Option<&Digest>| Pinned {
-            digest: digest.filter(|_| from.given_digest().is_none()).cloned(),
-            from: from.clone(),
-        };
-        let image = fields.os_image.as_ref().map(|from| pinned(from, pin.map(|pin| &pin.image)));
-        let init_pin = pin.and_then(|pin| pin.init_file.as_ref());
+        let sealed = self.sealed(
+            draft,
+            host_key,
+            &self.resolved.values,
+            alike.map(|vm| &vm.sealed),
+            payload,
+        )?;
+        let (image, init_file) = self.files(pin);
         Ok(Vm {
             revision,
-            image: image.unwrap_or_default(),
-            init_file: fields.external_init_file.as_ref().map(|from| pinned(from, init_pin)),
+            image,
+            init_file,
             sealed,
             firmware: settings.firmware,
             interfaces: revision::interfaces(settings, ordinal),
@@ -210,6 +229,48 @@ impl<'a> Template<'a> {
                 .iter()
                 .map(|k| k.trim().into())
                 .collect(),
+            join,
+        })
+    }
+
+    /// The files' credentials alone, for a host that is to run no VM of them.
+    pub fn credentials(
+        &self,
+        draft: &Draft,
+        host_key: &str,
+        earlier: Option<&Sealed>,
+    ) -> Result<Option<Sealed>, Cause> {
+        let payload =
+            || Payload { init_file: None, variables: Vec::new(), ..self.resolved.payload.clone() };
+        let needed = !self.resolved.credentials.is_empty();
+        needed.then(|| self.sealed(draft, host_key, "", earlier.into_iter(), payload)).transpose()
+    }
+
+    fn sealed<'s>(
+        &self,
+        draft: &Draft,
+        host_key: &str,
+        values: &str,
+        mut earlier: impl Iterator<Item = &'s Sealed>,
+        payload: impl FnOnce() -> Payload,
+    ) -> Result<Sealed, Cause> {
+        let (recipient, credentials) =
+            (digest_of([host_key])[..12].to_owned(), &self.resolved.credentials);
+        let is_current = |one: &&Sealed| {
+            one.recipient == recipient && one.values == values && one.credentials == *credentials
+        };
+        if let Some(sealed) = earlier.find(is_current) {
+            return Ok(sealed.clone());
+        }
+        let ciphertext =
+            (draft.seal)(host_key, &references::plaintext(&payload())?).map_err(|why| {
+                Cause::new(Reason::HostError, format!("its host's key is unusable: {why}"))
+            })?;
+        Ok(Sealed {
+            recipient,
+            values: values.to_owned(),
+            credentials: credentials.clone(),
+            ciphertext,
         })
     }
 }

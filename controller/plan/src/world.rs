@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::ObjectMeta;
 use nodeboot_api::{Exposure, Key, Kind, NodeConfig, NodeHost, NodeInstance, NodeVolume, Object};
+
+use crate::{Cluster, ClusterNode, Heartbeats};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct World {
@@ -25,6 +28,12 @@ pub struct World {
     pub hosts: BTreeMap<Key, NodeHost>,
     pub secrets: BTreeMap<Key, Secret>,
     pub config_maps: BTreeMap<Key, ConfigMap>,
+    /// Absent on a standalone host, as are the three below.
+    pub cluster: Option<Cluster>,
+    pub heartbeats: Heartbeats,
+    pub nodes: BTreeMap<String, ClusterNode>,
+    /// The bootstrap tokens that we minted, by the name of their Secret, and when each expires.
+    pub tokens: BTreeMap<String, Timestamp>,
 }
 
 /// Writes the methods that treat every kind's table alike.

@@ -4,6 +4,8 @@ use std::str::FromStr;
 
 use age::{pq, secrecy::ExposeSecret};
 
+use crate::{BadKey, SigningKey, signing::derive};
+
 #[derive(Debug, thiserror::Error)]
 pub enum SealError {
     #[error("not an age key: {0}")]
@@ -36,6 +38,11 @@ impl HostKey {
     /// The private key, for storing.
     pub fn expose(&self) -> String {
         self.0.to_string().expose_secret().to_owned()
+    }
+
+    /// The key that the host proves to other hosts.
+    pub fn signing_key(&self) -> Result<SigningKey, BadKey> {
+        SigningKey::from_seed(derive(self.expose().as_bytes(), "signing key"))
     }
 
     pub fn open(&self, sealed: &str) -> Result<Vec<u8>, SealError> {

@@ -20,6 +20,7 @@ pub(super) const DISK: &str = "disk";
 pub(super) const DOWNLOAD: &str = "download";
 const PINNED: &str = "pinned";
 const PUBLIC: &str = "public";
+const NAMESPACE: &str = "namespace.";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -129,7 +130,7 @@ fn mark(folder: &Path, name: &str) -> io::Result<()> {
 }
 
 fn namespace_mark(namespace: &str) -> String {
-    format!("namespace.{namespace}")
+    format!("{NAMESPACE}{namespace}")
 }
 
 fn signed_mark(keys: &[u8]) -> String {
@@ -155,6 +156,16 @@ pub struct Listed {
     /// How many VMs' disks stand on it.
     pub vms: u64,
     pub public: bool,
+}
+
+impl Listed {
+    /// Those that have proved access.
+    pub(crate) fn namespaces(&self) -> Vec<String> {
+        let marks = self.path.parent().and_then(|folder| children(folder).ok()).unwrap_or_default();
+        let named =
+            marks.iter().filter_map(|mark| mark.file_name()?.to_str()?.strip_prefix(NAMESPACE));
+        named.map(Into::into).collect()
+    }
 }
 
 impl Cache {

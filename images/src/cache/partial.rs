@@ -16,11 +16,7 @@ use super::{
     entry::{DISK, DOWNLOAD, RECORD},
     is_still, read_json,
 };
-use crate::{
-    Content, Progress,
-    failure::Explain,
-    origin::{Body, Validator},
-};
+use crate::{Content, Progress, failure::Explain, origin::Validator};
 
 const RESUME: &str = "resume.json";
 /// How often a waiter tells of the other process's progress, and may be told to stop.
@@ -35,8 +31,6 @@ pub(crate) struct Partial<'a> {
 /// What the bytes kept so far are the start of.
 #[derive(Serialize, Deserialize)]
 struct Resume {
-    /// The source and whom it was for. Another tenant must not finish it and call it proof.
-    of: String,
     validator: Option<Validator>,
     total: Option<u64>,
     /// The kept bytes were not synced, so only a digest can vouch for them after a reboot.
@@ -99,21 +93,26 @@ impl Partial<'_> {
     }
 
     /// How many bytes can be kept, and the version that they are of.
-    pub fn resumable(&self, of: &str, has_digest: bool) -> Option<(u64, Validator)> {
+    pub fn resumable(&self, has_digest: bool) -> Option<(u64, Validator)> {
         let resume: Resume = read_json(&self.folder.join(RESUME))?;
         let length = fs::metadata(self.download()).ok()?.len();
         // Asking for the last byte again shows that the file is still the same.
         let kept = length.min(resume.total.unwrap_or(u64::MAX).saturating_sub(1));
-        let sound = resume.of == of && (has_digest || resume.boot == boot_id()) && kept > 0;
+        let sound = (has_digest || resume.boot == boot_id()) && kept > 0;
         sound.then_some((kept, resume.validator?))
     }
 
     /// Drops everything but the first `kept` bytes of the download.
-    pub fn begin(&self, kept: u64, of: &str, body: &Body) -> io::Result<()> {
+    pub fn begin(
+        &self,
+        kept: u64,
+        validator: Option<Validator>,
+        total: Option<u64>,
+    ) -> io::Result<()> {
         let is_stale = |path: &&PathBuf| kept == 0 || **path != self.download();
         children(&self.folder)?.iter().filter(is_stale).try_for_each(fs::remove_file)?;
-        let (validator, total) = (body.validator.clone(), body.total);
-        let resume = Resume { of: of.to_owned(), validator, total, boot: boot_id() };
+
+        let resume = Resume { validator, total, boot: boot_id() };
         fs::write(self.folder.join(RESUME), serde_json::to_vec(&resume)?)
     }
 

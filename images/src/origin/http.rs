@@ -12,16 +12,19 @@ use reqwest::{
 };
 use url::Url;
 
-use super::{Answer, Ask, Body, Validator};
+use super::{Answer, Ask, Body, Validator, reach::Reach};
 use crate::{
-    FetchOptions,
+    FetchOptions, Requester,
     failure::{Explain, failed, root_of, unreachable},
 };
 
 pub(super) struct Http<'a> {
     options: &'a FetchOptions,
-    /// Made on first use, because loading the system's CAs takes longer than a cache hit.
-    client: OnceCell<Client>,
+    /// Absent for the host's operator, who may reach anything.
+    reach: Option<Reach>,
+    /// One that goes anywhere, and one held to `reach`. Each is made on first use, because loading
+    /// the system's CAs takes longer than a cache hit.
+    clients: [OnceCell<Client>; 2],
 }
 
 #[derive(Clone)]
@@ -56,12 +59,17 @@ pub(super) fn basic(credentials: &Credentials) -> Option<String> {
 }
 
 impl<'a> Http<'a> {
-    pub fn new(options: &'a FetchOptions) -> Self {
-        Self { options, client: OnceCell::new() }
+    pub fn new(options: &'a FetchOptions, requester: &Requester) -> Self {
+        let reach = requester.namespace().map(|_| Reach(options.allowed_addresses.clone()));
+        Self { options, reach, clients: Default::default() }
     }
 
-    pub fn client(&self) -> Result<&Client, Cause> {
-        if let Some(client) = self.client.get() {
+    /// The client to ask for this URL with, if it may be asked for.
+    pub fn client(&self, url: &Url) -> Result<&Client, Cause> {
+        let reach = self.reach.as_ref().filter(|_| !self.options.names(url));
+        reach.map_or(Ok(()), |reach| reach.check(url))?;
+        let made = &self.clients[usize::from(reach.is_some())];
+        if let Some(client) = made.get() {
             return Ok(client);
         }
         let unusable = |error: reqwest::Error| {
@@ -77,7 +85,10 @@ impl<'a> Http<'a> {
             }
         }
         // A hash covers the bytes as published, so nothing may be decoded on the way.
-        let client = Client::builder().no_gzip().no_brotli().no_zstd().no_deflate();
+        let mut client = Client::builder().no_gzip().no_brotli().no_zstd().no_deflate();
+        if let Some(reach) = reach {
+            client = client.dns_resolver(std::sync::Arc::new(reach.clone()));
+        }
         let client = client
             .user_agent(concat!("nodeboot/", env!("CARGO_PKG_VERSION")))
             .redirect(Policy::none())
@@ -85,7 +96,7 @@ impl<'a> Http<'a> {
             .tls_certs_merge(trusted)
             .build()
             .map_err(unusable)?;
-        Ok(self.client.get_or_init(|| client))
+        Ok(made.get_or_init(|| client))
     }
 
     pub fn send(&self, request: RequestBuilder) -> Result<Response, Cause> {
@@ -108,7 +119,7 @@ impl<'a> Http<'a> {
     pub fn get(&self, get: &Get) -> Result<Response, Cause> {
         let mut url = get.url.clone();
         for _ in 0..=self.options.max_redirects {
-            let mut request = self.client()?.get(url.clone());
+            let mut request = self.client(&url)?.get(url.clone());
             if let Some(login) =
                 get.authorization.as_ref().filter(|_| url.origin() == get.url.origin())
             {

@@ -3,6 +3,7 @@
 mod buckets;
 mod file;
 mod http;
+mod reach;
 mod registry;
 mod resuming;
 
@@ -82,7 +83,7 @@ pub(crate) struct Body {
 
 impl<'a> Origins<'a> {
     pub fn new(options: &'a FetchOptions, request: &'a Request) -> Self {
-        Self { options, request, http: http::Http::new(options) }
+        Self { options, request, http: http::Http::new(options, &request.requester) }
     }
 
     pub fn locate(&self, source: &Source) -> Result<Origin, Cause> {

@@ -28,9 +28,10 @@ pub(crate) use hasher::Hasher;
 use nodeboot_api::{Algorithm, Cause, Digest, Reason, Size};
 use sparse::SparseWriter;
 
-use crate::{failure::Explain, options::Limit};
-
-const CANNOT_WRITE: &str = "cannot write to the cache";
+use crate::{
+    failure::{CANNOT_WRITE, Explain},
+    options::Limit,
+};
 
 pub(crate) struct Pass<'a> {
     pub algorithm: Algorithm,
@@ -84,7 +85,8 @@ impl Pass<'_> {
             let (to_unpack, chunks) = chunks::queue();
             let unpacked = unpacking.map(|how| scope.spawn(move || unpack_and_write(how, chunks)));
 
-            let fed = self.feed(first, &pool, input, [to_hash, to_keep], to_unpack);
+            let fed =
+                self.feed(first, &pool, input, [to_hash, to_keep], unpacking.map(|_| to_unpack));
             let (digest, written, unpacked) = (join(hashed), join(written), unpacked.map(join));
             fed?;
             written.explain(CANNOT_WRITE)?;
@@ -105,12 +107,10 @@ impl Pass<'_> {
         pool: &Pool,
         mut input: impl Read,
         stages: [SyncSender<Chunk>; 2],
-        unpacker: SyncSender<Chunk>,
+        unpacker: Option<SyncSender<Chunk>>,
     ) -> Result<(), Cause> {
-        let unpacks = self.unpack.is_some() && unpack::is_packed(&chunk);
-
         while !chunk.is_empty() {
-            let mut stages = stages.iter().chain(unpacks.then_some(&unpacker));
+            let mut stages = stages.iter().chain(&unpacker);
             if stages.any(|stage| stage.send(chunk.clone()).is_err()) {
                 break;
             }

@@ -49,6 +49,16 @@ impl Hypervisor {
         Ok(())
     }
 
+    /// Those that are defined, started or not.
+    pub fn networks(&self) -> Result<Vec<String>, Error> {
+        let names = |connect: &Connect| {
+            connect.list_all_networks(0)?.iter().map(Network::get_name).collect()
+        };
+        self.with(|connect| {
+            Result::<_, virt::error::Error>::explain(names(connect), "cannot list networks")
+        })
+    }
+
     pub fn network_is_active(&self, name: &str) -> Result<bool, Error> {
         let active = |connect: &Connect| Network::lookup_by_name(connect, name)?.is_active();
         self.with(|connect| active(connect).explain(format!("cannot use network {name}")))

@@ -1,0 +1,92 @@
+//! Renews the host's Lease, on a task that nothing else can hold up.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, OwnerReference},
+};
+use kube::{
+    Api, Client, Resource,
+    api::{Patch, PatchParams},
+    core::ObjectMeta,
+};
+use nodeboot_api::{Membership, NodeHost};
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, timeout, timeout_at},
+};
+
+use super::{FIELD_MANAGER, RETRY};
+use crate::host::Host;
+
+/// A renewal that takes longer is on a dead connection.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The Lease goes with its NodeHost.
+type Terms = Option<(Membership, OwnerReference)>;
+
+pub struct Heartbeat {
+    terms: watch::Sender<Terms>,
+    recovered: Arc<Notify>,
+}
+
+impl Heartbeat {
+    pub fn start(host: Arc<Host>, client: Client) -> Self {
+        let heartbeat = Self { terms: watch::Sender::default(), recovered: Arc::default() };
+        tokio::spawn(beat(host, client, heartbeat.terms.subscribe(), heartbeat.recovered.clone()));
+        heartbeat
+    }
+
+    pub fn follow(&self, own: Option<&NodeHost>) {
+        let terms = own.and_then(|own| own.spec.membership.clone().zip(own.owner_ref(&())));
+        self.terms.send_if_modified(|old| std::mem::replace(old, terms) != *old);
+    }
+
+    /// Returns when a renewal succeeds after one has failed.
+    pub async fn recovered(&self) {
+        self.recovered.notified().await;
+    }
+}
+
+async fn beat(
+    host: Arc<Host>,
+    client: Client,
+    mut terms: watch::Receiver<Terms>,
+    recovered: Arc<Notify>,
+) {
+    let mut has_failed = false;
+    while let Ok(Some((membership, owner))) =
+        terms.wait_for(Option::is_some).await.map(|now| now.clone())
+    {
+        let (began, api) = (Instant::now(), Api::namespaced(client.clone(), &membership.namespace));
+        let renewed = timeout(RENEWAL_TIMEOUT, renew(&api, owner))
+            .await
+            .unwrap_or_else(|late| Err(late.into()));
+        host.surroundings.board.set_reach("the cluster", renewed.is_ok());
+        match (std::mem::replace(&mut has_failed, renewed.is_err()), renewed) {
+            (true, Ok(())) => recovered.notify_one(),
+            (false, Err(error)) => tracing::warn!("cannot renew the host's Lease: {error}"),
+            _ => {}
+        }
+        let pause = if has_failed { RETRY } else { membership.heartbeat.0 };
+        let _ = timeout_at(began + pause, terms.changed()).await;
+    }
+}
+
+async fn renew(api: &Api<Lease>, owner: OwnerReference) -> anyhow::Result<()> {
+    let name = format!("{}{}", NodeHost::LEASE_PREFIX, owner.name);
+    let spec = LeaseSpec {
+        holder_identity: Some(owner.name.clone()),
+        renew_time: Some(MicroTime(Timestamp::now())),
+        ..LeaseSpec::default()
+    };
+    let metadata = ObjectMeta {
+        name: Some(name.clone()),
+        owner_references: Some(vec![owner]),
+        ..<_>::default()
+    };
+    let lease = Patch::Apply(Lease { metadata, spec: Some(spec) });
+    Ok(api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &lease).await.map(drop)?)
+}

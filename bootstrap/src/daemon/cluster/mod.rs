@@ -1,0 +1,107 @@
+//! The host's side of a cluster: it watches its own objects and writes their status.
+
+mod heartbeat;
+mod instances;
+mod own;
+mod watched;
+
+use std::{collections::BTreeMap, net::SocketAddr, path::Path, sync::Arc, time::Duration};
+
+use heartbeat::Heartbeat;
+use instances::Instances;
+use kube::{
+    Client, Config,
+    api::PostParams,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use nodeboot_api::NodeHost;
+use own::Own;
+pub use own::{recall_maintenance, serve_stored_routes};
+use tokio::{
+    net::TcpListener,
+    time::{Instant, sleep_until, timeout},
+};
+
+use crate::{host::Host, sharing};
+
+const FIELD_MANAGER: &str = "nodeboot";
+/// Changes that come together become one write.
+const COALESCE: Duration = Duration::from_millis(50);
+const RETRY: Duration = Duration::from_secs(2);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Also gives the host that `enroll` made it for, if it did.
+pub async fn config(path: &Path) -> anyhow::Result<(Config, Option<String>)> {
+    let file = Kubeconfig::read_from(path)?;
+    let enrolled = match &file.auth_infos[..] {
+        [only] => only.name.strip_prefix(NodeHost::ACCOUNT_PREFIX).map(String::from),
+        _ => None,
+    };
+    Ok((Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?, enrolled))
+}
+
+/// Gives the port. Without one the host still borrows, and others go elsewhere.
+pub async fn lend(host: &Host, port: u16) -> Option<u16> {
+    let own = &host.surroundings;
+    let listen = async {
+        let listener = TcpListener::bind(SocketAddr::new(own.listen_address(), port)).await?;
+        let bound = listener.local_addr()?.port();
+        sharing::serve(listener, &own.signing_key, own.lender.clone(), own.cache.clone())?;
+        anyhow::Ok(bound)
+    };
+    listen
+        .await
+        .inspect_err(|error| tracing::warn!("other hosts cannot fetch from port {port}: {error}"))
+        .ok()
+}
+
+pub async fn run(
+    host: Arc<Host>,
+    client: Client,
+    labels: BTreeMap<String, String>,
+    peer_port: Option<u16>,
+) {
+    let board = &host.surroundings.board;
+    board.set_reach("the cluster", false);
+    host.join_a_cluster().await;
+    let heartbeat = Heartbeat::start(host.clone(), client.clone());
+    let mut own = Own::new(host.clone(), client.clone(), labels, peer_port);
+    let mut instances = Instances::new(host.clone(), client);
+    let mut changes = board.subscribe();
+    let mut due: Option<Instant> = None;
+    loop {
+        tokio::select! {
+            () = own.watched.hear() => heartbeat.follow(own.object()),
+            () = instances.hear() => {}
+            _ = changes.changed() => {}
+            // A watch may have died without a word, or be waiting on an etcd that was restored.
+            () = heartbeat.recovered() => {
+                own.watched.list_again();
+                instances.watched.list_again();
+            }
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
+                // The host comes first, so that the controller knows of a volume before its VM is Ready.
+                let catch_up = async { own.catch_up().await.and(instances.catch_up().await) };
+                let written = timeout(WRITE_TIMEOUT, catch_up).await.unwrap_or_else(|late| Err(late.into()));
+                due = written.unwrap_or_else(|error| {
+                    tracing::warn!("cannot report to the cluster: {error}");
+                    Some(Instant::now() + RETRY)
+                });
+                continue;
+            }
+        }
+        due = due.into_iter().chain([Instant::now() + COALESCE]).min();
+    }
+}
+
+fn post() -> PostParams {
+    PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false }
+}
+
+/// A write from an old view is refused, and the watch then brings the new one.
+fn unless_behind<K>(result: kube::Result<K>) -> kube::Result<Option<K>> {
+    match result {
+        Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,205 @@
+//! Registers the host's NodeHost, does what its spec says, and writes its status.
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use jiff::Timestamp;
+use kube::{
+    Api, Client, Resource,
+    api::{Patch, PatchParams},
+};
+use nodeboot_api::{
+    Architecture, Availability, Cause, ConditionType, Key, NodeHost, NodeHostSpec, NodeHostStatus,
+    PeerPort, Reason, Route, shortened,
+};
+
+use super::{FIELD_MANAGER, post, unless_behind, watched::Watched};
+use crate::{
+    durable,
+    host::{Authority, Host, Snapshot, Surroundings},
+};
+
+const ROUTES: &str = "routes.json";
+const MAINTENANCE: &str = "maintenance.json";
+/// Of the VMs that keep a host from being rebooted.
+const MOST_NAMED: usize = 10;
+
+/// The API server may live in the VMs that these lead to.
+pub fn serve_stored_routes(host: &Host) -> anyhow::Result<()> {
+    let stored = durable::read::<Vec<Route>>(&host.surroundings.data_dir.join(ROUTES))?;
+    host.serve(Authority::Cluster, &stored.unwrap_or_default());
+    Ok(())
+}
+
+/// A host is rebooted during its maintenance, and must not start its VMs then.
+pub fn recall_maintenance(data_dir: &Path) -> anyhow::Result<bool> {
+    Ok(durable::read(&data_dir.join(MAINTENANCE))?.unwrap_or_default())
+}
+
+pub struct Own {
+    host: Arc<Host>,
+    api: Api<NodeHost>,
+    labels: BTreeMap<String, String>,
+    peer_port: Option<u16>,
+    pub watched: Watched<NodeHost>,
+    registered: bool,
+    /// What of the spec is on disk.
+    stored: Option<(Vec<Route>, bool)>,
+    heeded: Vec<String>,
+}
+
+impl Own {
+    pub fn new(
+        host: Arc<Host>,
+        client: Client,
+        given: BTreeMap<String, String>,
+        peer_port: Option<u16>,
+    ) -> Self {
+        let Surroundings { name, hypervisor, .. } = &*host.surroundings;
+        let mut labels = BTreeMap::from([("kubernetes.io/hostname".into(), shortened(name, 63))]);
+        let is_ours = |one: &Architecture| {
+            hypervisor.platform().is_ok_and(|own| own.architecture == one.machine())
+        };
+        let architecture = [Architecture::Amd64, Architecture::Arm64].into_iter().find(is_ours);
+        labels.extend(
+            architecture
+                .map(|one| ("kubernetes.io/arch".into(), format!("{one:?}").to_lowercase())),
+        );
+        labels.extend(given);
+        let watched = Watched::new(client.clone(), format!("metadata.name={name}"));
+        Self {
+            host,
+            api: Api::all(client),
+            labels,
+            peer_port,
+            watched,
+            registered: false,
+            stored: None,
+            heeded: Vec::new(),
+        }
+    }
+
+    pub fn object(&self) -> Option<&NodeHost> {
+        self.watched.decoded().next()
+    }
+
+    pub async fn catch_up(&mut self) -> anyhow::Result<()> {
+        let Some(objects) = &self.watched.objects else { return Ok(()) };
+        if objects.is_empty() || !self.registered {
+            self.register().await?;
+        }
+        let Some(mut own) = self.object().cloned() else { return Ok(()) };
+        let followed = self.follow(&own.spec).await;
+        let status = Some(self.status(&own));
+        if own.status != status {
+            own.status = status;
+            let written =
+                self.api.replace_status(&self.host.surroundings.name, &post(), &own).await;
+            unless_behind(written)?.into_iter().for_each(|own| self.watched.store(own));
+        }
+        followed
+    }
+
+    async fn register(&mut self) -> kube::Result<()> {
+        let name = &self.host.surroundings.name;
+        let own = serde_json::json!({
+            "apiVersion": NodeHost::api_version(&()),
+            "kind": NodeHost::kind(&()),
+            "metadata": {"name": name, "labels": self.labels},
+            "spec": {},
+        });
+        self.api
+            .patch_metadata(name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(own))
+            .await?;
+        self.registered = true;
+        Ok(())
+    }
+
+    async fn follow(&mut self, spec: &NodeHostSpec) -> anyhow::Result<()> {
+        let (host, maintenance) =
+            (self.host.clone(), spec.availability == Availability::Maintenance);
+        host.serve(Authority::Cluster, &spec.routes);
+        host.prewarm(&spec.prewarm);
+        spec.membership
+            .iter()
+            .for_each(|terms| host.surroundings.lender.trust(&terms.controller_key));
+        self.heeded.retain(|uid| spec.tombstones.iter().any(|stone| stone.uid == *uid));
+        for stone in &spec.tombstones {
+            if !self.heeded.contains(&stone.uid) {
+                host.heed(stone.clone()).await;
+                self.heeded.push(stone.uid.clone());
+            }
+        }
+
+        let (lasting, discards) = ((spec.routes.clone(), maintenance), spec.discards.clone());
+        let is_stored = self.stored.take().as_ref() == Some(&lasting);
+        let stored = tokio::task::spawn_blocking(move || {
+            host.discard(Authority::Cluster, &discards);
+            if !is_stored {
+                durable::write(&host.surroundings.data_dir.join(ROUTES), &lasting.0)?;
+                durable::write(&host.surroundings.data_dir.join(MAINTENANCE), &lasting.1)?;
+            }
+            std::io::Result::Ok(lasting)
+        });
+        let stored = stored.await?;
+        self.host.set_maintenance(maintenance);
+        self.stored = Some(stored?);
+        Ok(())
+    }
+
+    fn status(&self, own: &NodeHost) -> NodeHostStatus {
+        let (host, now) = (&self.host.surroundings, Timestamp::now());
+        let mut status = host.board.read(|board| host.status(Authority::Cluster, board));
+        status.peer = Some(PeerPort { port: self.peer_port, key: host.signing_key.public_key() });
+        status.heeded.clone_from(&self.heeded);
+        let conditions = &mut status.conditions;
+        *conditions = own.status.as_ref().map(|old| old.conditions.clone()).unwrap_or_default();
+        conditions.set(ConditionType::Ready, true, Reason::Ready, now);
+        match host.board.read(|board| safety(host, own.spec.availability, board)) {
+            Some((is_safe, cause)) => {
+                conditions.set(ConditionType::SafeToReboot, is_safe, cause, now)
+            }
+            None => conditions.remove(ConditionType::SafeToReboot),
+        }
+        status
+    }
+}
+
+/// Whether the host may be rebooted, and why. Absent while it is in service.
+fn safety(
+    host: &Surroundings,
+    availability: Availability,
+    now: &Snapshot,
+) -> Option<(bool, Cause)> {
+    let live = now.reports.iter().filter(|(_, report)| report.is_live);
+    let (theirs, others): (Vec<_>, Vec<_>) = live.partition(|(identity, report)| {
+        report.orphan.is_none() && host.authority(&identity.site) == Authority::Cluster
+    });
+    let names = |with_volumes: bool| {
+        let named =
+            theirs.iter().filter(|(_, report)| !with_volumes || !report.attached.is_empty());
+        let names =
+            named.take(MOST_NAMED).map(|(one, _)| Key::new(&one.namespace, &one.name).to_string());
+        names.collect::<Vec<_>>().join(", ")
+    };
+    let (done, under_way) = match availability {
+        Availability::Active | Availability::Cordoned => return None,
+        Availability::Maintenance => (Reason::Maintenance, Reason::Maintenance),
+        Availability::Drained if !names(true).is_empty() => {
+            let message = format!(
+                "instances with volumes cannot move: {}\nhint: use Maintenance, or remove them",
+                names(true)
+            );
+            return Some((false, Cause::new(Reason::DrainBlocked, message)));
+        }
+        Availability::Drained => (Reason::Drained, Reason::Draining),
+    };
+    Some(match (theirs.len(), others.len()) {
+        (0, 0) => (true, Cause::new(done, "no VM runs")),
+        (0, count) => {
+            (true, Cause::new(done, format!("only {count} standalone or orphaned VMs run")))
+        }
+        (count, _) => {
+            (false, Cause::new(under_way, format!("{count} instances still run: {}", names(false))))
+        }
+    })
+}

@@ -1,0 +1,71 @@
+//! The daemon's health and metrics.
+
+use nodeboot_metrics::{Metric, Subject};
+
+use crate::host::{Authority, Host};
+
+impl Subject for Host {
+    fn unreadiness(&self) -> Option<String> {
+        let away = self.surroundings.board.read(|now| Vec::from_iter(now.out_of_reach.clone()));
+        (!away.is_empty()).then(|| format!("out of reach: {}", away.join(", ")))
+    }
+
+    fn metrics(&self) -> Vec<Metric> {
+        let host = &self.surroundings;
+        let mut metrics = host.board.read(|now| {
+            let declared = || now.reports.iter().filter(|(_, report)| report.orphan.is_none());
+            let phases = declared().map(|(identity, report)| {
+                let authority = format!("{:?}", host.authority(&identity.site)).to_lowercase();
+                ([authority, format!("{:?}", report.status.phase)], 1.0)
+            });
+            let restarts = declared().map(|(identity, report)| {
+                (
+                    [identity.namespace.clone(), identity.name.clone()],
+                    report.status.restart_count.into(),
+                )
+            });
+            let promised =
+                now.reports.values().map(|report| report.resources.memory.0 as f64).sum();
+            let capacity = host.status(Authority::Standalone, now).capacity.memory.0 as f64;
+            let orphans = (now.reports.len() - declared().count()) as f64;
+            vec![
+                Metric::labelled(
+                    "nodeboot_host_instances",
+                    "Instances on this host.",
+                    &["authority", "phase"],
+                    phases,
+                ),
+                Metric::labelled(
+                    "nodeboot_host_restarts_total",
+                    "Times that a VM went down by itself.",
+                    &["namespace", "name"],
+                    restarts,
+                ),
+                Metric::single("nodeboot_host_orphans", "VMs that no object asks for.", orphans),
+                Metric::single(
+                    "nodeboot_host_memory_promised_bytes",
+                    "Memory given to VMs.",
+                    promised,
+                ),
+                Metric::single(
+                    "nodeboot_host_memory_capacity_bytes",
+                    "Memory that VMs may be given.",
+                    capacity,
+                ),
+            ]
+        });
+        metrics.extend([
+            Metric::single(
+                "nodeboot_host_cache_bytes",
+                "The image cache's size on disk.",
+                host.cache.bytes_on_disk().0 as f64,
+            ),
+            Metric::single(
+                "nodeboot_host_lent_bytes_total",
+                "Sent to other hosts.",
+                host.lender.bytes_sent() as f64,
+            ),
+        ]);
+        metrics
+    }
+}

@@ -1,0 +1,102 @@
+//! Gets a NodeConfig's image and init file into the cache, with the rights of whoever declared it.
+
+use nodeboot_api::{ArtifactStatus, Cause, Payload, Pinned, Reason, Sealed, Sources};
+use nodeboot_images::{Content, Neighbours, Pulled, Request, Requester};
+
+use super::Progress;
+use crate::{
+    host::{Authority, Surroundings},
+    sharing::Borrower,
+};
+
+pub struct Files {
+    pub image: Pulled,
+    pub init_file: Option<Pulled>,
+}
+
+impl AsRef<Self> for Files {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+pub fn status_of(pulled: &Pulled) -> ArtifactStatus {
+    ArtifactStatus {
+        digest: Some(pulled.entry.digest.clone()),
+        verified: pulled.verified,
+        progress: None,
+    }
+}
+
+pub fn open_payload(
+    host: &Surroundings,
+    namespace: &str,
+    sealed: &Sealed,
+) -> Result<Payload, Cause> {
+    let unusable = |why: String| {
+        Cause::new(Reason::HostError, format!("its init and variables cannot be opened: {why}"))
+    };
+    let plain = host.key.open(&sealed.ciphertext).map_err(|error| unusable(error.to_string()))?;
+    // The parser's own message could quote a value.
+    let payload: Payload =
+        serde_json::from_slice(&plain).map_err(|_| unusable("they are malformed".into()))?;
+    if payload.namespace != namespace {
+        return Err(unusable("they were sealed for another namespace".into()));
+    }
+    Ok(payload)
+}
+
+pub struct Fetcher<'a> {
+    pub host: &'a Surroundings,
+    pub authority: Authority,
+    /// For its namespace and credentials.
+    pub payload: &'a Payload,
+    pub sources: Option<&'a Sources>,
+    pub progress: Progress<'a>,
+}
+
+impl Fetcher<'_> {
+    pub fn pull(&self, content: Content, file: &Pinned) -> Result<Pulled, Cause> {
+        let (host, namespace) = (self.host, &self.payload.namespace);
+        let requester = match self.authority {
+            Authority::Standalone => Requester::Operator,
+            Authority::Cluster => Requester::Tenant {
+                namespace: namespace.clone(),
+                file_roots: host.file_roots.clone(),
+            },
+        };
+        let credentials = match content {
+            Content::Image => self.payload.image_credentials.clone(),
+            Content::File => self.payload.init_file_credentials.clone(),
+        };
+        let request = Request::new(content, &file.from, requester)?;
+        let request = Request { resolved: file.digest.clone(), credentials, ..request };
+
+        let borrower =
+            self.sources.map(|sources| Borrower { key: &host.signing_key, namespace, sources });
+        // Only a host that waits for no other is waited for.
+        let first = file
+            .known_digest()
+            .filter(|_| borrower.is_none() && self.authority == Authority::Cluster);
+        let under_way = first.map(|digest| host.lender.announce(digest, namespace));
+        let progress = |now| {
+            under_way.iter().for_each(|under_way| under_way.set(now));
+            (self.progress)(content, now)
+        };
+        let neighbours = borrower.as_ref().map(|borrower| borrower as &dyn Neighbours);
+        let pulled = nodeboot_images::pull_among(
+            &host.cache,
+            &host.options.fetch,
+            &request,
+            &progress,
+            neighbours,
+        );
+        if pulled
+            .as_ref()
+            .map_or_else(|cause| cause.reason == Reason::DiskFull, |one| one.downloaded)
+        {
+            host.cache_grew.notify_one();
+        }
+        pulled
+    }
+}

@@ -1,0 +1,163 @@
+//! Sends cached files to the hosts that the controller vouches for.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, BufReader, Write},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use nodeboot_api::{Digest, Ticket, Transfer};
+use nodeboot_images::Cache;
+use nodeboot_trust::{SigningKey, is_signed_by, key_of_peer, pinned_server};
+use rustls::StreamOwned;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt},
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::{Answer, LONGEST_LINE, Request, line};
+
+const MOST_CONNECTIONS: usize = 256;
+/// A few fill the link, and they finish sooner than many would.
+const MOST_UPLOADS: usize = 8;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than a borrower takes to unpack what it has been sent so far.
+const STALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// Running out of file descriptors must not spin the loop.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+const BUFFER: usize = 256 << 10;
+
+#[derive(Clone, Default)]
+pub struct Lender(Arc<State>);
+
+#[derive(Default)]
+struct State {
+    /// Until it is known, no ticket is good.
+    controller_key: Mutex<String>,
+    /// By digest and namespace.
+    under_way: Mutex<BTreeMap<(Digest, String), Weak<UnderWay>>>,
+    sent: AtomicU64,
+}
+
+/// While it lives, borrowers are told to wait for a download.
+#[derive(Default)]
+pub struct UnderWay(Mutex<Transfer>);
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl UnderWay {
+    pub fn set(&self, now: Transfer) {
+        *lock(&self.0) = now;
+    }
+}
+
+impl Lender {
+    pub fn trust(&self, controller_key: &str) {
+        controller_key.clone_into(&mut lock(&self.0.controller_key));
+    }
+
+    pub fn announce(&self, digest: Digest, namespace: &str) -> Arc<UnderWay> {
+        let mut all = lock(&self.0.under_way);
+        all.retain(|_, one| one.strong_count() > 0);
+        let entry = all.entry((digest, namespace.to_owned())).or_default();
+        let shared = entry.upgrade().unwrap_or_default();
+        *entry = Arc::downgrade(&shared);
+        shared
+    }
+
+    pub fn bytes_sent(&self) -> u64 {
+        self.0.sent.load(Ordering::Relaxed)
+    }
+
+    fn decide(&self, cache: &Cache, bearer: &str, request: Request) -> (Answer, Option<File>) {
+        let Request::V1 { namespace, content, digest, ticket } = request;
+        let statement = Ticket::statement(bearer, &namespace, &ticket.digests);
+        let is_signed = is_signed_by(&lock(&self.0.controller_key), &statement, &ticket.signature);
+        if !is_signed || !ticket.digests.contains(&digest) {
+            return (Answer::Refused("the controller gave it no ticket for that".into()), None);
+        }
+        // Looked at first, or a download that ends in between would be missed.
+        let key = (digest, namespace);
+        let coming =
+            lock(&self.0.under_way).get(&key).and_then(Weak::upgrade).map(|one| *lock(&one.0));
+        match cache.lend(content, &key.0, &key.1) {
+            Some(loan) => {
+                (Answer::Here { length: loan.length, public: loan.public }, Some(loan.bytes))
+            }
+            None => (coming.map_or(Answer::NotHere, Answer::Coming), None),
+        }
+    }
+}
+
+/// Answers for as long as the runtime lives.
+pub fn serve(
+    listener: TcpListener,
+    key: &SigningKey,
+    lender: Lender,
+    cache: Cache,
+) -> Result<(), rustls::Error> {
+    let acceptor = TlsAcceptor::from(Arc::new(pinned_server(key)?));
+    let door = Arc::new(Door { acceptor, lender, cache, uploads: Semaphore::new(MOST_UPLOADS) });
+    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    tokio::spawn(async move {
+        while let Ok(place) = places.clone().acquire_owned().await {
+            let Ok((socket, _)) = listener.accept().await else {
+                sleep(PAUSE_AFTER_ERROR).await;
+                continue;
+            };
+            let door = door.clone();
+            // A borrower tells of its own failures, and a stranger's are no news.
+            tokio::spawn(async move { (door.answer(socket).await, place).0 });
+        }
+    });
+    Ok(())
+}
+
+struct Door {
+    acceptor: TlsAcceptor,
+    lender: Lender,
+    cache: Cache,
+    uploads: Semaphore,
+}
+
+impl Door {
+    async fn answer(self: Arc<Self>, socket: TcpStream) -> io::Result<()> {
+        socket.set_nodelay(true)?;
+        let hear = async {
+            let (mut stream, mut request) = (self.acceptor.accept(socket).await?, Vec::new());
+            (&mut stream).take(LONGEST_LINE).read_until(b'\n', &mut request).await?;
+            io::Result::Ok((stream.into_inner(), serde_json::from_slice(&request)?))
+        };
+        let ((socket, tls), request) = timeout(REQUEST_TIMEOUT, hear).await??;
+        let (socket, bearer) = (socket.into_std()?, key_of_peer(&tls).unwrap_or_default());
+        socket.set_nonblocking(false)?;
+        socket.set_write_timeout(Some(STALL_TIMEOUT))?;
+
+        // On a thread, so that encrypting an image holds up no Exposure.
+        let send = move || {
+            let (mut stream, place) = (StreamOwned::new(tls, socket), self.uploads.try_acquire());
+            let (answer, file) = match self.lender.decide(&self.cache, &bearer, request) {
+                (_, Some(_)) if place.is_err() => (Answer::Busy, None),
+                decided => decided,
+            };
+            stream.write_all(&line(&answer)?)?;
+            if let Some(file) = file {
+                let sent = io::copy(&mut BufReader::with_capacity(BUFFER, file), &mut stream)?;
+                self.lender.0.sent.fetch_add(sent, Ordering::Relaxed);
+            }
+            stream.conn.send_close_notify();
+            stream.flush()
+        };
+        tokio::task::spawn_blocking(send).await?
+    }
+}

@@ -1,0 +1,147 @@
+use std::{fs, path::Path};
+
+use clap::{Args, FromArgMatches};
+use nodeboot_api::{Artifact, Cause, Peer, Reason, Sources};
+use nodeboot_images::{Cache, FetchOptions, Neighbours, Pulled, Requester, pull_among};
+use nodeboot_trust::SigningKey;
+use tempfile::TempDir;
+
+use super::*;
+
+/// A host that lends an image to which only the namespace `owner` has proved access.
+struct Site {
+    folder: TempDir,
+    controller: SigningKey,
+    own: SigningKey,
+    lender: Lender,
+    peer: Peer,
+    lent: Pulled,
+    _runtime: std::sync::mpsc::Sender<()>,
+}
+
+fn pull(
+    cache: &Path,
+    from: Artifact,
+    requester: Requester,
+    among: Option<&dyn Neighbours>,
+) -> Result<Pulled, Cause> {
+    let matches = FetchOptions::augment_args(clap::Command::new("test")).get_matches_from(["test"]);
+    let request = nodeboot_images::Request::new(Content::Image, &from, requester)?;
+    pull_among(
+        &Cache::at(cache),
+        &FetchOptions::from_arg_matches(&matches).unwrap(),
+        &request,
+        &|_| true,
+        among,
+    )
+}
+
+impl Site {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let origin = folder.path().join("disk");
+        fs::write(&origin, vec![7; 3 << 20]).unwrap();
+        let from = Artifact { url: origin.display().to_string(), ..<_>::default() };
+        let lent = pull(folder.path(), from, Requester::Operator, None).unwrap();
+        fs::write(lent.entry.path().with_file_name("namespace.owner"), "").unwrap();
+
+        let [controller, own, key] = [(); 3].map(|()| SigningKey::generate().unwrap());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = listener.local_addr().unwrap();
+        let lender = Lender::default();
+        lender.trust(&controller.public_key());
+        runtime
+            .block_on(async { serve(listener, &key, lender.clone(), Cache::at(folder.path())) })
+            .unwrap();
+        let (alive, end) = std::sync::mpsc::channel();
+        std::thread::spawn(move || runtime.block_on(runtime.spawn_blocking(move || end.recv())));
+        let peer = Peer { host: "a".into(), address, key: key.public_key(), fetching: false };
+        Self { folder, controller, own, lender, peer, lent, _runtime: alive }
+    }
+
+    fn sources(&self, signer: &SigningKey, namespace: &str, digest: &Digest) -> Sources {
+        let digests = vec![digest.clone()];
+        let signature =
+            signer.sign(&Ticket::statement(&self.own.public_key(), namespace, &digests));
+        Sources { peers: vec![self.peer.clone()], ticket: Ticket { digests, signature } }
+    }
+
+    /// Pulls into an empty cache, with the origin at `url`.
+    fn borrow(&self, url: &str) -> Result<Pulled, Cause> {
+        let digest = &self.lent.entry.digest;
+        let sources = &self.sources(&self.controller, "owner", digest);
+        let from = Artifact { url: url.into(), hash: Some(digest.to_string()), ..<_>::default() };
+        let tenant = Requester::Tenant {
+            namespace: "owner".into(),
+            file_roots: vec![self.folder.path().into()],
+        };
+        let cache = tempfile::tempdir_in(&self.folder).unwrap().keep();
+        pull(&cache, from, tenant, Some(&Borrower { key: &self.own, namespace: "owner", sources }))
+    }
+}
+
+#[test]
+fn a_borrowed_image_is_the_same_and_stays_private() {
+    let site = Site::new();
+    let path = site.borrow("absent").unwrap().entry.path();
+    assert!(fs::read(&path).unwrap() == vec![7; 3 << 20]);
+    let marks = ["namespace.owner", "public"].map(|mark| path.with_file_name(mark).exists());
+    assert_eq!(marks, [true, false]);
+}
+
+#[test]
+fn wrong_bytes_or_a_host_that_is_down_fall_back_to_the_origin() {
+    let mut site = Site::new();
+    fs::remove_file(site.lent.entry.path()).unwrap();
+    fs::write(site.lent.entry.path(), vec![8; 3 << 20]).unwrap();
+    assert_eq!(site.borrow("absent").unwrap_err().reason, Reason::FetchFailed);
+    assert!(fs::read(site.borrow("disk").unwrap().entry.path()).unwrap() == vec![7; 3 << 20]);
+
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    site.peer.address = closed.local_addr().unwrap();
+    assert!(site.borrow("disk").unwrap().downloaded);
+}
+
+#[test]
+fn only_the_bearer_of_the_controllers_ticket_is_answered() {
+    let site = Site::new();
+    let (digest, stranger) = (&site.lent.entry.digest, SigningKey::generate().unwrap());
+    let other = Digest::new(nodeboot_api::Algorithm::Sha256, &[1; 32]);
+    let ask = |key, namespace, sources: Sources, digest| {
+        Borrower { key, namespace, sources: &sources }
+            .call(&sources.peers[0], Content::Image, digest)
+            .map(|(answer, _)| answer)
+    };
+    let good = || site.sources(&site.controller, "owner", digest);
+    assert_eq!(
+        ask(&site.own, "owner", good(), digest).unwrap(),
+        Answer::Here { length: 3 << 20, public: false }
+    );
+    for refused in [
+        ask(&stranger, "owner", good(), digest),
+        ask(&site.own, "owner", site.sources(&stranger, "owner", digest), digest),
+        ask(&site.own, "owner", site.sources(&site.controller, "other", digest), digest),
+        ask(&site.own, "owner", site.sources(&site.controller, "owner", &other), digest),
+    ] {
+        assert!(matches!(refused, Ok(Answer::Refused(_))), "{refused:?}");
+    }
+    let knows_the_digest = site.sources(&site.controller, "other", digest);
+    assert_eq!(ask(&site.own, "other", knows_the_digest, digest).unwrap(), Answer::NotHere);
+
+    let mut impostor = good();
+    impostor.peers[0].key = stranger.public_key();
+    assert!(
+        ask(&site.own, "owner", impostor, digest).unwrap_err().to_string().contains("certificate")
+    );
+
+    let under_way = site.lender.announce(other.clone(), "owner");
+    under_way.set(Transfer { bytes: 5, total: None });
+    let coming = || {
+        ask(&site.own, "owner", site.sources(&site.controller, "owner", &other), &other).unwrap()
+    };
+    assert_eq!(coming(), Answer::Coming(Transfer { bytes: 5, total: None }));
+    drop(under_way);
+    assert_eq!(coming(), Answer::NotHere);
+}

@@ -1,0 +1,242 @@
+//! The Nodes that VMs become.
+//!
+//! ```text
+//!  Mint ──> it registers ──> Label, Revoke ──> Drain ──> its VM goes ──> Remove
+//!                                               └──> Uncordon, if the VM is to stay after all
+//! ```
+//!
+//! A drain is marked on the Node with the VM that it is for, so any controller can carry it on.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
+use nodeboot_api::{
+    Cause, ConditionType, Join, JoinCluster, Key, NodeInstance, Phase, Reason, State,
+};
+
+use crate::{Token, World, draft::Draft};
+
+/// Also how long after its init a VM may take to register.
+const TOKEN_LIFE: Duration = Duration::from_secs(15 * 60);
+/// Pods are not watched, so a drain is taken up again.
+const DRAIN_AGAIN: Duration = Duration::from_secs(3);
+
+/// What the planner needs of a Node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ClusterNode {
+    pub uid: String,
+    pub ready_since: Option<Timestamp>,
+    /// It has been given its labels and taints.
+    pub is_labelled: bool,
+    pub drain: Option<Drain>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Drain {
+    /// The instance's UID and incarnation.
+    pub vm: String,
+    /// Absent once no pod is left to leave.
+    pub waits_for: Option<String>,
+}
+
+impl ClusterNode {
+    /// On a Node: the NodeInstance that it is.
+    pub const INSTANCE: &str = "nodeboot.dev/instance";
+    pub const DRAINING: &str = "nodeboot.dev/draining";
+    pub const DRAIN_WAITS_FOR: &str = "nodeboot.dev/drain-waits-for";
+
+    pub fn of(node: &Node) -> Self {
+        let conditions = node.status.iter().flat_map(|status| &status.conditions).flatten();
+        let ready = conditions.into_iter().find(|one| one.type_ == "Ready" && one.status == "True");
+        let note = |name| node.annotations().get(name).cloned();
+        Self {
+            uid: node.uid().unwrap_or_default(),
+            ready_since: ready.map(|one| {
+                one.last_transition_time.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0)
+            }),
+            is_labelled: note(Self::INSTANCE).is_some(),
+            drain: note(Self::DRAINING)
+                .map(|vm| Drain { vm, waits_for: note(Self::DRAIN_WAITS_FOR) }),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Chore {
+    /// Makes a token work, or work for longer.
+    Mint {
+        token: Token,
+        instance: Key,
+        expires: Timestamp,
+    },
+    Revoke {
+        secret: String,
+    },
+    Label {
+        node: String,
+        instance: Key,
+        with: JoinCluster,
+    },
+    /// Cordons a Node, evicts its pods, and notes on it what is left.
+    Drain {
+        node: String,
+        vm: String,
+    },
+    Uncordon {
+        node: String,
+    },
+    Remove {
+        node: String,
+        uid: String,
+    },
+}
+
+/// Whether a drain waits for this pod. On a Node that is down, an evicted pod never says goodbye.
+pub fn must_leave(pod: &Pod, node_is_ready: bool) -> bool {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    let stays = matches!(phase, Some("Succeeded" | "Failed"))
+        || pod.annotations().contains_key("kubernetes.io/config.mirror")
+        || pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet");
+    !stays && (node_is_ready || pod.metadata.deletion_timestamp.is_none())
+}
+
+fn join_of(instance: &NodeInstance) -> Option<&Join> {
+    instance.spec.vm.as_ref()?.join.as_ref()
+}
+
+fn node_of<'a>(world: &'a World, instance: &'a NodeInstance) -> Option<(&'a str, &'a ClusterNode)> {
+    let name = &join_of(instance)?.node;
+    Some((name, world.nodes.get(name)?))
+}
+
+fn mark(instance: &NodeInstance) -> String {
+    format!("{}/{}", instance.uid().unwrap_or_default(), instance.spec.incarnation)
+}
+
+/// The drain that is for the instance's present VM.
+fn drain_of<'a>(world: &'a World, instance: &'a NodeInstance) -> Option<&'a Drain> {
+    node_of(world, instance)?.1.drain.as_ref().filter(|drain| drain.vm == mark(instance))
+}
+
+pub(crate) fn is_draining(world: &World, instance: &NodeInstance) -> bool {
+    drain_of(world, instance).is_some()
+}
+
+/// Since when its Node has taken pods. Since ever, for a VM that joins no cluster.
+pub(crate) fn serving_since(world: &World, instance: &NodeInstance) -> Option<Timestamp> {
+    let Some(join) = join_of(instance) else { return Some(Timestamp::UNIX_EPOCH) };
+    world.nodes.get(&join.node).filter(|node| node.drain.is_none())?.ready_since
+}
+
+/// Its VM is Ready, and its Node is missing or is not, through no doing of ours.
+pub(crate) fn is_ailing(world: &World, instance: &NodeInstance) -> bool {
+    serving_since(world, instance).is_none()
+        && instance.holds(ConditionType::Ready)
+        && !is_draining(world, instance)
+}
+
+pub(crate) fn why_not_ready(world: &World, instance: &NodeInstance) -> Option<Cause> {
+    let name = &join_of(instance).filter(|_| is_ailing(world, instance))?.node;
+    let state = if world.nodes.contains_key(name) { "is not Ready" } else { "has not registered" };
+    Some(Cause::new(Reason::NodeNotReady, format!("its Node {name} {state}")))
+}
+
+pub(crate) fn drain_obstacle(world: &World, instance: &NodeInstance) -> Option<Cause> {
+    let what = drain_of(world, instance)?.waits_for.as_ref()?;
+    let message = format!("{}: draining its Node waits for {what}", Key::of(instance));
+    Some(Cause::new(Reason::Draining, message))
+}
+
+/// Whether its VM may go. If not, its Node is drained.
+pub(crate) fn is_drained<'a>(draft: &mut Draft<'a>, instance: &'a NodeInstance) -> bool {
+    let Some((name, _)) = node_of(draft.world, instance) else { return true };
+    let is_done = drain_of(draft.world, instance).is_some_and(|drain| drain.waits_for.is_none());
+    let chore = (!is_done).then(|| Chore::Drain { node: name.to_owned(), vm: mark(instance) });
+    draft.node_chores.entry(name).or_insert(chore);
+    if !is_done {
+        draft.wake_at(draft.now + DRAIN_AGAIN);
+    }
+    is_done
+}
+
+/// Whether it has no Node. If it has, that is removed.
+pub(crate) fn is_removed<'a>(draft: &mut Draft<'a>, instance: &'a NodeInstance) -> bool {
+    let Some((name, node)) = node_of(draft.world, instance) else { return true };
+    draft
+        .node_chores
+        .insert(name, Some(Chore::Remove { node: name.to_owned(), uid: node.uid.clone() }));
+    false
+}
+
+pub(crate) fn plan(draft: &mut Draft) {
+    let world = draft.world;
+    let Some(cluster) = &world.cluster else { return };
+    let mut wanted = BTreeSet::new();
+    for (key, instance) in &world.instances {
+        let Some(join) = join_of(instance) else { continue };
+        tend(draft, key, instance);
+        if !needs_a_token(draft, instance) {
+            continue;
+        }
+        let token = Token::of(&cluster.key, join);
+        if !wanted.insert(token.secret_name()) {
+            continue;
+        }
+        match world.tokens.get(&token.secret_name()).map(|expires| *expires - TOKEN_LIFE / 2) {
+            Some(renew_at) if renew_at > draft.now => draft.wake_at(renew_at),
+            _ => draft.add_chore(Chore::Mint {
+                token,
+                instance: key.clone(),
+                expires: draft.now + TOKEN_LIFE,
+            }),
+        }
+    }
+    for secret in world.tokens.keys().filter(|name| !wanted.contains(*name)) {
+        draft.add_chore(Chore::Revoke { secret: secret.clone() });
+    }
+}
+
+/// Sees to a Node that no other part of the plan had anything for.
+fn tend<'a>(draft: &mut Draft<'a>, key: &Key, instance: &'a NodeInstance) {
+    let world = draft.world;
+    let Some((name, node)) = node_of(world, instance) else { return };
+    let config = world.configs.get(&key.sibling(&instance.spec.config));
+    let with = config.and_then(|config| config.settings().join_cluster.as_ref());
+    let is_to_stay = instance.spec.state == State::Present && is_draining(world, instance);
+    let chore = match (&node.drain, with) {
+        (Some(_), _) if is_to_stay => Chore::Uncordon { node: name.to_owned() },
+        (Some(_), _) => Chore::Remove { node: name.to_owned(), uid: node.uid.clone() },
+        (None, Some(with)) if !node.is_labelled => {
+            Chore::Label { node: name.to_owned(), instance: key.clone(), with: with.clone() }
+        }
+        (None, _) => return,
+    };
+    draft.node_chores.entry(name).or_insert(Some(chore));
+}
+
+/// From when its VM is made until its Node registers, its init fails, or it has had long enough.
+fn needs_a_token(draft: &mut Draft, instance: &NodeInstance) -> bool {
+    let is_made =
+        instance.built().is_some_and(|built| built.incarnation == instance.spec.incarnation);
+    let Some(status) = instance.status.as_ref().filter(|_| is_made && !instance.is_leaving())
+    else {
+        return false;
+    };
+    let is_joining = matches!(status.phase, Phase::Starting | Phase::Initializing);
+    match (node_of(draft.world, instance), status.conditions.true_since(ConditionType::Ready)) {
+        // It may be left over from an earlier VM.
+        (Some((_, node)), _) => {
+            is_joining
+                && status.init.is_none()
+                && node.drain.is_none()
+                && node.ready_since.is_none()
+        }
+        (None, Some(ready)) => {
+            let until = ready.checked_add(TOKEN_LIFE).ok().filter(|until| *until > draft.now);
+            until.inspect(|until| draft.wake_at(*until)).is_some()
+        }
+        (None, None) => is_joining,
+    }
+}

@@ -1,0 +1,90 @@
+//! The Events that a write deserves: failures, and the steps of a roll-out.
+
+use nodeboot_api::{Cause, ConditionType, Key, NodeConfig, NodeHost, NodeInstance, Object, Reason};
+
+use crate::{World, Write};
+
+/// An Event about the object that was written.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub is_warning: bool,
+    pub cause: Cause,
+}
+
+/// `before` is the world that the write was planned from.
+pub fn notices(before: &World, write: &Write) -> Vec<Notice> {
+    let key = write.object().key();
+    let found = match write.object() {
+        Object::NodeConfig(new) => before.configs.get(&key).map(|old| of_config(old, new)),
+        Object::NodeInstance(new) => before.instances.get(&key).map(|old| of_instance(old, new)),
+        Object::NodeHost(new) => before.hosts.get(&key).map(|old| of_host(old, new)),
+        _ => None,
+    };
+    found.unwrap_or_default()
+}
+
+fn notice(is_warning: bool, reason: Reason, message: String) -> Notice {
+    Notice { is_warning, cause: Cause::new(reason, message) }
+}
+
+fn of_config(old: &NodeConfig, new: &NodeConfig) -> Vec<Notice> {
+    let (old, new) =
+        (old.status.clone().unwrap_or_default(), new.status.clone().unwrap_or_default());
+    let newly = |kind| {
+        let was = old.conditions.cause(kind).map(|cause| cause.reason);
+        new.conditions.cause(kind).filter(|cause| Some(cause.reason) != was)
+    };
+    let mut notices = Vec::new();
+    if new.updated_replicas < old.updated_replicas
+        && new.observed_generation != old.observed_generation
+    {
+        let outdated = new.replicas.saturating_sub(new.updated_replicas);
+        notices.push(notice(
+            false,
+            Reason::RollingOut,
+            format!("{outdated} instances are to change"),
+        ));
+    }
+    match newly(ConditionType::Ready) {
+        Some(Cause { reason: Reason::Ready, .. }) => {
+            notices.push(notice(
+                false,
+                Reason::Ready,
+                format!("{} instances are Ready", new.ready_replicas),
+            ));
+        }
+        Some(cause)
+            if cause.reason == Reason::OriginUnreachable
+                || !new.conditions.holds(ConditionType::Progressing) =>
+        {
+            notices.push(Notice { is_warning: true, cause });
+        }
+        _ => {}
+    }
+    let moving = newly(ConditionType::Moving);
+    notices.extend(
+        moving.map(|cause| Notice { is_warning: cause.reason == Reason::DrainBlocked, cause }),
+    );
+    notices
+}
+
+fn of_instance(old: &NodeInstance, new: &NodeInstance) -> Vec<Notice> {
+    let (old, new) = (&old.spec, &new.spec);
+    let vm = new.vm.as_ref().filter(|_| new.incarnation > old.incarnation);
+    let replacing =
+        vm.map(|vm| format!("making its VM anew on {}, at revision {}", new.host, vm.revision));
+    Vec::from_iter(replacing.map(|message| notice(false, Reason::Replacing, message)))
+}
+
+fn of_host(old: &NodeHost, new: &NodeHost) -> Vec<Notice> {
+    let silent =
+        (new.is_silent() && !old.is_silent()).then(|| "its heartbeat has stopped".to_owned());
+    let stones = new.spec.tombstones.iter().filter(|stone| !old.spec.tombstones.contains(stone));
+    let given_up = |instance: &Key| format!("{instance} is given up here, and made anew elsewhere");
+    let replaced = stones.map(|stone| notice(true, Reason::Replacing, given_up(&stone.instance)));
+    silent
+        .map(|message| notice(true, Reason::HostSilent, message))
+        .into_iter()
+        .chain(replaced)
+        .collect()
+}

@@ -1,0 +1,82 @@
+//! Has hosts fetch a NodeConfig's files before any VM needs them there.
+
+use nodeboot_api::{Key, NextStatus, NodeHost, Prewarm, PrewarmStatus, Transfer};
+
+use crate::config::Pass;
+
+/// What a host says of the files of one revision.
+pub(crate) fn report<'h>(
+    host: &'h NodeHost,
+    config: &Key,
+    template: &str,
+) -> Option<&'h NextStatus> {
+    let mut reports = host.status.as_ref()?.prewarm.iter();
+    reports.find(|one| one.config == *config && one.template == template).map(|one| &one.files)
+}
+
+impl<'a> Pass<'_, 'a> {
+    pub fn has_files(&self, host: &str) -> bool {
+        self.files_on(host).is_some_and(|files| files.ready)
+    }
+
+    fn files_on(&self, host: &str) -> Option<&'a NextStatus> {
+        report(self.draft.world.host(host)?, &Key::of(self.template.config), &self.template.id)
+    }
+
+    /// For `spec.prewarm`, and for the hosts that instances are moving to.
+    pub fn prewarm(&mut self) {
+        let (world, settings) = (self.draft.world, self.template.config.settings());
+        let wanted = settings.prewarm && world.cluster.is_some();
+        let matching =
+            if wanted { self.placer.hosts_for(settings, &self.siblings) } else { Vec::new() };
+        let mut hosts = std::mem::take(&mut self.destinations);
+        hosts.extend(&matching);
+
+        if self.gate.is_open_to_a_host() {
+            let resolved =
+                hosts.iter().filter_map(|host| self.files_on(host)).find(|one| one.ready);
+            self.gate.learn(self.template, resolved);
+        }
+        // Until the digests are known, one host at most may find them out.
+        let most =
+            if self.gate.is_resolved() { usize::MAX } else { self.gate.is_open_to_a_host().into() };
+        let hosts = hosts.into_iter().filter_map(|name| Some((name, world.host(name)?)));
+        for (name, host) in hosts.filter(|(_, host)| most > 1 || !host.is_silent()).take(most) {
+            if let Some(order) = self.order(name, host) {
+                self.draft.orders_for(name).prewarm.push(order);
+            }
+        }
+        self.summary.prewarm = wanted.then(|| self.progress(&matching));
+    }
+
+    fn order(&mut self, name: &'a str, host: &NodeHost) -> Option<Prewarm> {
+        let (config, template) = (Key::of(self.template.config), self.template.id.clone());
+        let earlier = host.spec.prewarm.iter().find(|one| one.config == config);
+        let (image, init_file) = self.template.files(self.gate.pin.as_ref());
+        let host_key = &host.status.as_ref()?.public_key;
+        let kept = earlier.and_then(|one| one.sealed.as_ref());
+        let sealed = self.template.credentials(self.draft, host_key, kept).ok()?;
+        let sources = match earlier.filter(|one| one.template == template) {
+            Some(earlier) => earlier.sources.clone(),
+            None => self.draft.sharing.sources(name, &config.namespace, &image, init_file.as_ref()),
+        };
+        Some(Prewarm { config, template, image, init_file, sealed, sources })
+    }
+
+    fn progress(&self, hosts: &[&str]) -> PrewarmStatus {
+        let mut status = PrewarmStatus { hosts: hosts.len() as u32, ..PrewarmStatus::default() };
+        for (host, files) in hosts.iter().filter_map(|host| Some((host, self.files_on(host)?))) {
+            status.ready += u32::from(files.ready);
+            status.failure =
+                status.failure.or(files.failure.as_ref().map(|cause| cause.about(host)));
+            if let Some(Transfer { bytes, total }) =
+                files.image.as_ref().and_then(|one| one.progress)
+            {
+                let sum = status.progress.get_or_insert(Transfer { bytes: 0, total: Some(0) });
+                sum.bytes = sum.bytes.saturating_add(bytes);
+                sum.total = sum.total.zip(total).map(|(sum, more)| sum.saturating_add(more));
+            }
+        }
+        status
+    }
+}

@@ -1,0 +1,141 @@
+//! Carries out what the planner wants done to Nodes, their pods, and bootstrap tokens.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Node, Pod, Secret};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, Preconditions},
+    core::PartialObjectMetaExt,
+    runtime::watcher::Event,
+};
+use nodeboot_api::{JoinCluster, Key};
+use nodeboot_plan::{Chore, ClusterNode, Token, must_leave};
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{Cluster, named},
+    watches::News,
+};
+
+pub const TOKEN_NAMESPACE: &str = "kube-system";
+/// On a token's Secret. Its value is the token's id.
+pub const TOKEN_LABEL: &str = "nodeboot.dev/bootstrap-token";
+/// Beside it, so that watching Secrets' metadata is enough.
+pub const EXPIRY_ANNOTATION: &str = "nodeboot.dev/expires";
+/// kubeadm lets the first register Nodes. The second is for other clusters to bind.
+const TOKEN_GROUPS: &str =
+    "system:bootstrappers:kubeadm:default-node-token,system:bootstrappers:nodeboot";
+
+/// Gives the outcome as a watch would tell it.
+pub async fn carry_out(cluster: &Cluster, chore: &Chore) -> kube::Result<News> {
+    let secrets = Api::<Secret>::namespaced(cluster.0.clone(), TOKEN_NAMESPACE);
+    let nodes = Api::<Node>::all(cluster.0.clone());
+    let changed = |node| News::Node(Box::new(Event::Apply(node)));
+    Ok(match chore {
+        Chore::Mint { token, instance, expires } => {
+            let secret = cluster
+                .apply::<Secret>(&secrets, token_secret(token, instance, &format!("{expires:.0}")))
+                .await?;
+            News::Token(Event::Apply(secret.metadata.into_response_partial()))
+        }
+        Chore::Revoke { secret } => {
+            unless_gone(secrets.delete(secret, &DeleteParams::default()).await)?;
+            News::Token(Event::Delete(named(secret).into_response_partial()))
+        }
+        Chore::Label { node, instance, with } => {
+            let labelling = labelling(&nodes.get(node).await?, instance, with);
+            changed(patch(&nodes, node, labelling).await?)
+        }
+        Chore::Drain { node, vm } => changed(drain(cluster, &nodes, node, vm).await?),
+        Chore::Uncordon { node } => changed(patch(&nodes, node, marking(None, None)).await?),
+        Chore::Remove { node, uid } => {
+            let only_this = Preconditions { uid: Some(uid.clone()), resource_version: None };
+            unless_gone(
+                nodes.delete(node, &DeleteParams::default().preconditions(only_this)).await,
+            )?;
+            News::Node(Box::new(Event::Delete(Node { metadata: named(node), ..Node::default() })))
+        }
+    })
+}
+
+fn token_secret(token @ Token { id, secret }: &Token, instance: &Key, expires: &str) -> Value {
+    json!({
+        "metadata": {
+            "name": token.secret_name(),
+            "labels": {TOKEN_LABEL: id},
+            "annotations": {EXPIRY_ANNOTATION: expires},
+        },
+        "type": "bootstrap.kubernetes.io/token",
+        "stringData": {
+            "description": format!("for NodeInstance {instance} to join"),
+            "token-id": id,
+            "token-secret": secret,
+            "expiration": expires,
+            "usage-bootstrap-authentication": "true",
+            "usage-bootstrap-signing": "true",
+            "auth-extra-groups": TOKEN_GROUPS,
+        },
+    })
+}
+
+fn labelling(node: &Node, instance: &Key, with: &JoinCluster) -> Value {
+    let has = node.spec.iter().flat_map(|spec| &spec.taints).flatten().map(|taint| json!(taint));
+    let all = has.chain(with.taints.iter().map(|taint| json!(taint)));
+    let taints: BTreeMap<_, _> =
+        all.map(|one| (format!("{} {}", one["key"], one["effect"]), one)).collect();
+    json!({
+        "metadata": {
+            "resourceVersion": node.resource_version(),
+            "labels": with.labels,
+            "annotations": {ClusterNode::INSTANCE: format!("{}/{}", instance.namespace, instance.name)},
+        },
+        "spec": {"taints": Vec::from_iter(taints.into_values())},
+    })
+}
+
+fn marking(vm: Option<&str>, waits_for: Option<&str>) -> Value {
+    json!({
+        "metadata": {"annotations": {ClusterNode::DRAINING: vm, ClusterNode::DRAIN_WAITS_FOR: waits_for}},
+        "spec": {"unschedulable": vm.is_some()},
+    })
+}
+
+async fn drain(cluster: &Cluster, nodes: &Api<Node>, name: &str, vm: &str) -> kube::Result<Node> {
+    let node = nodes.get(name).await?;
+    let known = ClusterNode::of(&node);
+    // Cordoned before its pods are counted, so that no more come.
+    if known.drain.is_none_or(|drain| drain.vm != vm) {
+        return patch(nodes, name, marking(Some(vm), Some("its pods"))).await;
+    }
+
+    let on_it = ListParams::default().fields(&format!("spec.nodeName={name}"));
+    let pods = Api::<Pod>::all(cluster.0.clone()).list(&on_it).await?;
+    let (mut leaving, mut refused) = (None, None);
+    for pod in pods.iter().filter(|pod| must_leave(pod, known.ready_since.is_some())) {
+        let key = Key::of(pod);
+        leaving.get_or_insert_with(|| format!("pod {key} to end"));
+        if pod.metadata.deletion_timestamp.is_some() {
+            continue;
+        }
+        let api = Api::<Pod>::namespaced(cluster.0.clone(), &key.namespace);
+        match unless_gone(api.evict(&key.name, &EvictParams::default()).await) {
+            Err(kube::Error::Api(status)) => {
+                _ = refused.get_or_insert(format!("pod {key}: {}", status.message))
+            }
+            other => other?,
+        }
+    }
+    patch(nodes, name, marking(Some(vm), refused.or(leaving).as_deref())).await
+}
+
+async fn patch(nodes: &Api<Node>, name: &str, change: Value) -> kube::Result<Node> {
+    nodes.patch(name, &PatchParams::default(), &Patch::Merge(change)).await
+}
+
+fn unless_gone<T>(result: kube::Result<T>) -> kube::Result<()> {
+    match result {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        other => other.map(drop),
+    }
+}

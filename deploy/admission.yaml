@@ -1,0 +1,49 @@
+# Holds each enrolled host to its own objects, which RBAC alone cannot say.
+# `nodeboot-controller enroll` applies it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeboot-hosts
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [nodeboot.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [nodehosts, nodehosts/status, nodeinstances/status]
+  matchConditions:
+    - name: is-a-host
+      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:nodeboot-host[.]')
+  variables:
+    - name: host
+      expression: request.userInfo.username.split(':')[3].substring(size('nodeboot-host.'))
+    - name: labels
+      expression: object.metadata.?labels.orValue({})
+    - name: oldLabels
+      expression: "oldObject == null ? {} : oldObject.metadata.?labels.orValue({})"
+  validations:
+    - expression: "(object.kind == 'NodeHost' ? object.metadata.name : oldObject.spec.host) == variables.host"
+      messageExpression: "'host ' + variables.host + ' may write only its own objects'"
+      reason: Forbidden
+    - expression: "oldObject == null ? object.spec.all(field, field == 'availability') : object.spec == oldObject.spec"
+      message: a host may not write a spec
+      reason: Forbidden
+    - expression: >-
+        object.metadata.?finalizers.orValue([]) == (oldObject == null ? [] : oldObject.metadata.?finalizers.orValue([]))
+        && object.metadata.?ownerReferences.orValue([]) == (oldObject == null ? [] : oldObject.metadata.?ownerReferences.orValue([]))
+      message: a host may not change finalizers or owners
+      reason: Forbidden
+    - expression: >-
+        [variables.labels, variables.oldLabels].all(labels, labels.all(key,
+          !key.startsWith('restricted.nodeboot.dev/') || variables.labels[?key] == variables.oldLabels[?key]))
+      message: a host may not change labels under restricted.nodeboot.dev/
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeboot-hosts
+spec:
+  policyName: nodeboot-hosts
+  validationActions: [Deny]
