@@ -28,6 +28,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.prewarm.ready
+      name: Prewarmed
+      priority: 1
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -202,6 +210,14 @@ spec:
           spec:
             default: {}
             properties:
+              architecture:
+                description: "What the image is built for. Default: that of the other replicas' hosts, or any."
+                enum:
+                - amd64
+                - arm64
+                - null
+                nullable: true
+                type: string
               cpus:
                 description: "Virtual CPUs for each VM. Default: 1."
                 format: int32
@@ -276,6 +292,37 @@ spec:
                 nullable: true
                 pattern: ^([0-9]+(ms|s|m|h|d))+$
                 type: string
+              joinCluster:
+                description: Gives each VM what it needs to become a Node of this cluster.
+                nullable: true
+                properties:
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Put on each Node once it has registered.
+                    type: object
+                  taints:
+                    description: For the kubelet to register with. The controller adds any that it left out.
+                    items:
+                      properties:
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          pattern: ^([a-z0-9.-]{1,253}/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        value:
+                          pattern: ^([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?$
+                          type: string
+                      required:
+                      - effect
+                      - key
+                      type: object
+                    type: array
+                type: object
               memory:
                 description: "Memory for each VM. Default: 1Gi."
                 maxLength: 24
@@ -350,6 +397,15 @@ spec:
                 maxItems: 8
                 nullable: true
                 type: array
+              onHostLoss:
+                description: "Replace: the instances of a host that stays silent are made anew elsewhere. Default: Wait."
+                enum:
+                - Wait
+                - Replace
+                type: string
+              prewarm:
+                description: "Caches the image on every host that matches. Default: false."
+                type: boolean
               replicas:
                 default: 1
                 description: How many VMs to run.
@@ -539,6 +595,8 @@ spec:
             x-kubernetes-validations:
             - message: addresses and macs need one entry for each replica
               rule: "!has(self.networks) || self.networks.all(n, (!has(n.addresses) || size(n.addresses) >= self.replicas) && (!has(n.macs) || size(n.macs) >= self.replicas))"
+            - message: "onHostLoss: Replace is unfenced, so it cannot go with volumes or static addresses"
+              rule: "!has(self.onHostLoss) || self.onHostLoss != 'Replace' || (!has(self.volumes) || size(self.volumes) == 0) && (!has(self.networks) || self.networks.all(n, !has(n.addresses) || size(n.addresses) == 0))"
           status:
             nullable: true
             properties:
@@ -614,6 +672,46 @@ spec:
                   - template
                   type: object
                 type: array
+              prewarm:
+                description: How far all matching hosts are.
+                nullable: true
+                properties:
+                  failure:
+                    description: Why the first host that failed did so.
+                    nullable: true
+                    properties:
+                      message:
+                        type: string
+                      reason:
+                        type: string
+                    required:
+                    - message
+                    - reason
+                    type: object
+                  hosts:
+                    format: int32
+                    type: integer
+                  progress:
+                    description: Of the downloads that are under way, together.
+                    nullable: true
+                    properties:
+                      bytes:
+                        format: int64
+                        type: integer
+                      total:
+                        format: int64
+                        nullable: true
+                        type: integer
+                    required:
+                    - bytes
+                    type: object
+                  ready:
+                    format: int32
+                    type: integer
+                required:
+                - hosts
+                - ready
+                type: object
               readyReplicas:
                 default: 0
                 format: int32
@@ -679,6 +777,18 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.vm.revision
+      name: Revision
+      priority: 1
+      type: string
+    - jsonPath: .spec.vm.join.node
+      name: Node
+      priority: 1
+      type: string
+    - jsonPath: .spec.movingTo
+      name: Moving to
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -700,6 +810,10 @@ spec:
               initTimeout:
                 maxLength: 24
                 pattern: ^([0-9]+(ms|s|m|h|d))+$
+                type: string
+              movingTo:
+                description: "While its host is being drained: the one that it will be made anew on."
+                nullable: true
                 type: string
               next:
                 description: The VM that will replace it. The host only fetches and checks it.
@@ -725,11 +839,6 @@ spec:
                             maxLength: 4096
                             nullable: true
                             type: string
-                            x-kubernetes-validations:
-                            - message: >-
-                                give hex (SHA-256 or SHA-512), sha256:HEX, sha512:HEX, or the URL or path of a
-                                checksum file
-                              rule: "self.matches(r'(?i)^\\s*((sha256\\s*:\\s*)?[0-9a-f]{64}|(sha512\\s*:\\s*)?[0-9a-f]{128}|[^: ]*(\\.|sum)[^: ]*|.*/.*)?\\s*$')"
                           secretRef:
                             description: A Secret with credentials for the URL.
                             nullable: true
@@ -760,9 +869,6 @@ spec:
                             maxLength: 4096
                             minLength: 1
                             type: string
-                            x-kubernetes-validations:
-                            - message: the scheme is not supported; use https, http, file, gs, s3, oci or docker
-                              rule: "!self.matches('^[^/]*://') || self.matches('^ *(?i:https?|file|gs|s3|oci|docker)://')"
                         required:
                         - url
                         type: object
@@ -785,11 +891,6 @@ spec:
                             maxLength: 4096
                             nullable: true
                             type: string
-                            x-kubernetes-validations:
-                            - message: >-
-                                give hex (SHA-256 or SHA-512), sha256:HEX, sha512:HEX, or the URL or path of a
-                                checksum file
-                              rule: "self.matches(r'(?i)^\\s*((sha256\\s*:\\s*)?[0-9a-f]{64}|(sha512\\s*:\\s*)?[0-9a-f]{128}|[^: ]*(\\.|sum)[^: ]*|.*/.*)?\\s*$')"
                           secretRef:
                             description: A Secret with credentials for the URL.
                             nullable: true
@@ -820,9 +921,6 @@ spec:
                             maxLength: 4096
                             minLength: 1
                             type: string
-                            x-kubernetes-validations:
-                            - message: the scheme is not supported; use https, http, file, gs, s3, oci or docker
-                              rule: "!self.matches('^[^/]*://') || self.matches('^ *(?i:https?|file|gs|s3|oci|docker)://')"
                         required:
                         - url
                         type: object
@@ -864,6 +962,20 @@ spec:
                       - link
                       type: object
                     type: array
+                  join:
+                    description: One VM's part in it.
+                    nullable: true
+                    properties:
+                      node:
+                        description: The name that its Node must register under.
+                        type: string
+                      nonce:
+                        description: With the controller's key, it gives this VM's bootstrap token.
+                        type: string
+                    required:
+                    - node
+                    - nonce
+                    type: object
                   revision:
                     description: A digest of the inputs that a VM cannot change without being replaced.
                     type: string
@@ -951,6 +1063,47 @@ spec:
                   The id of the cluster or standalone host. With namespace and name it is the
                   VM's identity.
                 type: string
+              sources:
+                description: Other hosts to ask for the newest of those VMs' files.
+                nullable: true
+                properties:
+                  peers:
+                    items:
+                      properties:
+                        address:
+                          type: string
+                        fetching:
+                          description: It had only been told to fetch the image, and may not have begun.
+                          type: boolean
+                        host:
+                          type: string
+                        key:
+                          description: The public key that it must prove.
+                          type: string
+                      required:
+                      - address
+                      - host
+                      - key
+                      type: object
+                    type: array
+                  ticket:
+                    description: The controller's word that one host may have these files for one namespace.
+                    properties:
+                      digests:
+                        items:
+                          pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                          type: string
+                        type: array
+                      signature:
+                        type: string
+                    required:
+                    - digests
+                    - signature
+                    type: object
+                required:
+                - peers
+                - ticket
+                type: object
               state:
                 enum:
                 - Present
@@ -984,11 +1137,6 @@ spec:
                             maxLength: 4096
                             nullable: true
                             type: string
-                            x-kubernetes-validations:
-                            - message: >-
-                                give hex (SHA-256 or SHA-512), sha256:HEX, sha512:HEX, or the URL or path of a
-                                checksum file
-                              rule: "self.matches(r'(?i)^\\s*((sha256\\s*:\\s*)?[0-9a-f]{64}|(sha512\\s*:\\s*)?[0-9a-f]{128}|[^: ]*(\\.|sum)[^: ]*|.*/.*)?\\s*$')"
                           secretRef:
                             description: A Secret with credentials for the URL.
                             nullable: true
@@ -1019,9 +1167,6 @@ spec:
                             maxLength: 4096
                             minLength: 1
                             type: string
-                            x-kubernetes-validations:
-                            - message: the scheme is not supported; use https, http, file, gs, s3, oci or docker
-                              rule: "!self.matches('^[^/]*://') || self.matches('^ *(?i:https?|file|gs|s3|oci|docker)://')"
                         required:
                         - url
                         type: object
@@ -1044,11 +1189,6 @@ spec:
                             maxLength: 4096
                             nullable: true
                             type: string
-                            x-kubernetes-validations:
-                            - message: >-
-                                give hex (SHA-256 or SHA-512), sha256:HEX, sha512:HEX, or the URL or path of a
-                                checksum file
-                              rule: "self.matches(r'(?i)^\\s*((sha256\\s*:\\s*)?[0-9a-f]{64}|(sha512\\s*:\\s*)?[0-9a-f]{128}|[^: ]*(\\.|sum)[^: ]*|.*/.*)?\\s*$')"
                           secretRef:
                             description: A Secret with credentials for the URL.
                             nullable: true
@@ -1079,9 +1219,6 @@ spec:
                             maxLength: 4096
                             minLength: 1
                             type: string
-                            x-kubernetes-validations:
-                            - message: the scheme is not supported; use https, http, file, gs, s3, oci or docker
-                              rule: "!self.matches('^[^/]*://') || self.matches('^ *(?i:https?|file|gs|s3|oci|docker)://')"
                         required:
                         - url
                         type: object
@@ -1123,6 +1260,20 @@ spec:
                       - link
                       type: object
                     type: array
+                  join:
+                    description: One VM's part in it.
+                    nullable: true
+                    properties:
+                      node:
+                        description: The name that its Node must register under.
+                        type: string
+                      nonce:
+                        description: With the controller's key, it gives this VM's bootstrap token.
+                        type: string
+                    required:
+                    - node
+                    - nonce
+                    type: object
                   revision:
                     description: A digest of the inputs that a VM cannot change without being replaced.
                     type: string
@@ -1797,6 +1948,15 @@ spec:
   scope: Cluster
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .spec.availability
+      name: Availability
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="SafeToReboot")].status
+      name: SafeToReboot
+      type: string
     - jsonPath: .status.address
       name: Address
       type: string
@@ -1822,6 +1982,15 @@ spec:
         properties:
           spec:
             properties:
+              availability:
+                default: Active
+                description: "Cordoned: no new VMs. Maintenance: VMs stop in place. Drained: VMs are made anew elsewhere."
+                enum:
+                - Active
+                - Cordoned
+                - Maintenance
+                - Drained
+                type: string
               discards:
                 description: Volumes whose data is to be deleted. Written by the controller.
                 items:
@@ -1876,6 +2045,216 @@ spec:
                   - namespace
                   type: object
                 type: array
+              membership:
+                description: Written by the controller.
+                nullable: true
+                properties:
+                  controllerKey:
+                    description: What other hosts' tickets are signed with.
+                    type: string
+                  heartbeat:
+                    description: How often to renew it.
+                    maxLength: 24
+                    pattern: ^([0-9]+(ms|s|m|h|d))+$
+                    type: string
+                  namespace:
+                    description: Where its Lease goes.
+                    type: string
+                required:
+                - controllerKey
+                - heartbeat
+                - namespace
+                type: object
+              prewarm:
+                description: Files to cache ahead. Written by the controller.
+                items:
+                  description: A NodeConfig's files, for a host to cache and keep.
+                  properties:
+                    config:
+                      description: >-
+                        An object's namespace and name. The namespace of a cluster-scoped object is
+                        empty.
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    image:
+                      description: A file to fetch, held to the bytes that its revision first resolved to.
+                      properties:
+                        digest:
+                          nullable: true
+                          pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                          type: string
+                        from:
+                          description: A file to fetch, and how to check it.
+                          properties:
+                            hash:
+                              description: "The digest of the bytes as downloaded: hex, sha256:HEX, sha512:HEX, or a checksum file's URL."
+                              maxLength: 4096
+                              nullable: true
+                              type: string
+                            secretRef:
+                              description: A Secret with credentials for the URL.
+                              nullable: true
+                              properties:
+                                name:
+                                  description: A Secret in the NodeConfig's namespace.
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            signature:
+                              description: Demands an OpenPGP signature on the checksum file or on the file itself.
+                              nullable: true
+                              properties:
+                                keys:
+                                  description: The public keys to trust, ASCII-armoured.
+                                  minLength: 1
+                                  type: string
+                                url:
+                                  description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                  nullable: true
+                                  type: string
+                              required:
+                              - keys
+                              type: object
+                            url:
+                              description: An https, http, file, gs, s3, oci or docker URL. With no scheme, a file.
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                          required:
+                          - url
+                          type: object
+                      required:
+                      - from
+                      type: object
+                    initFile:
+                      description: A file to fetch, held to the bytes that its revision first resolved to.
+                      nullable: true
+                      properties:
+                        digest:
+                          nullable: true
+                          pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                          type: string
+                        from:
+                          description: A file to fetch, and how to check it.
+                          properties:
+                            hash:
+                              description: "The digest of the bytes as downloaded: hex, sha256:HEX, sha512:HEX, or a checksum file's URL."
+                              maxLength: 4096
+                              nullable: true
+                              type: string
+                            secretRef:
+                              description: A Secret with credentials for the URL.
+                              nullable: true
+                              properties:
+                                name:
+                                  description: A Secret in the NodeConfig's namespace.
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            signature:
+                              description: Demands an OpenPGP signature on the checksum file or on the file itself.
+                              nullable: true
+                              properties:
+                                keys:
+                                  description: The public keys to trust, ASCII-armoured.
+                                  minLength: 1
+                                  type: string
+                                url:
+                                  description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                  nullable: true
+                                  type: string
+                              required:
+                              - keys
+                              type: object
+                            url:
+                              description: An https, http, file, gs, s3, oci or docker URL. With no scheme, a file.
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                          required:
+                          - url
+                          type: object
+                      required:
+                      - from
+                      type: object
+                    sealed:
+                      description: The files' credentials, if they have any.
+                      nullable: true
+                      properties:
+                        ciphertext:
+                          type: string
+                        credentials:
+                          description: A salted digest of the credentials.
+                          type: string
+                        recipient:
+                          description: The start of a digest of the host's public key.
+                          type: string
+                        values:
+                          description: A salted digest of the variables that came from Secrets and ConfigMaps.
+                          type: string
+                      required:
+                      - ciphertext
+                      - recipient
+                      type: object
+                    sources:
+                      description: The hosts to ask for a VM's files before their origin.
+                      nullable: true
+                      properties:
+                        peers:
+                          items:
+                            properties:
+                              address:
+                                type: string
+                              fetching:
+                                description: It had only been told to fetch the image, and may not have begun.
+                                type: boolean
+                              host:
+                                type: string
+                              key:
+                                description: The public key that it must prove.
+                                type: string
+                            required:
+                            - address
+                            - host
+                            - key
+                            type: object
+                          type: array
+                        ticket:
+                          description: The controller's word that one host may have these files for one namespace.
+                          properties:
+                            digests:
+                              items:
+                                pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                                type: string
+                              type: array
+                            signature:
+                              type: string
+                          required:
+                          - digests
+                          - signature
+                          type: object
+                      required:
+                      - peers
+                      - ticket
+                      type: object
+                    template:
+                      description: The revision, leaving out each instance's own networks.
+                      type: string
+                  required:
+                  - config
+                  - image
+                  - template
+                  type: object
+                type: array
               routes:
                 description: The Exposures that this host serves. Written by the controller.
                 items:
@@ -1911,6 +2290,37 @@ spec:
                   - targetPort
                   type: object
                 type: array
+              tombstones:
+                description: >-
+                  Instances that were made anew elsewhere while this host was silent. Written by
+                  the controller.
+                items:
+                  description: Has the host stop a VM and keep its disk.
+                  properties:
+                    instance:
+                      description: >-
+                        An object's namespace and name. The namespace of a cluster-scoped object is
+                        empty.
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    site:
+                      type: string
+                    uid:
+                      description: The UID of the NodeInstance that the VM belonged to.
+                      type: string
+                  required:
+                  - instance
+                  - site
+                  - uid
+                  type: object
+                type: array
             type: object
           status:
             nullable: true
@@ -1934,10 +2344,78 @@ spec:
                 - cpus
                 - memory
                 type: object
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
               discarded:
                 description: The UIDs of the discards that are done.
                 items:
                   type: string
+                type: array
+              heeded:
+                description: The UIDs of the tombstones that it has seen to.
+                items:
+                  type: string
+                type: array
+              images:
+                description: The most recently used of the cached images.
+                items:
+                  properties:
+                    digest:
+                      pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                      type: string
+                    namespaces:
+                      description: Those that have proved access to it. Empty for an image that is public.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - digest
+                  type: object
                 type: array
               orphans:
                 description: VMs of ours that no object asks for. They are left alone.
@@ -1979,6 +2457,9 @@ spec:
                       type: string
                     site:
                       type: string
+                    superseded:
+                      description: It was stopped because its instance was made anew on another host.
+                      type: boolean
                     values:
                       description: "`sealed.values` as it was when the VM was made."
                       type: string
@@ -1988,9 +2469,163 @@ spec:
                   - site
                   type: object
                 type: array
+              peer:
+                description: Where a host serves its cache to the others.
+                nullable: true
+                properties:
+                  key:
+                    type: string
+                  port:
+                    description: Absent when it cannot listen.
+                    format: int32
+                    nullable: true
+                    type: integer
+                required:
+                - key
+                type: object
+              prewarm:
+                items:
+                  description: How far one host is with one [`Prewarm`].
+                  properties:
+                    config:
+                      description: >-
+                        An object's namespace and name. The namespace of a cluster-scoped object is
+                        empty.
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    files:
+                      properties:
+                        failure:
+                          description: Why the last try failed.
+                          nullable: true
+                          properties:
+                            message:
+                              type: string
+                            reason:
+                              type: string
+                          required:
+                          - message
+                          - reason
+                          type: object
+                        image:
+                          nullable: true
+                          properties:
+                            digest:
+                              description: Of the bytes as downloaded.
+                              nullable: true
+                              pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                              type: string
+                            progress:
+                              nullable: true
+                              properties:
+                                bytes:
+                                  format: int64
+                                  type: integer
+                                total:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                              required:
+                              - bytes
+                              type: object
+                            verified:
+                              default: false
+                              description: False when the user gave no hash or signature to check the bytes against.
+                              type: boolean
+                          type: object
+                        initFile:
+                          nullable: true
+                          properties:
+                            digest:
+                              description: Of the bytes as downloaded.
+                              nullable: true
+                              pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                              type: string
+                            progress:
+                              nullable: true
+                              properties:
+                                bytes:
+                                  format: int64
+                                  type: integer
+                                total:
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                              required:
+                              - bytes
+                              type: object
+                            verified:
+                              default: false
+                              description: False when the user gave no hash or signature to check the bytes against.
+                              type: boolean
+                          type: object
+                        ready:
+                          description: Everything that the next VM needs is on the host, verified.
+                          type: boolean
+                        retrying:
+                          description: The host will try again by itself.
+                          type: boolean
+                      required:
+                      - ready
+                      type: object
+                    template:
+                      type: string
+                  required:
+                  - config
+                  - files
+                  - template
+                  type: object
+                type: array
               publicKey:
                 description: What instances' init files and variables are sealed to.
                 type: string
+              room:
+                description: >-
+                  What may be placed here, besides `capacity.memory`. Absent on a host with no
+                  cluster.
+                nullable: true
+                properties:
+                  bridges:
+                    default: []
+                    items:
+                      type: string
+                    type: array
+                  cpus:
+                    format: int32
+                    type: integer
+                  disk:
+                    description: For root disks, and volumes that name no pool.
+                    maxLength: 24
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                    type: string
+                  diskIsFull:
+                    description: Less than the reserve is really free.
+                    type: boolean
+                  networks:
+                    default: []
+                    items:
+                      type: string
+                    type: array
+                  pools:
+                    additionalProperties:
+                      maxLength: 24
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                      type: string
+                    type: object
+                  uefi:
+                    default: false
+                    type: boolean
+                required:
+                - cpus
+                - disk
+                type: object
               routes:
                 items:
                   properties:

@@ -14,29 +14,29 @@ fn main() {
     let host = site.host("a");
     let daemon = host.daemon("");
     let number = |script: String| host.sh(&script).ok().parse::<f64>().unwrap();
-    let pid = &daemon.pid;
-    let resident = || number(format!("awk '/VmRSS/ {{ print $2 / 1024 }}' /proc/{pid}/status"));
-    let cpu_seconds = || {
-        number(format!(
-            "awk -v hz=$(getconf CLK_TCK) '{{ print ($14 + $15) / hz }}' /proc/{pid}/stat"
-        ))
-    };
+    let resident = || ["VmRSS", "RssAnon"].map(|figure| host.mebibytes(&daemon.pid, figure));
+    let cpu_seconds = || host.processor_seconds(&daemon.pid);
     let fleet = |replicas: u32| site.manifest("fleet", json!({"spec": {"replicas": replicas}}));
     // A thread that has had no work for ten seconds ends.
     let settle = || std::thread::sleep(Duration::from_secs(15));
 
     host.up(&fleet(1)).ok();
     settle();
-    let with_one = resident();
+    let [with_one, data_with_one] = resident();
     host.up(&fleet(VMS)).ok();
     settle();
     let before = cpu_seconds();
     std::thread::sleep(IDLE);
-    let (busy, with_all) = (cpu_seconds() - before, resident());
+    let (busy, [with_all, data_with_all]) = (cpu_seconds() - before, resident());
     report("resident MiB, idle after a download, with 1 VM", with_one, 30.0);
     report(&format!("resident MiB, idle with {VMS} VMs"), with_all, 30.0);
     report("percent of a core, idle", 100.0 * busy / IDLE.as_secs_f64(), 0.1);
-    report("MiB for each further VM", (with_all - with_one) / f64::from(VMS - 1), 0.25);
+    // Pages of the program come and go with the page cache, and would swamp this.
+    report(
+        "MiB of data for each further VM",
+        (data_with_all - data_with_one) / f64::from(VMS - 1),
+        0.25,
+    );
     report("processes of ours", number("pgrep -c nodeboot".into()), 1.0);
 
     let up = format!("nodeboot up --wait running -f {}", fleet(VMS));

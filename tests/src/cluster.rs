@@ -1,15 +1,18 @@
 //! A real etcd, API server and controller manager at a site.
 
+use nodeboot_api::{NodeInstance, Phase};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{Host, Process, Ran, SITE_ADDRESS, Site, eventually};
+use crate::{Host, Process, Ran, SITE_ADDRESS, Site, eventually, eventually_some};
 
 pub struct Cluster<'a> {
     site: &'a Site,
+    /// The administrator's.
     pub kubeconfig: String,
-    api_server: Option<Process>,
-    _others: [Process; 2],
+    pub api_server: Option<Process>,
+    etcd: Option<Process>,
+    _manager: Process,
 }
 
 impl<'a> Cluster<'a> {
@@ -23,21 +26,29 @@ impl<'a> Cluster<'a> {
             "users": [{"name": "admin", "user": {"token": "lab"}}],
             "clusters": [{"name": "lab", "cluster": {
                 "server": format!("https://{SITE_ADDRESS}:6443"),
-                "certificate-authority": site.path("certificates/apiserver.crt"),
+                "certificate-authority": site.path("ca.crt"),
             }}],
         });
         let kubeconfig = site.write(".kube/config", config.to_string());
         site.write("tokens.csv", "lab,admin,admin,system:masters\n");
-        site.sh("openssl ecparam -name prime256v1 -genkey -noout -out accounts.key").ok();
-        let etcd = site.spawn("etcd", "etcd --data-dir etcd --unsafe-no-fsync");
-        let api_server = Some(api_server(site));
+        site.sh(&format!(
+            "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'
+            $new -subj /CN=lab -keyout ca.key -out ca.crt
+            $new -subj /CN=api -keyout api.key -out api.crt -CA ca.crt -CAkey ca.key \
+                -addext subjectAltName=IP:{SITE_ADDRESS} -addext basicConstraints=CA:FALSE
+            openssl ecparam -name prime256v1 -genkey -noout -out accounts.key"
+        ))
+        .ok();
+        let (etcd, api_server) = (Some(etcd(site)), Some(api_server(site)));
         let manager = "kube-controller-manager --kubeconfig .kube/config --leader-elect=false --secure-port 0 \
-            --controllers garbagecollector,namespace";
+            --service-account-private-key-file accounts.key \
+            --cluster-signing-cert-file ca.crt --cluster-signing-key-file ca.key \
+            --controllers garbagecollector,namespace,serviceaccount,serviceaccount-token,disruption,csrapproving,csrsigning";
         site.sh("nodeboot-controller crds | kubectl apply -f -").ok();
         eventually("the definitions", || {
             site.sh("kubectl wait --for condition=Established crd --all").succeeded()
         });
-        Self { site, kubeconfig, api_server, _others: [etcd, site.spawn("manager", manager)] }
+        Self { site, kubeconfig, api_server, etcd, _manager: site.spawn("manager", manager) }
     }
 
     pub fn stop_api_server(&mut self) {
@@ -48,12 +59,39 @@ impl<'a> Cluster<'a> {
         self.api_server = Some(api_server(self.site));
     }
 
-    pub fn controller(&self) -> Process {
-        self.site.spawn("controller", "nodeboot-controller run")
+    pub fn back_up(&self) {
+        let pid = &self.etcd.as_ref().unwrap().pid;
+        self.site.sh(&format!("kill -STOP {pid}; cp -a etcd backup; kill -CONT {pid}")).ok();
     }
 
+    pub fn restore(&mut self) {
+        (self.api_server, self.etcd) = (None, None);
+        self.site.sh("rm -r etcd; mv backup etcd").ok();
+        self.etcd = Some(etcd(self.site));
+        self.start_api_server();
+    }
+
+    pub fn controller(&self) -> Process {
+        self.controller_with("")
+    }
+
+    pub fn controller_with(&self, arguments: &str) -> Process {
+        self.site.spawn("controller", &format!("nodeboot-controller run {arguments}"))
+    }
+
+    /// Gives the path of the host's own kubeconfig.
+    pub fn enroll(&self, host: &str) -> String {
+        let path = self.site.path(&format!("{host}.kubeconfig"));
+        if !path.exists() {
+            std::fs::write(&path, self.site.sh(&format!("nodeboot-controller enroll {host}")).ok())
+                .unwrap();
+        }
+        path.display().to_string()
+    }
+
+    /// Under the account that `enroll` makes, so that a missing permission fails a test.
     pub fn join(&self, host: &Host, arguments: &str) -> Process {
-        host.daemon(&format!("--kubeconfig {} {arguments}", self.kubeconfig))
+        host.daemon(&format!("--kubeconfig {} {arguments}", self.enroll(&host.name)))
     }
 
     pub fn kubectl(&self, arguments: &str) -> Ran {
@@ -70,17 +108,83 @@ impl<'a> Cluster<'a> {
         serde_json::from_value(list["items"].take()).unwrap()
     }
 
+    /// In order of name.
+    pub fn instances(&self, config: &str) -> Vec<NodeInstance> {
+        self.list(&format!("nodeinstances -l nodeboot.dev/config={config}"))
+    }
+
+    /// Waits until a NodeConfig's instances are in these phases, and gives their hosts.
+    #[track_caller]
+    pub fn wait_for_phases(&self, config: &str, phases: &[Phase]) -> Vec<String> {
+        eventually_some(&format!("{config} to be {phases:?}"), || {
+            let instances = self.instances(config);
+            let are_so = instances.iter().map(NodeInstance::phase).eq(phases.iter().copied());
+            are_so.then(|| instances.into_iter().map(|instance| instance.spec.host).collect())
+        })
+    }
+
+    /// `condition` is as `kubectl wait --for` takes it.
+    #[track_caller]
+    pub fn wait_for(&self, condition: &str, what: &str) {
+        let seconds = crate::run::patience().as_secs();
+        let waited = self.kubectl(&format!("wait --for '{condition}' --timeout {seconds}s {what}"));
+        assert!(
+            waited.succeeded(),
+            "{}\n{}",
+            waited.stderr,
+            self.kubectl("get nodeboot -A -o wide").stdout
+        );
+    }
+
     #[track_caller]
     pub fn wait_until_ready(&self, what: &str) {
-        let seconds = crate::run::patience().as_secs();
-        self.kubectl(&format!("wait --for condition=Ready --timeout {seconds}s {what}")).ok();
+        self.wait_for("condition=Ready", what);
     }
+
+    /// Waits until `kubectl` prints all of `parts`.
+    #[track_caller]
+    pub fn wait_to_see(&self, arguments: &str, parts: &[&str]) {
+        eventually(&format!("`kubectl {arguments}` to say {parts:?}"), || {
+            let text = self.kubectl(arguments).stdout;
+            parts.iter().all(|part| text.contains(part))
+        });
+    }
+
+    /// Requests to change our kinds or record an Event, whether or not they succeeded.
+    pub fn writes(&self) -> f64 {
+        self.writes_to(&[
+            "nodeconfigs",
+            "nodeinstances",
+            "nodehosts",
+            "nodevolumes",
+            "exposures",
+            "events",
+        ])
+    }
+
+    pub fn writes_to(&self, resources: &[&str]) -> f64 {
+        let all = self.kubectl("get --raw /metrics").ok();
+        let has = |line: &str, label, values: &[&str]| {
+            values.iter().any(|value| line.contains(&format!("{label}=\"{value}\"")))
+        };
+        let ours = all.lines().filter(|line| {
+            line.starts_with("apiserver_request_total{")
+                && has(line, "resource", resources)
+                && !has(line, "verb", &["GET", "LIST", "WATCH"])
+        });
+        ours.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+}
+
+fn etcd(site: &Site) -> Process {
+    site.spawn("etcd", "etcd --data-dir etcd --unsafe-no-fsync")
 }
 
 fn api_server(site: &Site) -> Process {
     let command = format!(
-        "kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir certificates \
+        "kube-apiserver --etcd-servers http://127.0.0.1:2379 --tls-cert-file api.crt --tls-private-key-file api.key \
         --advertise-address {SITE_ADDRESS} --bind-address {SITE_ADDRESS} --token-auth-file tokens.csv \
+        --client-ca-file ca.crt --enable-bootstrap-token-auth --enable-admission-plugins NodeRestriction \
         --authorization-mode Node,RBAC --service-cluster-ip-range 10.96.0.0/24 \
         --service-account-issuer lab --service-account-key-file accounts.key \
         --service-account-signing-key-file accounts.key"

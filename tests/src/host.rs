@@ -11,7 +11,7 @@ use crate::{Machine, Process, Ran, Run, Site, eventually, eventually_some, progr
 pub struct Host<'a> {
     machine: Machine,
     site: &'a Site,
-    name: String,
+    pub name: String,
     number: u8,
 }
 
@@ -59,6 +59,17 @@ impl<'a> Host<'a> {
         self.machine.halt();
         self.machine = Machine::boot("host", &self.folder, &self.name);
         self.plug_in();
+    }
+
+    /// Takes it off the site's network, or puts it back. Its VMs run on.
+    pub fn set_cable(&self, is_in: bool) {
+        self.site
+            .sh(&format!("ip link set host{} {}", self.number, if is_in { "up" } else { "down" }))
+            .ok();
+    }
+
+    pub fn running_domains(&self) -> Vec<String> {
+        self.sh("virsh list --name").ok().lines().map(Into::into).collect()
     }
 
     pub fn kill_libvirtd(&self) {

@@ -103,6 +103,14 @@ impl Machine {
         Process { outer, kill, pid }
     }
 
+    /// The same as `spawn`, with all that a terminal was sent in the log.
+    pub fn on_a_terminal(&self, name: &str, command: &str) -> Process {
+        self.spawn(
+            name,
+            &format!("TERM=xterm script -qefc 'stty cols 110 rows 30; {command}' /dev/null"),
+        )
+    }
+
     pub fn log(&self, name: &str) -> String {
         fs::read_to_string(self.folder.join(format!("{name}.log"))).unwrap_or_default()
     }

@@ -3,6 +3,20 @@
 use crate::Machine;
 
 impl Machine {
+    /// One of the memory figures in a process's status, such as `VmRSS`.
+    pub fn mebibytes(&self, pid: &str, figure: &str) -> f64 {
+        self.sh(&format!("awk '/^{figure}:/ {{ print $2 / 1024 }}' /proc/{pid}/status"))
+            .ok()
+            .parse()
+            .unwrap()
+    }
+
+    pub fn processor_seconds(&self, pid: &str) -> f64 {
+        let script =
+            format!("awk -v hz=$(getconf CLK_TCK) '{{ print ($14 + $15) / hz }}' /proc/{pid}/stat");
+        self.sh(&script).ok().parse().unwrap()
+    }
+
     /// The seconds that `script` takes, after `before`. Entering the machine is not counted.
     pub fn time(&self, before: &str, script: &str) -> f64 {
         let timed = format!(

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     io::{self, BufRead, BufReader, Read, Write},
     net::{SocketAddr, TcpListener, TcpStream},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     thread,
 };
 
@@ -30,6 +30,8 @@ pub struct Reply {
     /// Sends only this much of the body, and then hangs up, or with `stall` goes silent.
     pub cut_at: Option<usize>,
     pub stall: bool,
+    /// Sends the body slowly until this is set.
+    trickle_until: Option<Arc<OnceLock<()>>>,
 }
 
 type Handler = Arc<dyn Fn(&Request) -> Reply + Send + Sync>;
@@ -96,6 +98,10 @@ impl Reply {
         self
     }
 
+    pub fn trickling(self, until: Arc<OnceLock<()>>) -> Self {
+        Self { trickle_until: Some(until), ..self }
+    }
+
     pub fn stalled(mut self, at: usize) -> Self {
         self.stall = true;
         self.cut(at)
@@ -103,7 +109,7 @@ impl Reply {
 }
 
 impl Origin {
-    pub(crate) fn new(listener: TcpListener) -> Self {
+    pub fn new(listener: TcpListener) -> Self {
         let origin = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
         let state = Arc::downgrade(&origin.state);
         thread::spawn(move || {
@@ -184,7 +190,13 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) -> io::Result<()> {
         .filter(|(_, value)| !value.is_empty())
         .map(|(name, value)| format!("{name}: {value}\r\n"));
     write!(stream, "HTTP/1.1 {} Lab\r\n{}\r\n", reply.status, lines.collect::<String>())?;
-    stream.write_all(&body[..reply.cut_at.unwrap_or(usize::MAX).min(body.len())])?;
+    let mut rest = &body[..reply.cut_at.unwrap_or(usize::MAX).min(body.len())];
+    // The end is held back however long it takes.
+    while reply.trickle_until.as_ref().is_some_and(|until| until.get().is_none()) {
+        stream.write_all(rest.split_off(..(rest.len() / 2).min(16 << 10)).unwrap())?;
+        thread::sleep(std::time::Duration::from_millis(100));
+    }
+    stream.write_all(rest)?;
     if reply.stall {
         io::copy(&mut stream, &mut io::sink())?;
     }

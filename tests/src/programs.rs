@@ -34,6 +34,8 @@ pub enum Guest {
     Small,
     /// Debian with cloud-init.
     Debian,
+    /// That, with containerd and a kubelet.
+    Worker,
 }
 
 impl Guest {
@@ -41,6 +43,7 @@ impl Guest {
         let name = match self {
             Self::Small => "small",
             Self::Debian => "debian",
+            Self::Worker => "worker",
         };
         Command::new(repository().join("tests/guests/build"))
             .arg(name)

@@ -130,6 +130,13 @@ chmod +x /var/lib/cloud/scripts/per-boot/httpd
     )
 }
 
+/// Counts the VMs that the volume has seen, behind a qcow2 header that names a host file.
+pub const COUNT_ON_VOLUME: &str = r#"disk=/dev/$(basename $(dirname $(grep -l data /sys/block/vd*/serial)))
+seen=$(dd if=$disk bs=512 skip=1 count=1 2>/dev/null | tr -d '\0')x
+printf 'QFI\373\0\0\0\2\0\0\0\0\0\0\0\110\0\0\0\13\0\0\0\20%48s/etc/passwd' | dd of=$disk 2>/dev/null
+printf $seen | dd of=$disk bs=512 seek=1 conv=fsync 2>/dev/null
+echo $seen $(cat /sys/block/${disk#/dev/}/size) >/srv/seen"#;
+
 fn merge(into: &mut Value, from: Value) {
     match (into, from) {
         (Value::Object(into), Value::Object(from)) => {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use kube::CustomResource;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, transform::transform_subschemas};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -107,9 +107,16 @@ pub struct Vm {
 /// A file to fetch, held to the bytes that its revision first resolved to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pinned {
+    #[schemars(transform = without_rules)]
     pub from: Artifact,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<Digest>,
+}
+
+/// They held for the NodeConfig, and in a list the API server finds them too costly.
+fn without_rules(schema: &mut Schema) {
+    schema.remove("x-kubernetes-validations");
+    transform_subschemas(&mut without_rules, schema);
 }
 
 impl Pinned {

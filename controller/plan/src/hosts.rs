@@ -1,16 +1,19 @@
 //! Writes into each NodeHost's spec what the rest of the plan has for it.
 
-use nodeboot_api::{Key, NodeHost, NodeHostSpec, Tombstone};
+use nodeboot_api::{Key, NodeHost, NodeHostSpec, Prewarm, Tombstone};
 
 use crate::{World, Write, draft::Draft, volumes};
+
+/// Of a NodeHost, which etcd lets be 1.5 MiB.
+const ROOM_FOR_PREWARMING: usize = 512 << 10;
 
 pub(crate) fn plan(draft: &mut Draft) {
     let world = draft.world;
     let mut discards = volumes::discards(world);
     let membership = world.cluster.as_ref().map(|cluster| cluster.membership());
     for (Key { name, .. }, host) in &world.hosts {
-        let mut new = draft.orders.remove(name).unwrap_or_default();
-        new.prewarm.sort_by(|one, other| one.config.cmp(&other.config));
+        let new = draft.orders.remove(name).unwrap_or_default();
+
         let spec = NodeHostSpec {
             availability: host.spec.availability,
             membership: membership.clone(),
@@ -18,12 +21,25 @@ pub(crate) fn plan(draft: &mut Draft) {
             left_behind: left_behind(world, host, new.left_behind),
             tombstones: tombstones(world, host, new.tombstones),
             routes: new.routes,
-            prewarm: new.prewarm,
+            prewarm: within_bounds(new.prewarm),
         };
         if spec != host.spec && !world.uninstalling {
             draft.push(Write::Update(NodeHost { spec, ..host.clone() }.into()));
         }
     }
+}
+
+/// The smallest that fit, so that no tenant can make a NodeHost too large to write.
+fn within_bounds(mut orders: Vec<Prewarm>) -> Vec<Prewarm> {
+    let size = |order: &Prewarm| serde_json::to_vec(order).map_or(0, |json| json.len());
+    orders.sort_by_cached_key(|order| (size(order), order.config.clone()));
+    let mut total = 0;
+    orders.retain(|order| {
+        total += size(order);
+        total <= ROOM_FOR_PREWARMING
+    });
+    orders.sort_by(|one, other| one.config.cmp(&other.config));
+    orders
 }
 
 /// The instances that a host may have VMs of, and has not yet reported as orphans.

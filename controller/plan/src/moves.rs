@@ -65,10 +65,11 @@ impl<'a> Pass<'_, 'a> {
         (moved.spec.state, moved.spec.moving_to) = (State::Present, None);
         moved.spec.incarnation = spec.incarnation.saturating_add(1);
         let shape = self.template.shape(self.draft.world, spec.ordinal);
-        let fits = self.placer.resize(host, &key, &old.shape, &shape);
-        match fits.and_then(|()| self.bind(&mut moved, host)) {
-            Ok(()) => self.draft.push(Write::Update(moved.into())),
-            Err(_) => instances::destroy(self.draft, instance),
+        if self.placer.rebook(host, &key, &old.shape, &shape) && self.bind(&mut moved, host).is_ok()
+        {
+            self.draft.push(Write::Update(moved.into()));
+        } else {
+            instances::destroy(self.draft, instance);
         }
     }
 

@@ -201,6 +201,16 @@ impl<'a> Placer<'a> {
         Ok(())
     }
 
+    /// Books a moving VM's new shape in place of its old one, which its new host may never have had room for.
+    pub fn rebook(&mut self, host: &str, instance: &Key, from: &Shape, to: &Shape) -> bool {
+        let Some(candidate) = self.hosts.get_mut(host) else { return false };
+        let (old, new) =
+            (Load::of_vm(self.world, instance, from), Load::of_vm(self.world, instance, to));
+        let fits = new.shortage(candidate.status, &candidate.booked.clone().beyond(&old)).is_none();
+        candidate.booked += &new.beyond(&old);
+        fits
+    }
+
     fn orphans_host(&self, instance: &Key) -> Option<&'a str> {
         let has_it = |candidate: &Candidate| {
             candidate.orphan(self.world, instance).is_some_and(|orphan| !orphan.superseded)

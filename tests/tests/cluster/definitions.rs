@@ -60,6 +60,18 @@ fn the_api_server_and_the_command_line_agree() {
             json!({"spec": {"replicas": 2, "networks": [{"bridge": "b", "addresses": ["10.0.0.2/24"]}]}}),
             "replica",
         ),
+        (
+            json!({"spec": {"onHostLoss": "Replace", "volumes": [{"name": "a", "size": "1Gi"}]}}),
+            "unfenced",
+        ),
+        (
+            json!({"spec": {"onHostLoss": "Replace", "networks": [{"bridge": "b", "addresses": ["10.0.0.2/24"]}]}}),
+            "unfenced",
+        ),
+        (
+            json!({"spec": {"joinCluster": {"taints": [{"key": "a,b", "effect": "NoSchedule"}]}}}),
+            "a,b",
+        ),
         (network(json!({"network": "a", "bridge": "b"})), "one of network and bridge"),
         (network(json!({"network": "a", "gateway": "10.0.0.1"})), "gateway needs addresses"),
         (network(json!({"network": "a", "addresses": ["10.0.0.2"]})), "address"),

@@ -1,5 +1,11 @@
 //! A real API server, the controller, and hosts that have joined.
 
 mod definitions;
+mod fleet;
+mod hosts;
+mod images;
+mod joining;
+mod privileges;
+mod rollouts;
 mod safety;
 mod spine;

@@ -55,7 +55,10 @@ fn a_tenant_gains_nothing_outside_its_namespace() {
     let site = Site::default();
     let (cluster, host) = (Cluster::new(&site), site.host("a"));
     host.sh("mkdir shared; echo true >shared/init; ln -s /etc/hostname shared/link").ok();
-    let _running = (cluster.controller(), cluster.join(&host, "--file-root shared"));
+    let _running = (
+        cluster.controller(),
+        cluster.join(&host, "--file-root shared --overcommit-cpus 99 --overcommit-disk 99"),
+    );
     let file = Reply::file(std::fs::read(Guest::Small.image()).unwrap());
     let private =
         site.origin.handle("private", move |request| match request.header("authorization") {

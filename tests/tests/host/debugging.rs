@@ -22,6 +22,13 @@ fn a_vm_that_goes_down_comes_back_and_one_that_is_stopped_does_not() {
         assert_eq!(host.page("web", "runs"), "ran");
     }
 
+    // The third time, it waits four seconds. Only the least is checked, which no load can upset.
+    let began = std::time::Instant::now();
+    host.sh(&format!("virsh destroy {domain}")).ok();
+    host.wait_until("web-0", |one| one.status.as_ref().unwrap().restart_count == 3);
+    assert!(began.elapsed().as_secs() >= 4);
+    host.page("web", "");
+
     host.nodeboot("stop web-0").ok();
     assert_eq!(host.sh(&format!("virsh domstate --reason {domain}")).ok(), "shut off (shutdown)");
     host.cut_power();
@@ -31,7 +38,7 @@ fn a_vm_that_goes_down_comes_back_and_one_that_is_stopped_does_not() {
     host.nodeboot("start web-0").ok();
     assert_eq!(
         (host.page("web", "runs"), host.instance("web-0").status.unwrap().restart_count),
-        ("ran".into(), 2)
+        ("ran".into(), 3)
     );
 }
 

@@ -1,10 +1,10 @@
 //! Kills, power cuts and full disks, against real libvirt.
 
 use nodeboot_api::{NodeConfig, Phase, Reason};
-use nodeboot_tests::{Guest, Host, Moment, Reply, Site, Tripwire, eventually, serving};
+use nodeboot_tests::{
+    COUNT_ON_VOLUME, Guest, Host, Moment, Reply, Site, Tripwire, eventually, serving,
+};
 use serde_json::json;
-
-use crate::machines::COUNT_ON_VOLUME;
 
 fn with_volume(site: &Site, greeting: &str) -> String {
     let spec = json!({"volumes": [{"name": "data", "size": "8Mi"}]});

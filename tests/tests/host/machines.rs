@@ -1,7 +1,7 @@
 //! Firmware, disks, networks and volumes.
 
 use nodeboot_api::{NodeVolume, Phase, Reason, VolumePhase};
-use nodeboot_tests::{Site, serving};
+use nodeboot_tests::{COUNT_ON_VOLUME, Site, serving};
 use serde_json::json;
 
 #[test]
@@ -72,13 +72,6 @@ fn a_lease_left_by_an_earlier_vm_is_not_taken_for_the_address() {
     assert_ne!(json!(host.instance("web-0").status.unwrap().addresses), json!(["192.168.122.9"]));
     assert_eq!(host.page("web", ""), "hello");
 }
-
-/// Counts the VMs that the volume has seen, behind a qcow2 header that names a host file.
-pub const COUNT_ON_VOLUME: &str = r#"disk=/dev/$(basename $(dirname $(grep -l data /sys/block/vd*/serial)))
-seen=$(dd if=$disk bs=512 skip=1 count=1 2>/dev/null | tr -d '\0')x
-printf 'QFI\373\0\0\0\2\0\0\0\0\0\0\0\110\0\0\0\13\0\0\0\20%48s/etc/passwd' | dd of=$disk 2>/dev/null
-printf $seen | dd of=$disk bs=512 seek=1 conv=fsync 2>/dev/null
-echo $seen $(cat /sys/block/${disk#/dev/}/size) >/srv/seen"#;
 
 #[test]
 fn a_volume_outlives_its_vms_until_it_is_purged() {

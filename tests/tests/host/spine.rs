@@ -1,7 +1,9 @@
 //! The main job, end to end.
 
+use std::sync::{Arc, OnceLock};
+
 use nodeboot_api::{NodeConfig, Phase};
-use nodeboot_tests::{Site, eventually, serving};
+use nodeboot_tests::{Reply, Site, eventually, serving, sha256};
 use serde_json::json;
 
 #[test]
@@ -100,4 +102,42 @@ fn a_report_made_while_the_daemon_is_down_is_not_lost() {
     let _daemon = host.daemon("");
     let ready = host.wait_for_phase("web-0", Phase::Ready);
     assert_eq!(ready.status.unwrap().init.unwrap().log_tail, "waiting\ndone\n");
+}
+
+#[test]
+fn on_a_terminal_up_shows_a_bar_and_a_new_revision_revalidates_a_url_with_no_hash() {
+    let site = Site::default();
+    let host = site.host("a");
+    let (file, seen) = (Reply::file(vec![1; 8 << 20]), Arc::new(OnceLock::new()));
+    let was_seen = seen.clone();
+    let url = site
+        .origin
+        .handle("disk", move |request| file.answering(request).trickling(was_seen.clone()));
+    let web = |value: &str| {
+        let (image, spec) =
+            (json!({"url": url, "hash": null}), json!({"services": [], "stopTimeout": "1s"}));
+        site.manifest("web", json!({"osImage": image, "initFile": null, "envVars": [{"name": "A", "value": value}], "spec": spec}))
+    };
+    let digest = || json!(host.instance("web-0").status.unwrap().image.unwrap().digest);
+
+    let _daemon = host.daemon("");
+    let mut up = host.on_a_terminal("up", &format!("nodeboot up -f {}", web("one")));
+    eventually("a bar", || {
+        ["web-0", "█", "░", "of 8.00 MiB"].iter().all(|part| host.log("up").contains(part))
+    });
+    seen.set(()).unwrap();
+    eventually("its end", || up.has_ended());
+    assert!(host.log("up").contains("Ready") && !host.log("up").contains("web-0: ready"));
+
+    host.replace_with(&web("two")).ok();
+    assert!(site.origin.requests("disk")[1].header("if-none-match").is_some());
+    assert_eq!(digest(), sha256(vec![1; 8 << 20]));
+    site.origin.publish("disk", vec![2; 1 << 20]);
+    host.nodeboot("replace web-0").ok();
+    assert_eq!(
+        (digest(), site.origin.requests("disk").len()),
+        (sha256(vec![1; 8 << 20]).into(), 2)
+    );
+    host.replace_with(&web("three")).ok();
+    assert_eq!(digest(), sha256(vec![2; 1 << 20]));
 }

@@ -1,6 +1,8 @@
 //! `warm`, `list`, `verify` and `gc`.
 
-use nodeboot_tests::{Site, sha256};
+use std::sync::{Arc, OnceLock};
+
+use nodeboot_tests::{Reply, Site, eventually, sha256};
 use serde_json::{Value, json};
 
 use crate::{assert_is_the_disk, disk, pull, site};
@@ -98,4 +100,34 @@ fn what_needed_a_login_is_private_until_it_is_seeded() {
     }
     pull(&site, &format!("disk.raw --hash {hash}")).ok();
     assert_eq!(is_public(), "true");
+}
+
+#[test]
+fn warm_fetches_several_at_once_with_bars_on_a_terminal_and_lines_elsewhere() {
+    let (site, seen) = (Site::default(), Arc::new(OnceLock::new()));
+    for (name, byte) in [("one", 1), ("two", 2)] {
+        let (file, seen) = (Reply::file(vec![byte; 8 << 20]), seen.clone());
+        let url = site.origin.handle(name, move |_| file.clone().trickling(seen.clone()));
+        site.write(
+            &format!("nodes/{name}.json"),
+            site.config(name, json!({"osImage": {"url": url, "hash": null}})).to_string(),
+        );
+    }
+    let mut warming = [
+        site.on_a_terminal("bars", "nodeboot-images warm -f nodes --data-dir other"),
+        site.spawn("lines", "nodeboot-images warm -f nodes"),
+    ];
+    // Neither download can end before both have been seen under way.
+    let shows = |log, start: &str, end: &str| {
+        site.log(log).split(['\r', '\n']).any(|line| line.contains(start) && line.contains(end))
+    };
+    eventually("both, each way", || {
+        ["one", "two"].iter().all(|name| {
+            shows("bars", name, "█░") && shows("lines", &format!("{name}: "), " of 8.0 MiB")
+        })
+    });
+    seen.set(()).unwrap();
+    eventually("their end", || warming.iter_mut().all(|one| one.has_ended()));
+    assert!(shows("bars", "one: ", "fetched") && shows("lines", "two: ", "fetched"));
+    assert!(!site.log("lines").contains(['\x1b', '\r']));
 }

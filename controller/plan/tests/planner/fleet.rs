@@ -1,8 +1,8 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use nodeboot_api::*;
-use nodeboot_plan::{Stamp, World, Write, plan};
+use nodeboot_plan::{Plan, Stamp, World, Write, plan};
 
 pub const HASH: &str = "sha256:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa";
 
@@ -16,6 +16,8 @@ pub struct Fleet {
     pub broken: Option<String>,
     /// VMs that exist already do not answer on the declared ports.
     pub old_vms_are_deaf: bool,
+    /// Hosts that hear nothing and say nothing.
+    pub cut_off: BTreeSet<String>,
 }
 
 /// A NodeConfig named `web`. `fields` is YAML, and may replace the image.
@@ -40,6 +42,7 @@ impl Fleet {
             latest: HASH.parse().unwrap(),
             broken: None,
             old_vms_are_deaf: false,
+            cut_off: BTreeSet::new(),
         };
         for name in hosts {
             let capacity = Resources { cpus: 4, memory: Size::gib(8) };
@@ -78,8 +81,12 @@ impl Fleet {
         self
     }
 
+    pub fn next_plan(&self) -> Plan {
+        plan(&self.world, self.now, &|key, text| Ok(digest_of([key.as_bytes(), text])))
+    }
+
     pub fn writes(&self) -> Vec<Write> {
-        plan(&self.world, self.now, &|key, text| Ok(digest_of([key.as_bytes(), text]))).writes
+        self.next_plan().writes
     }
 
     /// Plans and writes, while the hosts stay silent.
@@ -95,7 +102,10 @@ impl Fleet {
 
     /// Every host carries out and reports all that it has been told.
     pub fn act(&mut self) -> &mut Self {
-        for instance in self.world.instances.values_mut() {
+        self.report_hosts();
+        for instance in
+            self.world.instances.values_mut().filter(|one| !self.cut_off.contains(&one.spec.host))
+        {
             let (spec, old) = (&instance.spec, instance.status.clone().unwrap_or_default());
             let Some(vm) = &spec.vm else { continue };
             let resolve = |vm: &Vm| {
@@ -136,6 +146,10 @@ impl Fleet {
                 conditions,
                 ..<_>::default()
             });
+            instance
+                .status
+                .iter_mut()
+                .for_each(|status| _ = status.vm.take_if(|_| spec.state == State::Absent));
         }
         self
     }

@@ -1,6 +1,11 @@
 //! The planner, against hosts that do at once what they are told.
 
+mod cluster;
 mod fleet;
+mod hosts;
+mod joining;
+mod placement;
 mod properties;
 mod revisions;
 mod scenarios;
+mod sharing;

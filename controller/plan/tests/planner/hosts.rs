@@ -1,0 +1,127 @@
+use std::time::Duration;
+
+use nodeboot_api::{Availability::*, *};
+
+use crate::{
+    cluster::{LOSS, SILENCE},
+    fleet::{Fleet, web},
+};
+
+fn on_a(spec: &str) -> Fleet {
+    let mut fleet = Fleet::cluster(&["a", "b", "c"]);
+    fleet
+        .set("b", Cordoned)
+        .set("c", Cordoned)
+        .declare(&web(&format!("spec: {{{spec}}}")))
+        .settle();
+    fleet.set("b", Active).set("c", Active).pass(10);
+    fleet
+}
+
+fn absent(fleet: &Fleet) -> usize {
+    fleet.world.instances.values().filter(|one| one.spec.state == State::Absent).count()
+}
+
+#[test]
+fn a_drain_waits_for_the_files_and_stays_within_the_budget() {
+    let mut fleet = on_a("replicas: 5, update: {maxUnavailable: 2}");
+    assert_eq!(absent(fleet.set("a", Drained).plan()), 0);
+    assert_eq!(absent(fleet.act().plan()), 2);
+    assert_eq!(absent(fleet.act().plan()), 0, "the first two are not Ready yet");
+    assert_eq!(fleet.settle().hosts(), ["b", "c", "b", "c", "b"]);
+    assert!(
+        fleet.conditions().get(ConditionType::Moving).is_none()
+            && fleet.host("b").spec.prewarm.is_empty()
+    );
+}
+
+#[test]
+fn a_drain_that_is_called_off_or_blocked_costs_no_vm() {
+    let mut fleet = on_a("");
+    fleet.set("a", Drained).plan().set("a", Active).settle();
+    assert_eq!(fleet.each(|one| (one.spec.incarnation, one.spec.moving_to.clone())), [(1, None)]);
+
+    let mut fleet = on_a("volumes: [{name: v, size: 1Gi}]");
+    assert_eq!(
+        (fleet.set("a", Drained).settle().hosts(), fleet.reason()),
+        (vec!["a".into()], Reason::Ready)
+    );
+    assert!(
+        fleet.conditions().cause(ConditionType::Moving).unwrap().message.contains("it has volumes")
+    );
+}
+
+#[test]
+fn nothing_is_replaced_on_a_host_in_maintenance_however_long_it_is_away() {
+    let mut fleet = on_a("onHostLoss: Replace");
+    fleet
+        .set("a", Maintenance)
+        .cut(&["a"])
+        .declare(&web("initFile: echo new\nspec: {onHostLoss: Replace}"));
+    assert_eq!((fleet.pass(2 * LOSS).hosts(), fleet.incarnations()), (vec!["a".into()], vec![1]));
+    assert_eq!(fleet.cut(&[]).set("a", Active).pass(10).incarnations(), [2]);
+}
+
+#[test]
+fn wait_never_makes_a_second_copy() {
+    let mut fleet = on_a("");
+    assert_eq!(fleet.cut(&["a"]).pass(SILENCE - 10).each(NodeInstance::phase), [Phase::Ready]);
+    assert_eq!(fleet.pass(10).each(NodeInstance::phase), [Phase::Unknown]);
+    fleet.delete(Kind::NodeInstance, "web-0");
+    assert_eq!(fleet.pass(3 * LOSS).hosts(), ["a"]);
+}
+
+#[test]
+fn replace_leaves_a_tombstone_first_and_only_where_there_is_room() {
+    let mut fleet = on_a("onHostLoss: Replace");
+    let uid = fleet.each(|one| one.metadata.uid.clone().unwrap()).remove(0);
+    assert_eq!(fleet.cut(&["a"]).pass(SILENCE + LOSS - 10).hosts(), ["a"]);
+    assert!(
+        fleet.set("b", Cordoned).set("c", Cordoned).pass(20).host("a").spec.tombstones.is_empty()
+    );
+    assert_eq!(fleet.set("c", Active).pass(10).hosts(), ["c"]);
+    assert_eq!(fleet.host("a").spec.tombstones[0].uid, uid);
+    assert!(fleet.cut(&[]).pass(10).host("a").spec.tombstones.is_empty());
+}
+
+#[test]
+fn a_superseded_vm_draws_no_instance_back() {
+    let mut fleet = on_a("");
+    let revision = fleet.each(|one| one.built().unwrap().revision.clone()).remove(0);
+    fleet.delete(Kind::NodeConfig, "web").settle().status("a").orphans = vec![Orphan {
+        site: "site".into(),
+        instance: Key::parse("web-0"),
+        domain: String::new(),
+        revision,
+        values: String::new(),
+        resources: Resources::default(),
+        superseded: true,
+    }];
+    assert_eq!(fleet.declare(&web("")).settle().hosts(), ["b"]);
+}
+
+#[test]
+fn an_outage_of_most_hosts_replaces_nothing_nor_do_its_stragglers_at_once() {
+    let mut fleet = on_a("onHostLoss: Replace");
+    assert_eq!(fleet.cut(&["a", "b"]).pass(3 * LOSS).hosts(), ["a"]);
+    assert_eq!(fleet.cut(&["a"]).act().pass(LOSS - 10).hosts(), ["a"]);
+    assert_eq!(fleet.pass(10).hosts(), ["b"]);
+}
+
+#[test]
+fn a_controller_that_was_deaf_starts_counting_anew() {
+    let mut fleet = on_a("onHostLoss: Replace");
+    fleet.cut(&["a", "b", "c"]).now += Duration::from_secs(LOSS);
+    assert!(fleet.plan().listen(10).plan().world.hosts.values().all(|host| !host.is_silent()));
+
+    fleet.cut(&["a"]).pass(SILENCE + LOSS - 30).now += Duration::from_secs(LOSS);
+    assert_eq!(fleet.settle().pass(LOSS - 10).hosts(), ["a"]);
+    assert_eq!(fleet.pass(20).hosts(), ["b"]);
+}
+
+#[test]
+fn a_host_with_no_heartbeat_at_all_is_of_the_first_release_and_is_not_judged() {
+    let mut fleet = on_a("");
+    fleet.cut(&["a"]).status("a").conditions = Conditions::default();
+    assert_eq!(fleet.pass(LOSS).reason(), Reason::Ready);
+}
