@@ -1,0 +1,187 @@
+//! Doors beside nginx and haproxy, under wrk, against one nginx backend. Each proxy has one
+//! thread. Rounds are interleaved and the median counts. Words on the command line choose rows.
+
+use std::{
+    fs,
+    net::{SocketAddr, TcpListener, TcpStream},
+    path::Path,
+    process::{Child, Command},
+    sync::mpsc,
+    thread,
+    time::{Duration, Instant, SystemTime},
+};
+
+use nodeboot_exposure::{
+    Door, Entrance, Gateway, Guard, Ingress, Outcome, Protocol, Settings, SubscriberState, Tls,
+};
+use nodeboot_relay::{Relay, RelayAddress, RelaySettings, protocol::label};
+use nodeboot_trust::{AllowList, Authority, Claims, Curve, SigningKey};
+
+const ROUNDS: usize = 5;
+const ROUND: &str = "1s";
+const BULK_MIB: usize = 16;
+
+struct Program(Child);
+
+impl Program {
+    fn start(name: &str, flag: &str, file: &Path, config: &str, port: SocketAddr) -> Self {
+        fs::write(file, config).unwrap();
+        let child = Command::new(name).arg(flag).arg(file).spawn();
+        let program = Self(child.unwrap_or_else(|error| panic!("cannot run {name}: {error}")));
+        let deadline = Instant::now() + Duration::from_secs(10);
+        while TcpStream::connect(port).is_err() {
+            assert!(Instant::now() < deadline, "{name} does not listen");
+            thread::sleep(Duration::from_millis(10));
+        }
+        program
+    }
+
+    fn nginx(folder: &Path, name: &str, servers: &str, port: SocketAddr) -> Self {
+        let base = folder.join(name).display().to_string();
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path {base}-{kind};"))
+            .concat();
+        let config = format!(
+            "daemon off; master_process off; pid {base}.pid; error_log stderr; events {{}}
+             http {{ {temporary} access_log off; sendfile on; keepalive_requests 100000000; {servers} }}"
+        );
+        Self::start("nginx", "-c", &folder.join(format!("{name}.conf")), &config, port)
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn free_port() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+}
+
+fn on_own_thread(work: impl AsyncFnOnce() + Send + 'static) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    thread::spawn(move || runtime.block_on(work()));
+}
+
+/// Requests a second, or MiB a second for the bulk file.
+fn wrk((url, header): &(String, String)) -> f64 {
+    let is_bulk = url.ends_with("bulk");
+    let arguments = ["-t1", "-d", ROUND, "-c", if is_bulk { "4" } else { "64" }, "-H", header, url];
+    let output = Command::new("wrk").args(arguments).output().expect("cannot run wrk");
+    let report = String::from_utf8(output.stdout).unwrap();
+    assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
+    let name = if is_bulk { "Transfer/sec:" } else { "Requests/sec:" };
+    let figure = report.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim();
+    let units = [("GB", 1024.0), ("MB", 1.0), ("", 1.0)];
+    units
+        .iter()
+        .find_map(|(unit, by)| Some(figure.strip_suffix(unit)?.parse::<f64>().ok()? * by))
+        .unwrap()
+}
+
+fn main() {
+    let folder = tempfile::tempdir().unwrap();
+    let (root, now) = (folder.path(), SystemTime::now());
+    let [backend, nginx, nginx_tls, haproxy, http, tls, tcp, guarded, relay] =
+        [(); 9].map(|()| free_port());
+    let authority = Authority::generate("bench", now).unwrap();
+    let certificate = authority.issue(&["127.0.0.1".into()], now).unwrap();
+    fs::write(root.join("tls.pem"), certificate.chain.clone() + &certificate.key).unwrap();
+    fs::write(root.join("bulk"), vec![7; BULK_MIB << 20]).unwrap();
+    let at = root.display();
+    let files =
+        format!("server {{ listen {backend}; root {at}; location = / {{ return 200 hello; }} }}");
+    let proxy = format!(
+        "upstream guest {{ server {backend}; keepalive 128; keepalive_requests 100000000; }}
+         server {{ listen {nginx}; listen {nginx_tls} ssl; ssl_protocols TLSv1.3;
+           ssl_certificate {at}/tls.pem; ssl_certificate_key {at}/tls.pem;
+           location / {{ proxy_pass http://guest; proxy_http_version 1.1;
+             proxy_set_header Connection ''; proxy_set_header Host $http_host;
+             proxy_set_header X-Forwarded-For $remote_addr;
+             proxy_set_header X-Forwarded-Host $http_host;
+             proxy_set_header X-Forwarded-Proto $scheme; }} }}"
+    );
+    let stream = format!(
+        "global\n nbthread 1\n maxconn 256\nlisten tcp\n mode tcp\n bind {haproxy}\n \
+         timeout connect 5s\n timeout client 1m\n timeout server 1m\n server guest {backend}\n"
+    );
+    let _programs = [
+        Program::nginx(root, "backend", &files, backend),
+        Program::nginx(root, "proxy", &proxy, nginx),
+        Program::start("haproxy", "-f", &root.join("haproxy.conf"), &stream, haproxy),
+    ];
+
+    let key = SigningKey::generate(Curve::Secp256k1).unwrap();
+    let token = Claims::new(key.did(), "bench", now, Duration::from_secs(3600)).sign(&key).unwrap();
+    let public_host = format!("Host: {}.relay.test", label(&key.did()));
+    let door = |address: SocketAddr, protocol, tls| Door {
+        name: address.to_string(),
+        entrance: Entrance::Port { address, hostnames: Vec::new(), tls },
+        protocol,
+        path: String::new(),
+        guard: None,
+        backends: vec![backend],
+    };
+    let guard = Some(Guard { allowed: AllowList::anybody(), audience: "bench".into() });
+    let address: RelayAddress = format!("relay.test:{}", relay.port()).parse().unwrap();
+    let entrance = Entrance::Relay(Ingress { relay: address.dialling("127.0.0.1").unwrap(), key });
+    let doors = [
+        door(http, Protocol::Http, None),
+        door(tls, Protocol::Http, Some(Tls { certificate, client_cas: None })),
+        door(tcp, Protocol::Tcp, None),
+        Door { guard, ..door(guarded, Protocol::Http, None) },
+        Door { entrance, ..door(relay, Protocol::Http, None) },
+    ];
+    on_own_thread(async move || {
+        let _relay = Relay::start(RelaySettings::new(relay, "relay.test", AllowList::anybody()));
+        std::future::pending().await
+    });
+    let (registered, is_registered) = mpsc::channel();
+    on_own_thread(async move || {
+        let mut gateway = Gateway::new(Settings::default());
+        loop {
+            if let Outcome::Subscribing(status) = &gateway.apply(&doors).await[&relay.to_string()]
+                && status.state == SubscriberState::Registered
+            {
+                let _ = registered.send(());
+            }
+            gateway.changed().await;
+        }
+    });
+    is_registered.recv_timeout(Duration::from_secs(10)).unwrap();
+
+    let with =
+        |address, path, header: &str| (format!("http://{address}/{path}"), header.to_owned());
+    let plain = |address, path| with(address, path, "Accept: */*");
+    let secure = |address| (format!("https://{address}/"), "Accept: */*".to_owned());
+    let bearer = format!("Authorization: Bearer {token}");
+    let rows = [
+        ("http, requests/s", plain(http, ""), "nginx", plain(nginx, ""), 1.0),
+        ("tls, requests/s", secure(tls), "nginx", secure(nginx_tls), 1.0),
+        ("tcp, MiB/s", plain(tcp, "bulk"), "haproxy", plain(haproxy, "bulk"), 0.9),
+        ("token, requests/s", with(guarded, "", &bearer), "no guard", plain(http, ""), 0.9),
+        ("relay, MiB/s", with(relay, "bulk", &public_host), "local", plain(http, "bulk"), 0.4),
+    ];
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for (name, ours, peer, theirs, target) in rows {
+        if !words.is_empty() && !words.iter().any(|word| name.starts_with(word)) {
+            continue;
+        }
+        let rounds = [(); ROUNDS].map(|()| (wrk(&ours), wrk(&theirs)));
+        let sorted = |figure: fn((f64, f64)) -> f64| {
+            let mut figures = rounds.map(figure);
+            figures.sort_by(f64::total_cmp);
+            figures
+        };
+        let (ours, theirs) = (sorted(|pair| pair.0)[ROUNDS / 2], sorted(|pair| pair.1)[ROUNDS / 2]);
+        let ratios = sorted(|pair| pair.0 / pair.1);
+        let (least, ratio, most) = (ratios[0], ratios[ROUNDS / 2], ratios[ROUNDS - 1]);
+        let verdict = if ratio >= target { "met" } else { "MISSED" };
+        println!(
+            "{name:<18} {ours:>7.0}  {peer:<8} {theirs:>7.0}  \
+             ratio {ratio:.2} ({least:.2} to {most:.2})  target {target:.1} {verdict}"
+        );
+    }
+}

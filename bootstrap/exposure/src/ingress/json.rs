@@ -1,0 +1,223 @@
+//! JSON mode, which every relay speaks.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{SinkExt, StreamExt};
+use http::StatusCode;
+use nodeboot_relay::{
+    protocol::{
+        Frame, KEEPALIVE_PATH, LONGEST_BODY, LONGEST_MESSAGE, RequestFrame, ResponseFrame, SILENCE,
+        SubscribeFrame, Subscriptions, TUNNEL_PATH, bridge, code,
+    },
+    transport::{
+        serve_http,
+        websocket::{self, Socket},
+    },
+};
+use serde_json::Value;
+use tokio::{
+    sync::{Semaphore, mpsc},
+    time::timeout,
+};
+use tokio_tungstenite::{
+    client_async_with_config,
+    tungstenite::{Error, Message, client::IntoClientRequest},
+};
+
+use super::{Shared, status::Loss, translate};
+
+/// A relay drops a subscriber that takes 30 s over one request.
+const ANSWER: Duration = Duration::from_secs(25);
+/// Each may hold a whole body.
+const REQUESTS: u32 = 128;
+/// Short, so that a slow relay slows the guests.
+const QUEUE: usize = 8;
+/// Between the WebSocket client and the door, both in this process.
+const PIPE: usize = 64 << 10;
+
+/// Outlives a link: an answer goes out on the new socket if the old one is gone.
+pub struct Outbox {
+    sender: mpsc::Sender<Message>,
+    queue: mpsc::Receiver<Message>,
+    requests: Arc<Semaphore>,
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        let (sender, queue) = mpsc::channel(QUEUE);
+        Self { sender, queue, requests: Arc::new(Semaphore::new(REQUESTS as usize)) }
+    }
+}
+
+/// A frame, nothing for any other message, or the end of the link.
+pub fn heard(next: Option<Result<Message, Error>>) -> Result<Option<Frame>, Loss> {
+    match next {
+        Some(Ok(Message::Close(Some(frame)))) => {
+            Err(Loss::closed(frame.code.into(), &frame.reason))
+        }
+        None | Some(Ok(Message::Close(None))) => Err(Loss::closed(code::LOST, "no reason given")),
+        Some(Err(cause)) => Err(Loss::closed(code::LOST, &cause.to_string())),
+        Some(Ok(message)) => Ok(Frame::parse(&message)),
+    }
+}
+
+fn reply(request_id: &str, frame: ResponseFrame) -> Message {
+    Frame::Response(ResponseFrame { request_id: request_id.to_owned(), ..frame }).to_message()
+}
+
+fn close(subscription_id: String, code: u16, reason: &str) -> Message {
+    let (code, reason) = websocket::sendable(code, reason);
+    Frame::Close { subscription_id, code: Some(code), reason: Some(reason.into()) }.to_message()
+}
+
+pub async fn serve(shared: &Arc<Shared>, socket: Socket, outbox: &mut Outbox) -> Loss {
+    let Outbox { sender, queue, requests } = outbox;
+    let (mut sink, mut stream) = socket.split();
+    // Keepalives and refusals go ahead of the queue.
+    let (urgent, mut urgent_queue) = mpsc::channel(QUEUE);
+    let subscriptions = Subscriptions::default();
+    let writing = async {
+        loop {
+            let message = tokio::select! {
+                biased;
+                Some(message) = urgent_queue.recv() => message,
+                Some(message) = queue.recv() => message,
+            };
+            let is_last = message.is_close();
+            if let Err(cause) = sink.send(message).await {
+                return Loss::closed(code::LOST, &cause.to_string());
+            }
+            if is_last {
+                return Loss::closed(code::NORMAL, "the door is closed");
+            }
+        }
+    };
+    let take = async |frame| match frame {
+        Frame::Request(request) if request.path == KEEPALIVE_PATH => {
+            let alive = ResponseFrame { status: 200, body: "".into(), ..ResponseFrame::default() };
+            Some(reply(&request.request_id, alive))
+        }
+        Frame::Request(request) => {
+            let Ok(permit) = requests.clone().try_acquire_owned() else {
+                let busy = (StatusCode::SERVICE_UNAVAILABLE, "the service takes no more".into());
+                return Some(reply(&request.request_id, translate::refusal(busy)));
+            };
+            let (own, sender) = (shared.clone(), sender.clone());
+            shared.tasks.spawn(async move {
+                let _ = sender.send(answer(own, request).await).await;
+                drop(permit);
+            });
+            None
+        }
+        Frame::Subscribe(frame) => {
+            let Some(inbox) = subscriptions.open(&frame.subscription_id) else {
+                return Some(close(frame.subscription_id, code::FAILED, "too many WebSockets"));
+            };
+            shared.tasks.spawn(subscription(shared.clone(), frame, inbox, sender.clone()));
+            None
+        }
+        Frame::Data { subscription_id, data } => {
+            // The relay does not say which kind the caller sent.
+            let message = data.clone().try_into().map_or(Message::Binary(data), Message::Text);
+            subscriptions.deliver(&subscription_id, message).await;
+            None
+        }
+        Frame::Cancel { subscription_id, .. } => {
+            subscriptions.deliver(&subscription_id, websocket::close(code::NORMAL, "")).await;
+            None
+        }
+        _ => None,
+    };
+    let reading = async {
+        loop {
+            let step = async {
+                if let Some(frame) = heard(stream.next().await)?
+                    && let Some(message) = take(frame).await
+                {
+                    let _ = urgent.send(message).await;
+                }
+                Ok(())
+            };
+            match timeout(SILENCE, step).await {
+                Ok(Ok(())) => {}
+                Ok(Err(loss)) => return loss,
+                Err(_) => return Loss::closed(code::LOST, "the relay has gone silent"),
+            }
+        }
+    };
+    let leaving = async {
+        shared.tasks.closing().await;
+        let _all_answered = requests.acquire_many(REQUESTS).await;
+        let _ = sender.send(websocket::close(code::NORMAL, "")).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        loss = reading => loss,
+        loss = writing => loss,
+        loss = leaving => loss,
+    }
+}
+
+async fn answer(shared: Arc<Shared>, frame: RequestFrame) -> Message {
+    let id = frame.request_id.clone();
+    let exchange = async {
+        let request = translate::request(frame, &shared.ingress.host())?;
+        translate::response(shared.answer(request, false).await).await
+    };
+    let late = |_| Err(translate::uncarried("a response that takes over 25 s"));
+    let outcome = timeout(ANSWER, exchange).await.unwrap_or_else(late);
+    let message = reply(&id, outcome.unwrap_or_else(translate::refusal));
+    if message.len() > 2 * LONGEST_BODY {
+        return reply(&id, translate::refusal(translate::uncarried("a frame over 16 MiB")));
+    }
+    message
+}
+
+/// Plays the caller against our own door, so that guard and routing are those of any request.
+async fn subscription(
+    shared: Arc<Shared>,
+    frame: SubscribeFrame,
+    inbox: mpsc::Receiver<Message>,
+    outbox: mpsc::Sender<Message>,
+) {
+    let SubscribeFrame { subscription_id: id, nsid, params, headers } = frame;
+    let (path, host, limits) =
+        (format!("/xrpc/{nsid}"), shared.ingress.host(), shared.settings.limits);
+    let (near, far) = tokio::io::duplex(PIPE);
+    let door = shared.clone();
+    shared.tasks.spawn(async move {
+        serve_http(far, None, limits, &door.tasks, |request| door.clone().answer(request, false))
+            .await;
+    });
+    let opening = async {
+        let head =
+            translate::head("GET", &path, &params, &headers, &host).map_err(|(_, why)| why)?;
+        let url = format!("ws://{host}{}", head.uri());
+        let mut request = url.into_client_request().map_err(|cause| cause.to_string())?;
+        for (name, value) in head.headers() {
+            // The relay has made the handshake with the caller; ours is another.
+            if !name.as_str().starts_with("sec-websocket-") && name != "connection" {
+                request.headers_mut().insert(name, value.clone());
+            }
+        }
+        let config = Some(websocket::config(LONGEST_MESSAGE));
+        client_async_with_config(request, near, config).await.map_err(|cause| cause.to_string())
+    };
+    let (code, reason) = match timeout(ANSWER, opening).await {
+        Err(_) => (code::FAILED, "the service did not answer".into()),
+        Ok(Err(cause)) => (code::FAILED, cause),
+        Ok(Ok((socket, _))) => {
+            let _ = outbox.send(Frame::Open { subscription_id: id.clone() }.to_message()).await;
+            let to_frame = |message: Message| {
+                let is_text = message.is_text() && path != TUNNEL_PATH;
+                let (subscription_id, data) = (id.clone(), message.into_data());
+                match is_text.then(|| serde_json::from_slice::<Value>(&data)) {
+                    Some(Ok(message)) => Frame::Event { subscription_id, message },
+                    _ => Frame::Data { subscription_id, data },
+                }
+            };
+            bridge(socket, inbox, &outbox, limits.idle, to_frame).await
+        }
+    };
+    let _ = outbox.send(close(id, code, &reason)).await;
+}

@@ -1,0 +1,54 @@
+//! What every proxy here is made of: the relay, and the doors on a host.
+
+mod accept;
+mod body;
+mod dial;
+mod drain;
+mod hop;
+mod limits;
+mod seats;
+mod serve;
+mod tls;
+mod watched;
+pub mod websocket;
+
+pub use accept::{Peer, accept, listen, tune};
+pub use body::{Body, boxed, full, holding, json, refusal};
+pub(crate) use dial::host_and_port;
+pub use dial::{DialError, Dialer, Target};
+pub use drain::{Drain, Tasks};
+pub use hop::{
+    FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, Hop, bearer, drop_claims, drop_hop_by_hop,
+    host_of, splice,
+};
+pub use limits::{LONGEST_HEAD, Limits};
+pub(crate) use seats::{Seat, Seats};
+pub use serve::serve_http;
+pub use tls::{TlsError, certificates, provider, server_config};
+pub use watched::Watched;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+/// Any connection.
+pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
+
+/// For tables that are whole between any two calls, so that poisoning means nothing.
+pub fn lock<T>(table: &Mutex<T>) -> MutexGuard<'_, T> {
+    table.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An error and its causes, on one line.
+pub fn with_causes(error: &dyn std::error::Error) -> String {
+    let mut line = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    line
+}

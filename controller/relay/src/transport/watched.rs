@@ -1,0 +1,95 @@
+//! A connection that fails once nothing has moved on it for too long.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+    time::{Instant, Sleep, sleep},
+};
+
+use super::Seat;
+
+pub struct Watched {
+    stream: TcpStream,
+    limit: Duration,
+    moved: Instant,
+    /// Set anew only when it rings, so that traffic costs no timer work.
+    alarm: Pin<Box<Sleep>>,
+    /// Rides with the socket, which outlives its first task when HTTP is upgraded.
+    _seat: Option<Seat>,
+}
+
+impl Watched {
+    pub fn new(stream: TcpStream, limit: Duration) -> Self {
+        Self { stream, limit, moved: Instant::now(), alarm: Box::pin(sleep(limit)), _seat: None }
+    }
+
+    pub(crate) fn seated(self, seat: Seat) -> Self {
+        Self { _seat: Some(seat), ..self }
+    }
+
+    fn watch<T>(
+        &mut self,
+        context: &mut Context,
+        step: impl FnOnce(Pin<&mut TcpStream>, &mut Context) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        if let Poll::Ready(outcome) = step(Pin::new(&mut self.stream), context) {
+            self.moved = Instant::now();
+            return Poll::Ready(outcome);
+        }
+        loop {
+            ready!(self.alarm.as_mut().poll(context));
+            let deadline = self.moved + self.limit;
+            if deadline <= Instant::now() {
+                return Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "idle too long")));
+            }
+            self.alarm.as_mut().reset(deadline);
+        }
+    }
+}
+
+impl AsyncRead for Watched {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        self.watch(context, |stream, context| stream.poll_read(context, buffer))
+    }
+}
+
+impl AsyncWrite for Watched {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.watch(context, |stream, context| stream.poll_write(context, bytes))
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        slices: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        self.watch(context, |stream, context| stream.poll_write_vectored(context, slices))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
