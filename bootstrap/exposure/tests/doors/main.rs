@@ -1,0 +1,46 @@
+//! Real sockets, all on loopback.
+
+mod caller;
+mod foreign_relay;
+mod guard;
+mod guest;
+mod local;
+mod our_relay;
+mod tls;
+
+use std::{net::SocketAddr, time::Duration};
+
+use nodeboot_exposure::{Door, Entrance, Gateway, Outcome, Protocol, Settings, Tls};
+
+/// Doors that ask for this share one port.
+const ANY_PORT: &str = "127.0.0.1:0";
+
+fn door(name: &str, backend: SocketAddr) -> Door {
+    Door {
+        name: name.into(),
+        entrance: port(&[], None),
+        protocol: Protocol::Http,
+        path: String::new(),
+        guard: None,
+        backends: vec![backend],
+    }
+}
+
+fn port(hostnames: &[&str], tls: Option<Tls>) -> Entrance {
+    let hostnames = hostnames.iter().map(ToString::to_string).collect();
+    Entrance::Port { address: ANY_PORT.parse().unwrap(), hostnames, tls }
+}
+
+/// The address is the first door's.
+async fn open(settings: Settings, doors: &[Door]) -> (Gateway, SocketAddr) {
+    let mut gateway = Gateway::new(settings);
+    match &gateway.apply(doors).await[&doors[0].name] {
+        Outcome::Listening(address) => (gateway, *address),
+        other => panic!("{other:?}"),
+    }
+}
+
+/// Turns a hang into a failure.
+async fn soon<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(20), work).await.expect("it did not happen")
+}
