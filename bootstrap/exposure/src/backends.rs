@@ -9,7 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::{Request, Response, StatusCode};
+use http::{
+    HeaderValue, Request, Response, StatusCode,
+    header::{CONTENT_LENGTH, TRANSFER_ENCODING},
+};
 use hyper::{body::Body as _, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use nodeboot_relay::transport::{Body, Hop, Tasks, Watched, lock, refusal, tune, with_causes};
@@ -112,6 +115,10 @@ impl Backends {
     }
 
     pub async fn forward(&self, mut request: Request<Body>, hop: Hop) -> Response<Body> {
+        if !request.body().is_end_stream() && !request.headers().contains_key(CONTENT_LENGTH) {
+            // Unless told, hyper sends a GET of unknown length without its body.
+            request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
         for replica in self.in_turn() {
             let mut kept = replica.reuse();
             loop {

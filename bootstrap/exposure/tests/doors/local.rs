@@ -182,3 +182,26 @@ async fn a_slow_reader_holds_back_only_its_own_response() {
     let (_gateway, at) = open(Settings::default(), &[door("a", guest.address)]).await;
     assert_slow_reader_is_harmless(at, "a", &guest).await;
 }
+
+#[tokio::test]
+async fn a_get_keeps_its_chunked_body() {
+    let (_gateway, at) =
+        open(Settings::default(), &[door("a", guest::http("a").await.address)]).await;
+    let request = request("a", "/", &[("transfer-encoding", "chunked")]);
+    let request = request.map(|_| nodeboot_relay::transport::full("query"));
+    assert_eq!(read(send(connect(at).await, request).await).await.1["body"], "query");
+}
+
+#[tokio::test]
+async fn a_get_is_repeated_when_the_guest_drops_a_kept_connection_under_it() {
+    let backend = guest::server(|mut stream| async move {
+        let mut request = [0; 1024];
+        let _first = stream.read(&mut request).await?;
+        stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").await?;
+        stream.read(&mut request).await
+    });
+    let (_gateway, at) = open(Settings::default(), &[door("a", backend.await)]).await;
+    for _ in 0..3 {
+        assert_eq!(get(at, "a", "/", &[]).await.0, 200);
+    }
+}

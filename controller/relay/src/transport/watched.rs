@@ -15,6 +15,9 @@ use tokio::{
 
 use super::Seat;
 
+/// Up to here, copying slices together for `send` costs less than `writev` does in the kernel.
+const SMALL_WRITE: usize = 1024;
+
 pub struct Watched {
     stream: TcpStream,
     limit: Duration,
@@ -78,7 +81,13 @@ impl AsyncWrite for Watched {
         context: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        self.watch(context, |stream, context| stream.poll_write_vectored(context, slices))
+        let length: usize = slices.iter().map(|slice| slice.len()).sum();
+        if length > SMALL_WRITE {
+            return self.watch(context, |stream, cx| stream.poll_write_vectored(cx, slices));
+        }
+        let mut joined = [0; SMALL_WRITE];
+        let length = io::Write::write_vectored(&mut &mut joined[..], slices)?;
+        self.poll_write(context, &joined[..length])
     }
 
     fn is_write_vectored(&self) -> bool {
