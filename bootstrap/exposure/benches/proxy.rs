@@ -15,7 +15,7 @@ use nodeboot_exposure::{
     Door, Entrance, Gateway, Guard, Ingress, Outcome, Protocol, Settings, SubscriberState, Tls,
 };
 use nodeboot_relay::{Relay, RelayAddress, RelaySettings, protocol::label};
-use nodeboot_trust::{AllowList, Authority, Claims, Curve, SigningKey};
+use nodeboot_trust::{AllowList, Authority, Claims, Curve, DidKey};
 
 const ROUNDS: usize = 5;
 const ROUND: &str = "1s";
@@ -113,7 +113,7 @@ fn main() {
         Program::start("haproxy", "-f", &root.join("haproxy.conf"), &stream, haproxy),
     ];
 
-    let key = SigningKey::generate(Curve::Secp256k1).unwrap();
+    let key = DidKey::generate(Curve::Secp256k1).unwrap();
     let token = Claims::new(key.did(), "bench", now, Duration::from_secs(3600)).sign(&key).unwrap();
     let public_host = format!("Host: {}.relay.test", label(&key.did()));
     let door = |address: SocketAddr, protocol, tls| Door {

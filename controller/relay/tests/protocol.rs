@@ -1,13 +1,13 @@
 use bytes::Bytes;
 use nodeboot_relay::protocol::{Fields, Frame, Nonce, Registration, RequestFrame, SUBSCRIBE};
-use nodeboot_trust::{Curve, SigningKey};
+use nodeboot_trust::{Curve, DidKey};
 use proptest::{collection, prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
 
 #[test]
 fn a_registration_counts_only_for_the_did_that_signed_it() {
-    let [own, other] = [(); 2].map(|()| SigningKey::generate(Curve::P256).unwrap());
+    let [own, other] = [(); 2].map(|()| DidKey::generate(Curve::P256).unwrap());
     let signed = Registration::sign(&own, Nonce { nonce: Bytes::from("nonce") }).unwrap();
     assert_eq!(signed.nonce_signed_by(&own.did()), Some(&b"nonce"[..]));
     let renamed = json!(signed).to_string().replace(own.did().as_str(), other.did().as_str());

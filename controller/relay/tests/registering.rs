@@ -12,13 +12,13 @@ use nodeboot_relay::{
         websocket::{self, Socket},
     },
 };
-use nodeboot_trust::{AllowList, Claims, Curve, SigningKey};
+use nodeboot_trust::{AllowList, Claims, Curve, DidKey};
 use serde_json::json;
 use tokio_tungstenite::tungstenite::{Message, protocol::Role};
 
 const LONGEST_FRAME: usize = 1024;
 
-fn token(key: &SigningKey, method: &str) -> String {
+fn token(key: &DidKey, method: &str) -> String {
     let claims =
         Claims::new(key.did(), "did:web:relay.test", SystemTime::now(), Duration::from_secs(60));
     claims.for_method(method).sign(key).unwrap()
@@ -44,7 +44,7 @@ async fn one_did_registers_once_with_a_nonce_and_keeps_to_the_frame_limit() {
         RelaySettings::new("127.0.0.1:0".parse().unwrap(), "relay.test", AllowList::anybody());
     let relay = Relay::start(RelaySettings { longest_frame: LONGEST_FRAME, ..usual }).unwrap();
     let (target, _) = Target::of_url(&format!("http://{}", relay.address())).unwrap();
-    let [key, other] = [(); 2].map(|()| SigningKey::generate(Curve::P256).unwrap());
+    let [key, other] = [(); 2].map(|()| DidKey::generate(Curve::P256).unwrap());
     let request = Request::post(format!("/xrpc/{GET_NONCE}"))
         .header("authorization", format!("Bearer {}", token(&key, GET_NONCE)));
     let body = full(json!({"key": key.did()}).to_string());

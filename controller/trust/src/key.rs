@@ -128,13 +128,13 @@ enum Pair {
 
 /// A private key. Its text form is PKCS#8 PEM, and `Debug` shows only its DID.
 #[derive(Clone)]
-pub struct SigningKey {
+pub struct DidKey {
     public: PublicKey,
     pair: Arc<Pair>,
     pkcs8: Arc<[u8]>,
 }
 
-impl SigningKey {
+impl DidKey {
     pub fn generate(curve: Curve) -> Result<Self, KeyError> {
         let pkcs8 = match curve.ecdsa() {
             Some(algorithm) => EcdsaKeyPair::generate_pkcs8(algorithm, &SystemRandom::new()),
@@ -189,7 +189,7 @@ impl SigningKey {
     }
 }
 
-impl FromStr for SigningKey {
+impl FromStr for DidKey {
     type Err = KeyError;
 
     fn from_str(text: &str) -> Result<Self, KeyError> {
@@ -199,14 +199,14 @@ impl FromStr for SigningKey {
     }
 }
 
-impl PartialEq for SigningKey {
+impl PartialEq for DidKey {
     fn eq(&self, other: &Self) -> bool {
         self.public == other.public
     }
 }
 
-impl fmt::Debug for SigningKey {
+impl fmt::Debug for DidKey {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "SigningKey({})", self.did())
+        write!(formatter, "DidKey({})", self.did())
     }
 }

@@ -13,7 +13,7 @@ pub use allow_list::AllowList;
 pub use authority::{Authority, Certificate, CertificateError};
 pub use did::{Did, DidError};
 pub use document::{DocumentError, document_key};
-pub use key::{Curve, KeyError, PublicKey, SigningKey};
+pub use key::{Curve, DidKey, KeyError, PublicKey};
 pub use seal::{HostKey, SealError, seal};
 pub use token::{Claims, Token, TokenError};
 pub use validity::Validity;

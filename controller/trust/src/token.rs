@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use crate::{Did, KeyError, PublicKey, SigningKey};
+use crate::{Did, DidKey, KeyError, PublicKey};
 
 /// About ten times a real one.
 const LONGEST: usize = 4096;
@@ -72,7 +72,7 @@ impl Claims {
     }
 
     /// The token's text. For a did:web or did:plc issuer, `key` is the one in its document.
-    pub fn sign(&self, key: &SigningKey) -> Result<String, KeyError> {
+    pub fn sign(&self, key: &DidKey) -> Result<String, KeyError> {
         let header = json!({"typ": "JWT", "alg": key.public().curve().algorithm()});
         let [header, claims] = [header, json!(self)].map(|part| part.to_string());
         let signed =

@@ -6,7 +6,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use nodeboot_trust::{Claims, Curve, Did, SigningKey, Token, TokenError, document_key};
+use nodeboot_trust::{Claims, Curve, Did, DidKey, Token, TokenError, document_key};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
@@ -22,11 +22,11 @@ fn verify(text: &str, at: SystemTime) -> Result<Claims, TokenError> {
     token.verify(&token.claimed_issuer().key().ok_or(TokenError::Signature)?).cloned()
 }
 
-fn token(key: &SigningKey) -> String {
+fn token(key: &DidKey) -> String {
     Claims::new(key.did(), AUDIENCE, now(), MINUTE).sign(key).unwrap()
 }
 
-fn signed_by(key: &SigningKey, header: Value, claims: Value) -> String {
+fn signed_by(key: &DidKey, header: Value, claims: Value) -> String {
     let text = [header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
     format!("{text}.{}", URL_SAFE_NO_PAD.encode(key.sign(text.as_bytes()).unwrap()))
 }
@@ -47,8 +47,8 @@ fn tokens_made_by_the_atproto_packages_verify() {
 #[test]
 fn a_key_of_each_curve_survives_as_text_and_its_tokens_verify() {
     for curve in Curve::ALL {
-        let key = SigningKey::generate(curve).unwrap();
-        let read: SigningKey = key.to_pem().parse().unwrap();
+        let key = DidKey::generate(curve).unwrap();
+        let read: DidKey = key.to_pem().parse().unwrap();
         assert_eq!(read.public().curve(), curve);
         assert_eq!(verify(&token(&read), now()).unwrap().issuer, key.did());
     }
@@ -57,7 +57,7 @@ fn a_key_of_each_curve_survives_as_text_and_its_tokens_verify() {
 #[test]
 fn ecdsa_signatures_have_the_low_s() {
     for curve in [Curve::Secp256k1, Curve::P256] {
-        let key = SigningKey::generate(curve).unwrap();
+        let key = DidKey::generate(curve).unwrap();
         for message in 0..32 {
             let signature = key.sign(&[message]).unwrap();
             assert!(signature[32] < 0x80 && key.public().signed(&[message], &signature));
@@ -67,7 +67,7 @@ fn ecdsa_signatures_have_the_low_s() {
 
 #[test]
 fn audience_and_dates_are_checked() {
-    let key = SigningKey::generate(Curve::P256).unwrap();
+    let key = DidKey::generate(Curve::P256).unwrap();
     assert_eq!(verify(&token(&key), now() + MINUTE), Err(TokenError::Expired));
     let error = Token::parse(&token(&key), "did:web:other", now()).unwrap_err();
     assert_eq!(error.to_string(), "the token's audience is not did:web:other");
@@ -81,7 +81,7 @@ fn audience_and_dates_are_checked() {
 
 #[test]
 fn the_key_decides_the_algorithm_and_only_the_issuer_can_sign() {
-    let [key, other] = [(); 2].map(|()| SigningKey::generate(Curve::Secp256k1).unwrap());
+    let [key, other] = [(); 2].map(|()| DidKey::generate(Curve::Secp256k1).unwrap());
     let claims = json!({"iss": key.did(), "aud": AUDIENCE, "exp": u64::MAX});
     let outcome = |key, header| verify(&signed_by(key, header, claims.clone()), now());
     for algorithm in ["none", "HS256", "ES256", "EdDSA"] {
@@ -105,8 +105,8 @@ fn a_did_tells_where_its_document_is_and_nothing_else_gets_into_that_url() {
 
 #[test]
 fn a_document_gives_its_atproto_key_and_only_for_its_own_did() {
-    let [first, wanted] = [(); 2].map(|()| SigningKey::generate(Curve::P256).unwrap());
-    let method = |id: &str, key: &SigningKey| json!({"id": id, "publicKeyMultibase": key.did().as_str().strip_prefix("did:key:")});
+    let [first, wanted] = [(); 2].map(|()| DidKey::generate(Curve::P256).unwrap());
+    let method = |id: &str, key: &DidKey| json!({"id": id, "publicKeyMultibase": key.did().as_str().strip_prefix("did:key:")});
     let methods = [method("#other", &first), method("did:web:a.example#atproto", &wanted)];
     let document = json!({"id": "did:web:a.example", "verificationMethod": methods}).to_string();
     let key_of = |did: &str| document_key(&did.parse().unwrap(), document.as_bytes());
@@ -145,7 +145,7 @@ proptest! {
         place: prop::sample::Index,
         byte in 0x20_u8..0x7f,
     ) {
-        let mut text = token(&SigningKey::generate(curve).unwrap()).into_bytes();
+        let mut text = token(&DidKey::generate(curve).unwrap()).into_bytes();
         let is_same = std::mem::replace(place.get_mut(&mut text), byte) == byte;
         prop_assert_eq!(verify(str::from_utf8(&text).unwrap(), now()).is_ok(), is_same);
     }

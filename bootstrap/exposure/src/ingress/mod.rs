@@ -17,7 +17,7 @@ use nodeboot_relay::{
     protocol::label,
     transport::{Body, Drain, FORWARDED_FOR, FORWARDED_PROTO, Tasks, host_of, lock, refusal},
 };
-use nodeboot_trust::SigningKey;
+use nodeboot_trust::DidKey;
 pub use status::{SubscriberState, SubscriberStatus};
 use tokio::{sync::Notify, time::sleep};
 
@@ -31,7 +31,7 @@ use crate::{
 pub struct Ingress {
     pub relay: RelayAddress,
     /// Decides the public host name. Other relays take secp256k1 and P-256 only.
-    pub key: SigningKey,
+    pub key: DidKey,
 }
 
 impl Ingress {

@@ -13,7 +13,7 @@ use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use nodeboot_exposure::Guard;
 use nodeboot_relay::transport::{Body, Io};
-use nodeboot_trust::{AllowList, Claims, Curve, Did, SigningKey};
+use nodeboot_trust::{AllowList, Claims, Curve, Did, DidKey};
 use serde_json::Value;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -28,8 +28,8 @@ use crate::{
 
 pub const AUDIENCE: &str = "did:web:door.test";
 
-pub fn key() -> SigningKey {
-    SigningKey::generate(Curve::Secp256k1).unwrap()
+pub fn key() -> DidKey {
+    DidKey::generate(Curve::Secp256k1).unwrap()
 }
 
 pub fn guard(allowed: &[&str]) -> Option<Guard> {

@@ -7,12 +7,12 @@ use std::{
 use http::{Request, StatusCode};
 use nodeboot_exposure::{Dialer, Door, Fault, Gateway, Limits, Outcome, Protocol, Settings};
 use nodeboot_relay::transport::{Body, Tasks, json, serve_http};
-use nodeboot_trust::{Authority, Claims, Curve, SigningKey};
+use nodeboot_trust::{Authority, Claims, Curve, DidKey};
 use serde_json::{Value, json};
 
 use crate::{caller::*, door, guest, open, port, tls::served};
 
-async fn call(at: SocketAddr, path: &str, claims: &Claims, key: &SigningKey) -> (u16, Value) {
+async fn call(at: SocketAddr, path: &str, claims: &Claims, key: &DidKey) -> (u16, Value) {
     let bearer = format!("Bearer {}", claims.sign(key).unwrap());
     get(at, "a", path, &[("authorization", &bearer), ("x-nodeboot-did", "did:web:forged")]).await
 }
@@ -20,8 +20,8 @@ async fn call(at: SocketAddr, path: &str, claims: &Claims, key: &SigningKey) -> 
 #[tokio::test]
 async fn only_a_listed_did_with_a_good_token_reaches_the_guest() {
     let (guest, stranger) = (guest::http("a").await, key());
-    let keys = Curve::ALL.map(|curve| SigningKey::generate(curve).unwrap());
-    let dids = keys.each_ref().map(SigningKey::did);
+    let keys = Curve::ALL.map(|curve| DidKey::generate(curve).unwrap());
+    let dids = keys.each_ref().map(DidKey::did);
     let listed = guard(&dids.each_ref().map(|did| did.as_str()));
     let doors = [Door { guard: listed, ..door("a", guest.address) }];
     let (_gateway, at) = open(Settings::default(), &doors).await;

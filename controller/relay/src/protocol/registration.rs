@@ -1,7 +1,7 @@
 //! A subscriber's proof that it holds its key now.
 
 use bytes::Bytes;
-use nodeboot_trust::{Did, KeyError, SigningKey};
+use nodeboot_trust::{Did, DidKey, KeyError};
 use serde::{Deserialize, Serialize};
 
 use super::frame::in_base64;
@@ -30,7 +30,7 @@ struct Signature {
 }
 
 impl Registration {
-    pub fn sign(key: &SigningKey, Nonce { nonce }: Nonce) -> Result<Self, KeyError> {
+    pub fn sign(key: &DidKey, Nonce { nonce }: Nonce) -> Result<Self, KeyError> {
         let signature = Signature { key: key.did(), signature: key.sign(&nonce)?.into() };
         Ok(Self { key: key.did(), nonce, signatures: vec![signature] })
     }
