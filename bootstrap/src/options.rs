@@ -1,8 +1,13 @@
 //! How a host is set up. `up` takes these too, for the daemon that it may start.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
 
-use nodeboot_api::Size;
+use anyhow::Context;
+use nodeboot_api::{Size, named_relay};
+use nodeboot_exposure::Dialer;
 use nodeboot_images::FetchOptions;
 use nodeboot_machine::{Hypervisor, VirtType};
 
@@ -30,6 +35,12 @@ pub struct HostOptions {
     /// Collect unused images when the cache is larger [default: than the free space]
     #[arg(long, env = "NODEBOOT_CACHE_HIGH_WATER", value_name = "SIZE")]
     pub cache_high_water: Option<Size>,
+    /// A relay for the ingressRef of this host's own Exposures to name
+    #[arg(long = "relay", env = "NODEBOOT_RELAY", value_name = "NAME=HOST[:PORT]", value_delimiter = ',', value_parser = named_relay)]
+    pub relays: Vec<(String, String)>,
+    /// Where a caller's did:plc is looked up
+    #[arg(long, env = "NODEBOOT_PLC_DIRECTORY", value_name = "URL", default_value_t = nodeboot_exposure::Settings::default().plc_directory)]
+    pub plc_directory: String,
     #[command(flatten)]
     pub fetch: FetchOptions,
 }
@@ -61,4 +72,11 @@ pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) =
         text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write KEY=VALUE")?;
     Ok((key.into(), value.into()))
+}
+
+/// One that trusts the system's CAs, and those of `--ca-file`.
+pub fn dialer(ca_file: Option<&Path>) -> anyhow::Result<Dialer> {
+    let Some(path) = ca_file else { return Ok(Dialer::default()) };
+    let trusting = || anyhow::Ok(Dialer::trusting(&std::fs::read_to_string(path)?)?);
+    trusting().with_context(|| format!("cannot use {}", path.display()))
 }

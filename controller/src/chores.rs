@@ -1,12 +1,14 @@
-//! Carries out what the planner wants done to Nodes, their pods, and bootstrap tokens.
+//! Carries out what the planner wants done to Nodes, pods, bootstrap tokens and Services.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Node, Pod, Secret};
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, Preconditions},
-    core::PartialObjectMetaExt,
+    api::{
+        DeleteParams, DynamicObject, EvictParams, ListParams, Patch, PatchParams, Preconditions,
+    },
+    core::{ObjectMeta, PartialObjectMeta, PartialObjectMetaExt},
     runtime::watcher::Event,
 };
 use nodeboot_api::{JoinCluster, Key};
@@ -14,8 +16,8 @@ use nodeboot_plan::{Chore, ClusterNode, Token, must_leave};
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{Cluster, named},
-    watches::News,
+    cluster::{Cluster, FIELD_MANAGER, named},
+    watches::{News, resource_of},
 };
 
 pub const TOKEN_NAMESPACE: &str = "kube-system";
@@ -32,6 +34,9 @@ pub async fn carry_out(cluster: &Cluster, chore: &Chore) -> kube::Result<News> {
     let secrets = Api::<Secret>::namespaced(cluster.0.clone(), TOKEN_NAMESPACE);
     let nodes = Api::<Node>::all(cluster.0.clone());
     let changed = |node| News::Node(Box::new(Event::Apply(node)));
+    let listings = |kind, key: &Key| {
+        Api::<DynamicObject>::namespaced_with(cluster.0.clone(), &key.namespace, &resource_of(kind))
+    };
     Ok(match chore {
         Chore::Mint { token, instance, expires } => {
             let secret = cluster
@@ -48,6 +53,29 @@ pub async fn carry_out(cluster: &Cluster, chore: &Chore) -> kube::Result<News> {
             changed(patch(&nodes, node, labelling).await?)
         }
         Chore::Drain { node, vm } => changed(drain(cluster, &nodes, node, vm).await?),
+        Chore::Publish { kind, key, object } => {
+            let (mut object, resource) = (object.clone(), resource_of(*kind));
+            (object["apiVersion"], object["kind"]) =
+                (resource.api_version.into(), resource.kind.into());
+            let params = PatchParams::apply(FIELD_MANAGER).force();
+            let written = listings(*kind, key)
+                .patch_metadata(&key.name, &params, &Patch::Apply(object))
+                .await?;
+            News::Listing(*kind, Event::Apply(written))
+        }
+        Chore::Withdraw { kind, key } => {
+            unless_gone(listings(*kind, key).delete(&key.name, &DeleteParams::default()).await)?;
+            let metadata =
+                ObjectMeta { namespace: Some(key.namespace.clone()), ..named(&key.name) };
+            News::Listing(
+                *kind,
+                Event::Delete(PartialObjectMeta {
+                    types: None,
+                    metadata,
+                    _phantom: <_>::default(),
+                }),
+            )
+        }
         Chore::Uncordon { node } => changed(patch(&nodes, node, marking(None, None)).await?),
         Chore::Remove { node, uid } => {
             let only_this = Preconditions { uid: Some(uid.clone()), resource_version: None };

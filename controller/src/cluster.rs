@@ -19,7 +19,7 @@ use nodeboot_trust::SigningKey;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-const FIELD_MANAGER: &str = "nodeboot-controller";
+pub const FIELD_MANAGER: &str = "nodeboot-controller";
 const KEY_SECRET: &str = "nodeboot-controller";
 /// A connection that has gone dead says nothing by itself.
 const PATIENCE: Duration = Duration::from_secs(30);

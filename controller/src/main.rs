@@ -5,6 +5,7 @@ mod cluster;
 mod election;
 mod enroll;
 mod monitor;
+mod relay;
 mod run;
 mod settings;
 mod table;
@@ -27,6 +28,8 @@ enum Command {
     Crds,
     /// Make a host's account, and print the kubeconfig for its daemon
     Enroll(enroll::Enroll),
+    /// Run a relay for Exposures in ingress mode. It needs no cluster
+    Relay(relay::Relay),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -35,6 +38,7 @@ async fn main() -> ExitCode {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let outcome = match command {
         Command::Run(settings) => run::run(settings).await,
+        Command::Relay(relay) => relay.run().await,
         Command::Crds => print(&nodeboot_api::crds()),
         Command::Enroll(enroll) => enroll.run().await.and_then(|kubeconfig| print(&[kubeconfig])),
     };

@@ -32,8 +32,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     }
 
     let election = Election::new(&cluster, &settings.namespace);
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = stop_signal()?;
     let terms = async {
         loop {
             let Err(error) = serve_a_term(&cluster, &settings, &join, &election, &monitor).await;
@@ -45,11 +44,21 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     // Each write stands alone, so stopping between any two is safe.
     tokio::select! {
         () = terms => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
     }
     let _ = timeout(RESIGN_WITHIN, election.resign()).await;
     Ok(())
+}
+
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 /// A term starts by listing everything anew, so it never acts on what an earlier one knew.
@@ -68,7 +77,7 @@ async fn serve_a_term(
 
     tracing::info!("leading in cluster {site}");
     monitor.set_role(Role::Listing);
-    let view = View::new(site, settings.for_planner(key, join.clone()));
+    let view = View::new(settings.empty_world(site, key, join.clone()));
     tokio::select! {
         biased;
         why = election.hold(lead) => anyhow::bail!("no longer leading: {why}"),

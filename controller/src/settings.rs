@@ -4,14 +4,14 @@ use std::net::SocketAddr;
 
 use anyhow::Context;
 use kube::Config;
-use nodeboot_api::Span;
-use nodeboot_plan::JoinPoint;
+use nodeboot_api::{Span, named_relay};
+use nodeboot_plan::{JoinPoint, World};
 use nodeboot_trust::SigningKey;
 use rustls::{pki_types::CertificateDer, server::ParsedCertificate};
 use sha2::{Digest, Sha256};
 use url::Url;
 
-pub const DEFAULT_NAMESPACE: &str = "nodeboot-system";
+pub const DEFAULT_NAMESPACE: &str = nodeboot_plan::Cluster::DEFAULT_NAMESPACE;
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -27,6 +27,9 @@ pub struct Settings {
     /// After this long a silence, onHostLoss: Replace makes them anew elsewhere
     #[arg(long, env = "NODEBOOT_HOST_LOSS", value_name = "TIME", default_value = "5m", value_parser = long_enough)]
     host_loss: Span,
+    /// A relay for ingressRef to name
+    #[arg(long = "relay", env = "NODEBOOT_RELAY", value_name = "NAME=HOST[:PORT]", value_delimiter = ',', value_parser = named_relay)]
+    relays: Vec<(String, String)>,
     /// Serve /metrics, /healthz and /readyz here
     #[arg(long, env = "NODEBOOT_METRICS_ADDRESS", value_name = "IP:PORT")]
     pub metrics_address: Option<SocketAddr>,
@@ -63,9 +66,18 @@ impl Settings {
         }))
     }
 
-    pub fn for_planner(&self, key: SigningKey, join: Option<JoinPoint>) -> nodeboot_plan::Cluster {
+    /// The planner's world, before anything is listed.
+    pub fn empty_world(&self, site: String, key: SigningKey, join: Option<JoinPoint>) -> World {
         let (silence, loss) = (self.host_silence.0, self.host_loss.0);
-        nodeboot_plan::Cluster { namespace: self.namespace.clone(), key, silence, loss, join }
+        let cluster =
+            nodeboot_plan::Cluster { namespace: self.namespace.clone(), key, silence, loss, join };
+        World {
+            site,
+            privileged: Some([].into()),
+            relays: self.relays.iter().cloned().collect(),
+            cluster: Some(cluster),
+            ..World::default()
+        }
     }
 }
 

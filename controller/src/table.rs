@@ -2,21 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use kube::{Resource, ResourceExt, core::ObjectMeta, runtime::watcher::Event};
+use kube::{Resource, core::ObjectMeta, runtime::watcher::Event};
 
-pub struct Table<V> {
-    listing: Option<BTreeMap<String, V>>,
+pub struct Table<N, V> {
+    listing: Option<BTreeMap<N, V>>,
     /// Keeps a late event from undoing what our own write was answered with.
-    versions: BTreeMap<String, Option<u128>>,
+    versions: BTreeMap<N, Option<u128>>,
 }
 
-impl<V> Default for Table<V> {
+impl<N, V> Default for Table<N, V> {
     fn default() -> Self {
         Self { listing: Some(BTreeMap::new()), versions: BTreeMap::new() }
     }
 }
 
-impl<V: PartialEq> Table<V> {
+impl<N: Clone + Ord, V: PartialEq> Table<N, V> {
     pub fn is_listed(&self) -> bool {
         self.listing.is_none()
     }
@@ -25,21 +25,22 @@ impl<V: PartialEq> Table<V> {
     pub fn hear<K: Resource>(
         &mut self,
         event: Event<K>,
-        values: &mut BTreeMap<String, V>,
-        value_of: impl Fn(&K) -> V,
+        values: &mut BTreeMap<N, V>,
+        entry_of: impl Fn(&K) -> (N, V),
     ) -> bool {
         match event {
             Event::Init => *self = Self::default(),
             Event::InitApply(object) => {
-                self.versions.insert(object.name_any(), version(object.meta()));
-                self.listing.get_or_insert_default().insert(object.name_any(), value_of(&object));
+                let (name, value) = entry_of(&object);
+                self.versions.insert(name.clone(), version(object.meta()));
+                self.listing.get_or_insert_default().insert(name, value);
             }
             Event::InitDone => {
                 *values = self.listing.take().unwrap_or_default();
                 return true;
             }
             Event::Apply(object) => {
-                let (name, value) = (object.name_any(), value_of(&object));
+                let (name, value) = entry_of(&object);
                 let known = self.versions.entry(name.clone()).or_default();
                 if *known < version(object.meta()) {
                     *known = version(object.meta());
@@ -49,11 +50,12 @@ impl<V: PartialEq> Table<V> {
                 }
             }
             Event::Delete(object) => {
+                let (name, _) = entry_of(&object);
                 // Our own delete has no version, and leaves the old one until the watch catches up.
                 if version(object.meta()).is_some() {
-                    self.versions.remove(&object.name_any());
+                    self.versions.remove(&name);
                 }
-                return values.remove(&object.name_any()).is_some();
+                return values.remove(&name).is_some();
             }
         }
         false

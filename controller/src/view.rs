@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject, core::ObjectMeta, runtime::watcher::Event};
 use nodeboot_api::{Key, Kind, Object, PRIVILEGED_LABEL, is_dns_subdomain};
-use nodeboot_plan::{Cluster, ClusterNode, World};
+use nodeboot_plan::{ClusterNode, Listing, World};
 
 use crate::{
     chores::EXPIRY_ANNOTATION,
     cluster::is_going,
     table::{Table, version},
-    watches::{KINDS, News},
+    watches::{KINDS, LISTINGS, News},
 };
 
 #[derive(Default)]
@@ -26,14 +26,13 @@ pub struct View {
     current: BTreeSet<(Kind, Key)>,
     /// Objects that a write may or may not have changed.
     doubted: BTreeSet<(Kind, Key)>,
-    nodes: Table<ClusterNode>,
-    tokens: Table<Timestamp>,
+    nodes: Table<String, ClusterNode>,
+    tokens: Table<String, Timestamp>,
+    listings: BTreeMap<Listing, Table<Key, Option<String>>>,
 }
 
 impl View {
-    pub fn new(site: String, cluster: Cluster) -> Self {
-        let (privileged, cluster) = (Some(BTreeSet::new()), Some(cluster));
-        let world = World { site, privileged, cluster, ..World::default() };
+    pub fn new(world: World) -> Self {
         Self { world, ..Self::default() }
     }
 
@@ -43,6 +42,7 @@ impl View {
             && self.namespaces_listed
             && self.nodes.is_listed()
             && self.tokens.is_listed()
+            && self.listings.values().filter(|table| table.is_listed()).count() == LISTINGS.len()
     }
 
     /// Takes in some news, and says whether the plan may have changed.
@@ -78,12 +78,26 @@ impl View {
                 return false;
             }
             News::Node(event) => {
-                return self.nodes.hear(*event, &mut self.world.nodes, ClusterNode::of);
+                return self.nodes.hear(*event, &mut self.world.nodes, |node| {
+                    (node.name_any(), ClusterNode::of(node))
+                });
             }
             News::Token(event) => {
                 return self.tokens.hear(event, &mut self.world.tokens, |secret| {
                     let expiry = secret.annotations().get(EXPIRY_ANNOTATION);
-                    expiry.and_then(|time| time.parse().ok()).unwrap_or_default()
+                    (
+                        secret.name_any(),
+                        expiry.and_then(|time| time.parse().ok()).unwrap_or_default(),
+                    )
+                });
+            }
+            News::Listing(kind, event) => {
+                let (table, values) = (
+                    self.listings.entry(kind).or_default(),
+                    self.world.listings.entry(kind).or_default(),
+                );
+                return table.hear(event, values, |one| {
+                    (Key::of(one), one.annotations().get(Listing::CONTENT).cloned())
                 });
             }
             News::Referable(..) | News::Lease(_) => return false,
@@ -176,8 +190,8 @@ impl View {
     /// What to read before planning. Secrets and ConfigMaps that are no longer used are dropped.
     pub fn due_reads(&mut self) -> Vec<(Kind, Key)> {
         // A name that no object can have fails its request, which would stop all planning.
-        let named = self.world.configs.values().flat_map(|config| config.references());
-        let used: BTreeSet<_> = named.filter(|(_, key)| is_dns_subdomain(&key.name)).collect();
+        let is_name = |key: &Key| is_dns_subdomain(&key.namespace) && is_dns_subdomain(&key.name);
+        let used: BTreeSet<_> = self.world.references().filter(|(_, key)| is_name(key)).collect();
         self.current.retain(|reference| used.contains(reference));
         self.world.secrets.retain(|key, _| used.contains(&(Kind::Secret, key.clone())));
         self.world.config_maps.retain(|key, _| used.contains(&(Kind::ConfigMap, key.clone())));
@@ -229,7 +243,8 @@ mod tests {
             News::Token(Event::InitDone),
         ];
         let ours = KINDS.map(|kind| News::Ours(kind, Event::InitDone));
-        done.into_iter().chain(ours).for_each(|news| _ = view.hear(news));
+        let listings = LISTINGS.map(|kind| News::Listing(kind, Event::InitDone));
+        done.into_iter().chain(ours).chain(listings).for_each(|news| _ = view.hear(news));
         assert!(view.is_complete());
         view.hear(News::Ours(Kind::NodeInstance, Event::Init));
         assert!(!view.is_complete());

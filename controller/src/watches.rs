@@ -3,11 +3,12 @@
 use futures::{Stream, StreamExt, stream::BoxStream};
 use k8s_openapi::api::{
     coordination::v1::Lease,
-    core::v1::{Namespace, Node, Secret},
+    core::v1::{Namespace, Node, Secret, Service},
+    discovery::v1::EndpointSlice,
 };
 use kube::{
     Api, Resource,
-    api::DynamicObject,
+    api::{ApiResource, DynamicObject},
     core::PartialObjectMeta,
     runtime::{
         WatchStreamExt,
@@ -15,6 +16,7 @@ use kube::{
     },
 };
 use nodeboot_api::Kind;
+use nodeboot_plan::Listing;
 
 use crate::{
     chores::{TOKEN_LABEL, TOKEN_NAMESPACE},
@@ -23,6 +25,15 @@ use crate::{
 
 pub const KINDS: [Kind; 5] =
     [Kind::NodeConfig, Kind::NodeInstance, Kind::NodeVolume, Kind::Exposure, Kind::NodeHost];
+
+pub const LISTINGS: [Listing; 2] = [Listing::Service, Listing::EndpointSlice];
+
+pub fn resource_of(kind: Listing) -> ApiResource {
+    match kind {
+        Listing::Service => ApiResource::erase::<Service>(&()),
+        Listing::EndpointSlice => ApiResource::erase::<EndpointSlice>(&()),
+    }
+}
 
 pub enum News {
     Ours(Kind, Event<DynamicObject>),
@@ -34,6 +45,7 @@ pub enum News {
     Lease(Event<PartialObjectMeta<Lease>>),
     Node(Box<Event<Node>>),
     Token(Event<PartialObjectMeta<Secret>>),
+    Listing(Listing, Event<PartialObjectMeta<DynamicObject>>),
     Broken(String),
 }
 
@@ -54,6 +66,15 @@ pub fn watch(cluster: &Cluster, namespace: &str) -> impl Stream<Item = News> + U
     for kind in [Kind::Secret, Kind::ConfigMap] {
         let api = Api::all_with(client(), &kind.resource());
         streams.push(news_of(kind, api, all(), move |event| News::Referable(kind, event)));
+    }
+    let (label, manager) = Listing::MANAGED_BY;
+    for (kind, which) in
+        LISTINGS.into_iter().zip([all(), all().labels(&format!("{label}={manager}"))])
+    {
+        let api = Api::all_with(client(), &resource_of(kind));
+        streams.push(news_of(format!("{kind:?}"), api, which, move |event| {
+            News::Listing(kind, event)
+        }));
     }
     let tokens = Api::namespaced(client(), TOKEN_NAMESPACE);
     streams.extend([

@@ -1,12 +1,16 @@
 //! The settings that hold for every fetch.
 
-use std::{path::PathBuf, str::FromStr};
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use nodeboot_api::{Cause, Size, Source, Span};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::failure::failed;
+use crate::{failure::failed, origin::Reach};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Fetching")]
@@ -114,6 +118,15 @@ pub struct FetchOptions {
 }
 
 impl FetchOptions {
+    pub fn ca_file(&self) -> Option<&Path> {
+        self.ca_file.as_deref()
+    }
+
+    /// Whether a cluster's URLs may lead to this address.
+    pub fn may_reach(&self, address: IpAddr) -> bool {
+        Reach(self.allowed_addresses.clone()).admits(address)
+    }
+
     /// Whether the operator named this place, as a mirror or an endpoint.
     pub(crate) fn names(&self, url: &Url) -> bool {
         let is_under = |root: &Url| {

@@ -31,14 +31,8 @@ impl<'a> Cluster<'a> {
         });
         let kubeconfig = site.write(".kube/config", config.to_string());
         site.write("tokens.csv", "lab,admin,admin,system:masters\n");
-        site.sh(&format!(
-            "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'
-            $new -subj /CN=lab -keyout ca.key -out ca.crt
-            $new -subj /CN=api -keyout api.key -out api.crt -CA ca.crt -CAkey ca.key \
-                -addext subjectAltName=IP:{SITE_ADDRESS} -addext basicConstraints=CA:FALSE
-            openssl ecparam -name prime256v1 -genkey -noout -out accounts.key"
-        ))
-        .ok();
+        site.certificate("api", &format!("IP:{SITE_ADDRESS}"));
+        site.sh("openssl ecparam -name prime256v1 -genkey -noout -out accounts.key").ok();
         let (etcd, api_server) = (Some(etcd(site)), Some(api_server(site)));
         let manager = "kube-controller-manager --kubeconfig .kube/config --leader-elect=false --secure-port 0 \
             --service-account-private-key-file accounts.key \

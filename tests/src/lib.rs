@@ -18,5 +18,5 @@ pub use measure::{report, side_by_side};
 pub use origin::{Origin, Reply, Request};
 pub use programs::{Guest, program, repository, sha256};
 pub use run::{Ran, Run, eventually, eventually_some};
-pub use site::{COUNT_ON_VOLUME, SITE_ADDRESS, Site, serving};
+pub use site::{CGI, COUNT_ON_VOLUME, SITE_ADDRESS, Site, exposure, serving};
 pub use tripwire::{Moment, Tripwire};

@@ -9,7 +9,10 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use rustix::{
+    process::{Pid, Signal, kill_process},
+    thread::{LinkNameSpaceType, move_into_link_name_space},
+};
 
 use crate::{Ran, Run, eventually_some, programs, repository};
 
@@ -154,6 +157,8 @@ impl Drop for Process {
     fn drop(&mut self) {
         if !self.has_ended() {
             self.kill.run();
+            // nsenter stops when its child does, and does not go on with it.
+            let _ = kill_process(Pid::from_child(&self.outer), Signal::CONT);
             let _ = self.outer.wait();
         }
     }

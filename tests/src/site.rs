@@ -111,6 +111,17 @@ impl Site {
         )
     }
 
+    /// Makes NAME.crt and NAME.key at the site. `names` is as OpenSSL takes a subjectAltName.
+    pub fn certificate(&self, name: &str, names: &str) {
+        self.sh(&format!(
+            "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'
+[[ -e ca.crt ]] || $new -subj /CN=lab -keyout ca.key -out ca.crt
+$new -subj /CN={name} -keyout {name}.key -out {name}.crt -CA ca.crt -CAkey ca.key \
+    -addext 'subjectAltName={names}' -addext basicConstraints=CA:FALSE"
+        ))
+        .ok();
+    }
+
     pub fn curl(&self, url: &str) -> Ran {
         self.command("curl").args(["-fsS", "--max-time", "60", url]).run()
     }
@@ -128,6 +139,23 @@ chmod +x /var/lib/cloud/scripts/per-boot/httpd
 /var/lib/cloud/scripts/per-boot/httpd
 "
     )
+}
+
+/// For `serving`: /cgi-bin/who gives what the guest was told of its caller, /cgi-bin/bulk the
+/// guest's busybox 53 times over, and /cgi-bin/wait a line and then, once /cgi-bin/go is called, another.
+pub const CGI: &str = r#"mkdir /srv/cgi-bin; cp /bin/busybox /srv
+cgi() { printf '#!/bin/sh\nprintf "Content-Type: application/octet-stream\\r\\n\\r\\n"\n%s\n' "$2" >/srv/cgi-bin/$1; }
+cgi who 'echo "$HTTP_X_NODEBOOT_DID,$HTTP_X_FORWARDED_FOR,$HTTP_X_FORWARDED_PROTO"'
+cgi bulk 'for _ in $(seq 53); do cat /bin/busybox; done'
+cgi wait 'echo begun; until rm /tmp/go 2>/dev/null; do sleep 0.1; done; echo ended'
+cgi go 'touch /tmp/go'
+chmod +x /srv/cgi-bin/*"#;
+
+/// An Exposure as a user writes it.
+pub fn exposure(name: &str, mut spec: Value) -> Value {
+    let given = std::mem::replace(&mut spec, json!({"serviceRef": "web/http", "mode": "local"}));
+    merge(&mut spec, given);
+    json!({"apiVersion": "exposure.socialweb.computer/v1alpha1", "kind": "Exposure", "metadata": {"name": name}, "spec": spec})
 }
 
 /// Counts the VMs that the volume has seen, behind a qcow2 header that names a host file.

@@ -14,7 +14,7 @@ use std::{
 use nodeboot_exposure::{
     Door, Entrance, Gateway, Guard, Ingress, Outcome, Protocol, Settings, SubscriberState, Tls,
 };
-use nodeboot_relay::{Relay, RelayAddress, RelaySettings, protocol::label};
+use nodeboot_relay::{Relay, RelayAddress, RelaySettings};
 use nodeboot_trust::{AllowList, Authority, Claims, Curve, DidKey};
 
 const ROUNDS: usize = 5;
@@ -115,7 +115,7 @@ fn main() {
 
     let key = DidKey::generate(Curve::Secp256k1).unwrap();
     let token = Claims::new(key.did(), "bench", now, Duration::from_secs(3600)).sign(&key).unwrap();
-    let public_host = format!("Host: {}.relay.test", label(&key.did()));
+    let public_host = format!("Host: {}.relay.test", key.did().label());
     let door = |address: SocketAddr, protocol, tls| Door {
         name: address.to_string(),
         entrance: Entrance::Port { address, hostnames: Vec::new(), tls },

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use nodeboot_relay::{Dialer, Limits};
+use nodeboot_relay::{Dialer, Limits, transport::Admits};
 use nodeboot_trust::{AllowList, Certificate};
 
 use crate::{Ingress, SubscriberStatus};
@@ -18,6 +18,8 @@ pub struct Settings {
     pub dialer: Dialer,
     /// The URL where a did:plc is looked up.
     pub plc_directory: String,
+    /// Where a did:web may lead.
+    pub did_web_reach: Admits,
 }
 
 impl Default for Settings {
@@ -27,6 +29,7 @@ impl Default for Settings {
             limits: Limits::default(),
             dialer: Dialer::default(),
             plc_directory: "https://plc.directory".into(),
+            did_web_reach: Arc::new(|_| true),
         }
     }
 }

@@ -2,12 +2,14 @@
 
 mod access;
 mod client;
+mod did;
 mod doctor;
 mod down;
 mod get;
 mod launch;
 mod outcome;
 mod progress;
+mod tunnel;
 mod up;
 
 use std::{
@@ -87,6 +89,11 @@ enum Command {
     },
     /// Say whether this host is fit, and what to do if not
     Doctor(HostOptions),
+    /// Make keys and tokens for guarded Exposures
+    #[command(subcommand)]
+    Did(did::Command),
+    /// Join standard input and output to a TCP service behind a relay, as ssh's ProxyCommand
+    Tunnel(tunnel::Tunnel),
     /// Run this host's VMs, for itself and for a cluster
     Daemon(Daemon),
 }
@@ -119,6 +126,8 @@ pub fn run() -> anyhow::Result<ExitCode> {
             order(Request::Purge { name: name.clone() }, format!("{name} purged"))
         }
         Command::Doctor(options) => doctor::run(&data_dir, &options),
+        Command::Did(command) => command.run(),
+        Command::Tunnel(tunnel) => tunnel.run(),
         Command::Daemon(daemon) => daemon.run(&data_dir),
     }?;
     Ok(ExitCode::SUCCESS)

@@ -86,13 +86,18 @@ impl Scene {
             let status = exposure.status.clone().unwrap_or_default();
             let cause =
                 status.conditions.cause(ConditionType::Ready).unwrap_or(Reason::Pending.into());
+            let heard_of = status
+                .conditions
+                .get(ConditionType::Ready)
+                .and_then(|ready| ready.observed_generation);
             match cause.reason {
+                _ if heard_of != exposure.metadata.generation => outcome = Outcome::Settling,
                 _ if status.phase == ExposurePhase::Failed => {
                     return Outcome::Failed(
                         cause.about(format!("Exposure {}", exposure.name_any())).to_string(),
                     );
                 }
-                Reason::NoReadyReplica | Reason::ServiceNotAnswering
+                Reason::NoReadyReplica | Reason::ServiceNotAnswering | Reason::NotRegistered
                     if !self.instances.is_empty() =>
                 {
                     outcome = Outcome::Settling

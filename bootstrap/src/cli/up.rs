@@ -142,6 +142,12 @@ impl Patience {
                 {
                     eprintln!("note: service {config}/{service} is not ready: {cause}");
                 }
+                if !status.audience.is_empty() {
+                    eprintln!(
+                        "note: tokens for {config}/{service} need the audience {}",
+                        status.audience
+                    );
+                }
                 Some(vec![format!("{config}/{service}"), status.address.clone()])
             });
         let services: Vec<_> = services.collect();

@@ -17,9 +17,9 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use rustix::process::{Resource, Rlimit};
+
 pub use store::check_without_daemon;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
     host::{Host, Surroundings, Terms},
@@ -75,11 +75,7 @@ impl Daemon {
         }
         // QEMU runs as a user of its own, who must be able to enter the data folder.
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
-        // Each proxied connection takes two descriptors.
-        let most = rustix::process::getrlimit(Resource::Nofile).maximum;
-        let _ =
-            rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-
+        nodeboot_relay::transport::raise_descriptor_limit();
         let unusable = || format!("cannot use {}", data_dir.display());
         let data_dir = fs::create_dir_all(data_dir)
             .and_then(|()| data_dir.canonicalize())
@@ -93,8 +89,7 @@ impl Daemon {
     }
 
     async fn serve(self, data_dir: &Path) -> anyhow::Result<()> {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         let labels: BTreeMap<_, _> = self.labels.into_iter().collect();
         let (config, enrolled) = match &self.kubeconfig {
             Some(path) => Some(
@@ -121,6 +116,8 @@ impl Daemon {
 
         let host = Host::start(surroundings).await?;
         cluster::serve_stored_routes(&host)?;
+        let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+        let doors = host.open_doors(async { _ = stopped.await })?;
         let standalone =
             standalone::Standalone::start(host.clone(), stored, labels.clone()).await?;
         if let Some(config) = config {
@@ -135,12 +132,22 @@ impl Daemon {
         if self.detach {
             let _ = writeln!(std::io::stdout(), "ready");
         }
+        tokio::spawn(server::run(socket, host, standalone));
+        either(&mut signals).await;
+        tracing::info!("letting open connections finish; a second signal ends them");
+        drop(stop);
         tokio::select! {
-            () = server::run(socket, host, standalone) => {}
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            _ = doors => {}
+            () = either(&mut signals) => {}
         }
         Ok(())
+    }
+}
+
+async fn either([one, other]: &mut [Signal; 2]) {
+    tokio::select! {
+        _ = one.recv() => {}
+        _ = other.recv() => {}
     }
 }
 

@@ -45,6 +45,8 @@ impl Standalone {
         labels: BTreeMap<String, String>,
     ) -> anyhow::Result<Arc<Self>> {
         let saved = Mutex::new(store::lasting(&world));
+        world.own_key = Some(host.surroundings.signing_key.clone());
+        world.relays = host.surroundings.options.relays.iter().cloned().collect();
         let mut own = NodeHost::new(&host.surroundings.name, NodeHostSpec::default());
         own.metadata.labels = Some(labels);
         store::stamped(|stamp| world.declare(own.into(), stamp));

@@ -26,6 +26,7 @@ pub use surroundings::Surroundings;
 use tokio::{
     runtime::Handle,
     sync::{oneshot, watch},
+    task::JoinHandle,
 };
 pub use volumes::ensure_detached;
 
@@ -92,9 +93,17 @@ impl Host {
         while !host.workers().keys().all(is_seen) {
             changes.changed().await?;
         }
-        tokio::spawn(router::run(host.clone()));
+
         tokio::spawn(collector::run(host.surroundings.clone()));
         Ok(host)
+    }
+
+    /// Serves Exposures until `stop`. The task ends once their callers are done.
+    pub fn open_doors(
+        self: &Arc<Self>,
+        stop: impl Future<Output = ()> + Send + 'static,
+    ) -> anyhow::Result<JoinHandle<()>> {
+        Ok(tokio::spawn(router::run(self.clone(), router::gateway(self)?, stop)))
     }
 
     /// Starts what only a cluster needs, and returns once the host's status can be told.

@@ -1,6 +1,6 @@
 //! The host's own status, as one authority is to see it.
 
-use nodeboot_api::{NodeHostStatus, Resources};
+use nodeboot_api::{Feature, NodeHostStatus, Resources};
 
 use super::{Authority, Snapshot, Surroundings};
 
@@ -15,6 +15,7 @@ impl Surroundings {
             volumes: now.volumes.iter().filter(|volume| sees(&volume.id.site)).cloned().collect(),
             routes: now.routes.get(&authority).cloned().unwrap_or_default(),
             discarded: now.discarded.get(&authority).cloned().unwrap_or_default(),
+            features: vec![Feature::Doors],
             ..NodeHostStatus::default()
         };
         if let Ok(platform) = self.hypervisor.platform() {

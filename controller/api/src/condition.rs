@@ -25,6 +25,8 @@ pub enum ConditionType {
     Moving,
     /// No VM of the cluster runs on a host that is in `Maintenance` or `Drained`.
     SafeToReboot,
+    /// An Exposure's subscriber is registered with its relay.
+    IngressRegistered,
 }
 
 /// Every reason that a condition can give. docs/operating.md has their remedies.
@@ -79,6 +81,14 @@ pub enum Reason {
     DrainBlocked,
     Drained,
     NodeNotReady,
+    BadCertificate,
+    Unenforceable,
+    NotRegistered,
+    Connecting,
+    Registered,
+    Reconnecting,
+    Waiting,
+    Closed,
     /// A reason written by a later release.
     #[serde(other)]
     Other,

@@ -87,6 +87,17 @@ impl ExposureSpec {
         let well_formed = parts.iter().all(|part| !part.is_empty() && !part.contains('/'));
         well_formed.then_some((config, service))
     }
+
+    /// Whether the host serves TLS for it. In ingress mode the relay does.
+    pub fn has_tls(&self) -> bool {
+        self.mode == Mode::Local && self.tls.enabled
+    }
+
+    /// The Secret that its certificate is in, if it names one.
+    pub fn certificate(&self) -> Option<Key> {
+        let name = Some(&self.tls.cert_ref).filter(|name| self.has_tls() && !name.is_empty())?;
+        Some(if name.contains('/') { Key::parse(name) } else { self.service()?.0.sibling(name) })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -102,7 +113,7 @@ pub enum Mode {
 pub struct Tls {
     #[serde(default, skip_serializing_if = "is_default")]
     pub enabled: bool,
-    /// A TLS Secret, as NAMESPACE/NAME.
+    /// A TLS Secret, as NAMESPACE/NAME, or as NAME in the service's namespace. Default: our own CA.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cert_ref: String,
     /// PEM of the CAs whose client certificates count as authenticated.
@@ -147,6 +158,15 @@ pub struct ExposureStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub port: Option<u16>,
+    /// What callers' tokens must name as their audience.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub audience: String,
+    /// PEM of our own CA, when the certificate is from that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ca: String,
+    /// NAME.NAMESPACE.svc:PORT, at which pods reach it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ingress: Option<IngressStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

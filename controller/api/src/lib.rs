@@ -6,6 +6,7 @@ mod checksum;
 mod condition;
 mod crds;
 mod exposure;
+mod exposure_rules;
 mod init_file;
 mod join;
 mod key;
@@ -18,6 +19,7 @@ mod node_volume;
 mod object;
 mod payload;
 mod quantity;
+mod route;
 mod settings;
 mod sharing;
 mod source;
@@ -28,6 +30,7 @@ pub use checksum::{Algorithm, Checksum, ChecksumError, Digest};
 pub use condition::{Cause, Condition, ConditionType, Conditions, Reason};
 pub use crds::crds;
 pub use exposure::*;
+pub use exposure_rules::{LARGEST_PEM, named_relay, split_port};
 pub use init_file::decode_init_file;
 pub use join::*;
 pub use key::Key;
@@ -39,6 +42,7 @@ pub use node_volume::*;
 pub use object::{Kind, Object};
 pub use payload::{Credentials, Payload, Variable};
 pub use quantity::{Size, Span};
+pub use route::*;
 pub use settings::*;
 pub use sharing::*;
 pub use source::{Source, SourceError};
@@ -54,6 +58,8 @@ pub const CONFIG_LABEL: &str = "nodeboot.dev/config";
 pub const PRIVILEGED_LABEL: &str = "nodeboot.dev/privileged";
 /// On an instance: asks for the incarnation that the value names to be replaced.
 pub const REPLACE_ANNOTATION: &str = "nodeboot.dev/replace";
+/// On an Exposure: each value gives it another key, and so another audience and public URL.
+pub const KEY_ANNOTATION: &str = "nodeboot.dev/key";
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     CachedImage, Cause, ConditionType, Conditions, Key, PeerPort, Prewarm, PrewarmReport, Reason,
-    Size, Span, is_default,
+    Route, RouteStatus, Size, Span, is_default,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -69,6 +69,10 @@ impl NodeHost {
     /// With the host's name after it, the name of the account that `enroll` makes.
     pub const ACCOUNT_PREFIX: &str = "nodeboot-host.";
 
+    pub fn has(&self, feature: Feature) -> bool {
+        self.status.as_ref().is_some_and(|status| status.features.contains(&feature))
+    }
+
     /// Whether the controller has stopped hearing its heartbeat.
     pub fn is_silent(&self) -> bool {
         let ready = self.status.as_ref().and_then(|now| now.conditions.get(ConditionType::Ready));
@@ -104,21 +108,6 @@ pub struct Tombstone {
     pub instance: Key,
     /// The UID of the NodeInstance that the VM belonged to.
     pub uid: String,
-}
-
-/// An Exposure, resolved for a host.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Route {
-    pub exposure: String,
-    /// The port to listen on.
-    #[schemars(with = "i32")]
-    pub port: u16,
-    pub site: String,
-    /// The NodeConfig whose Ready replicas on this host answer.
-    pub config: Key,
-    #[schemars(with = "i32")]
-    pub target_port: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -182,8 +171,22 @@ pub struct NodeHostStatus {
     pub peer: Option<PeerPort>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub prewarm: Vec<PrewarmReport>,
+    /// What its daemon can do that the first release's could not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub features: Vec<Feature>,
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
+}
+
+/// A host is never given what it would misread, since it passes over fields that it does not know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Feature {
+    /// Routes that are more than a port passed on.
+    Doors,
+    /// One of a later release.
+    #[serde(other)]
+    Other,
 }
 
 /// The amounts are after reserve and overcommit, and before any instance is counted.
@@ -254,15 +257,4 @@ impl Orphan {
 pub struct StoredVolume {
     pub id: VolumeId,
     pub size: Size,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct RouteStatus {
-    pub exposure: String,
-    #[schemars(with = "i32")]
-    pub port: u16,
-    pub listening: bool,
-    /// Why callers would not reach the service. Absent when they would.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fault: Option<Cause>,
 }

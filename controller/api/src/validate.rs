@@ -22,24 +22,24 @@ pub struct Problem {
 }
 
 #[derive(Default)]
-struct Problems(Vec<Problem>);
+pub(crate) struct Problems(pub Vec<Problem>);
 
 impl Problems {
-    fn add(&mut self, field: impl Display, message: impl Display) {
+    pub fn add(&mut self, field: impl Display, message: impl Display) {
         self.0.push(Problem { field: field.to_string(), message: message.to_string() });
     }
 
-    fn require(&mut self, holds: bool, field: impl Display, message: impl Display) {
+    pub fn require(&mut self, holds: bool, field: impl Display, message: impl Display) {
         if !holds {
             self.add(field, message);
         }
     }
 
-    fn at_most(&mut self, count: usize, limit: usize, field: &str) {
+    pub fn at_most(&mut self, count: usize, limit: usize, field: &str) {
         self.require(count <= limit, field, format_args!("{count} is over the limit of {limit}"));
     }
 
-    fn distinct<T: Ord + Display>(&mut self, items: impl IntoIterator<Item = T>, field: &str) {
+    pub fn distinct<T: Ord + Display>(&mut self, items: impl IntoIterator<Item = T>, field: &str) {
         let mut seen = BTreeSet::new();
         for item in items {
             if let Some(twice) = seen.replace(item) {
@@ -69,12 +69,20 @@ impl Object {
             ),
         );
         match self {
-            Self::NodeConfig(config) => problems.0.extend(config.problems()),
-            Self::Exposure(exposure) => problems.require(
-                exposure.spec.service().is_some(),
-                "spec.serviceRef",
-                "write NAMESPACE/NODECONFIG/SERVICE or NODECONFIG/SERVICE",
-            ),
+            Self::NodeConfig(config) => {
+                problems.0.extend(config.problems());
+                // A fault here is the Exposure's alone, and holds no VM up in a cluster.
+                for service in &config.settings().services {
+                    problems.0.extend(
+                        service.expose.problems(&format!("spec.services[{}].expose", service.name)),
+                    );
+                }
+            }
+            Self::Exposure(exposure) => {
+                let hint = "write NAMESPACE/NODECONFIG/SERVICE or NODECONFIG/SERVICE";
+                problems.require(exposure.spec.service().is_some(), "spec.serviceRef", hint);
+                problems.0.extend(exposure.spec.problems("spec"));
+            }
             _ => {}
         }
         problems.0

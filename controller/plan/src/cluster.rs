@@ -34,6 +34,8 @@ pub struct JoinPoint {
 }
 
 impl Cluster {
+    pub const DEFAULT_NAMESPACE: &str = "nodeboot-system";
+
     pub(crate) fn membership(&self) -> Membership {
         Membership {
             namespace: self.namespace.clone(),

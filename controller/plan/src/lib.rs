@@ -3,6 +3,7 @@
 //! [`plan`] takes the objects and the time, and gives the writes that bring them one step closer
 //! to what is declared. Applying them and planning again ends in a plan with no writes.
 
+mod chore;
 mod cluster;
 mod config;
 mod creation;
@@ -31,14 +32,16 @@ mod template;
 mod volumes;
 mod world;
 
+pub use chore::Chore;
 pub use cluster::{Cluster, JoinPoint};
 pub use draft::{Plan, Write};
 use jiff::Timestamp;
 pub use join::Token;
 pub use liveness::Heartbeats;
-pub use nodes::{Chore, ClusterNode, Drain, must_leave};
+pub use nodes::{ClusterNode, Drain, must_leave};
 pub use notices::{Notice, notices};
 pub use preview::{Change, Effect, preview};
+pub use routing::Listing;
 pub use store::Stamp;
 pub use world::World;
 

@@ -12,11 +12,9 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
-use nodeboot_api::{
-    Cause, ConditionType, Join, JoinCluster, Key, NodeInstance, Phase, Reason, State,
-};
+use nodeboot_api::{Cause, ConditionType, Join, Key, NodeInstance, Phase, Reason, State};
 
-use crate::{Token, World, draft::Draft};
+use crate::{Chore, Token, World, draft::Draft};
 
 /// Also how long after its init a VM may take to register.
 const TOKEN_LIFE: Duration = Duration::from_secs(15 * 60);
@@ -61,36 +59,6 @@ impl ClusterNode {
                 .map(|vm| Drain { vm, waits_for: note(Self::DRAIN_WAITS_FOR) }),
         }
     }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Chore {
-    /// Makes a token work, or work for longer.
-    Mint {
-        token: Token,
-        instance: Key,
-        expires: Timestamp,
-    },
-    Revoke {
-        secret: String,
-    },
-    Label {
-        node: String,
-        instance: Key,
-        with: JoinCluster,
-    },
-    /// Cordons a Node, evicts its pods, and notes on it what is left.
-    Drain {
-        node: String,
-        vm: String,
-    },
-    Uncordon {
-        node: String,
-    },
-    Remove {
-        node: String,
-        uid: String,
-    },
 }
 
 /// Whether a drain waits for this pod. On a Node that is down, an evicted pod never says goodbye.

@@ -7,7 +7,9 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::ObjectMeta;
 use nodeboot_api::{Exposure, Key, Kind, NodeConfig, NodeHost, NodeInstance, NodeVolume, Object};
 
-use crate::{Cluster, ClusterNode, Heartbeats};
+use nodeboot_trust::SigningKey;
+
+use crate::{Cluster, ClusterNode, Heartbeats, Listing, routing};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct World {
@@ -28,12 +30,18 @@ pub struct World {
     pub hosts: BTreeMap<Key, NodeHost>,
     pub secrets: BTreeMap<Key, Secret>,
     pub config_maps: BTreeMap<Key, ConfigMap>,
-    /// Absent on a standalone host, as are the three below.
+    /// The addresses of the relays that `ingressRef` may name.
+    pub relays: BTreeMap<String, String>,
+    /// A standalone host's, in place of a cluster's key.
+    pub own_key: Option<SigningKey>,
+    /// Absent on a standalone host, as is all below.
     pub cluster: Option<Cluster>,
     pub heartbeats: Heartbeats,
     pub nodes: BTreeMap<String, ClusterNode>,
     /// The bootstrap tokens that we minted, by the name of their Secret, and when each expires.
     pub tokens: BTreeMap<String, Timestamp>,
+    /// Every Service, and our EndpointSlices. Ours have a digest of their content.
+    pub listings: BTreeMap<Listing, BTreeMap<Key, Option<String>>>,
 }
 
 /// Writes the methods that treat every kind's table alike.
@@ -88,6 +96,12 @@ tables!(
 pub(crate) type ByConfig<'a> = BTreeMap<Key, Vec<&'a NodeInstance>>;
 
 impl World {
+    /// The Secrets and ConfigMaps that a plan will look for.
+    pub fn references(&self) -> impl Iterator<Item = (Kind, Key)> {
+        let of_exposures = routing::references(self).map(|key| (Kind::Secret, key));
+        self.configs.values().flat_map(NodeConfig::references).chain(of_exposures)
+    }
+
     pub(crate) fn instances_by_config(&self) -> ByConfig<'_> {
         let mut groups = ByConfig::new();
         for (key, instance) in &self.instances {

@@ -41,6 +41,15 @@ impl Did {
         &self.0
     }
 
+    /// The first part of a subscriber's public host name.
+    pub fn label(&self) -> String {
+        self.0.to_ascii_lowercase().replace(':', "-")
+    }
+
+    pub fn is_web(&self) -> bool {
+        self.0.starts_with(WEB)
+    }
+
     /// The key that a did:key spells out.
     pub fn key(&self) -> Option<PublicKey> {
         PublicKey::from_multibase(self.0.strip_prefix(KEY)?).ok()

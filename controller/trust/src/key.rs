@@ -11,6 +11,9 @@ use aws_lc_rs::{
 use crate::Did;
 
 const PEM_LABEL: &str = "PRIVATE KEY";
+/// All of a secp256k1 key in PKCS#8 but its 32 secret bytes (RFC 5915).
+const SECP256K1_HEAD: &[u8] = b"\x30\x3e\x02\x01\x00\x30\x10\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\
+    \x06\x05\x2b\x81\x04\x00\x0a\x04\x27\x30\x25\x02\x01\x01\x04\x20";
 /// The order of each curve's group, as its high and low halves.
 const SECP256K1_ORDER: (u128, u128) =
     (0xffffffff_ffffffff_ffffffff_fffffffe, 0xbaaedce6_af48a03b_bfd25e8c_d0364141);
@@ -141,6 +144,11 @@ impl DidKey {
             None => Ed25519KeyPair::generate_pkcs8v1(&SystemRandom::new()),
         };
         pkcs8.ok().and_then(|pkcs8| Self::on(curve, pkcs8.as_ref())).ok_or(KeyError::Library)
+    }
+
+    /// The secp256k1 key that these secret bytes are.
+    pub fn from_secret(secret: [u8; 32]) -> Result<Self, KeyError> {
+        Self::on(Curve::Secp256k1, &[SECP256K1_HEAD, &secret].concat()).ok_or(KeyError::Private)
     }
 
     fn on(curve: Curve, pkcs8: &[u8]) -> Option<Self> {

@@ -10,6 +10,7 @@ mod resuming;
 use std::{io::Read, path::PathBuf};
 
 use nodeboot_api::{Cause, Credentials, Digest, Source};
+pub(crate) use reach::Reach;
 pub(crate) use resuming::Resuming;
 use serde::{Deserialize, Serialize};
 

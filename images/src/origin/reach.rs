@@ -16,10 +16,10 @@ const PROXY_VARIABLES: [&str; 6] =
 
 /// The exceptions that the host's operator has made.
 #[derive(Clone)]
-pub(super) struct Reach(pub Vec<IpNet>);
+pub(crate) struct Reach(pub Vec<IpNet>);
 
 impl Reach {
-    fn admits(&self, address: IpAddr) -> bool {
+    pub fn admits(&self, address: IpAddr) -> bool {
         let address = address.to_canonical();
         let is_the_hosts_own = match address {
             // Linux takes 0.0.0.0 for loopback.

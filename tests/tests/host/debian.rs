@@ -3,13 +3,14 @@
 use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nodeboot_tests::{Guest, Run, Site, eventually, program};
+use nodeboot_api::Exposure;
+use nodeboot_tests::{Guest, Run, Site, eventually, eventually_some, program};
 use serde_json::{Value, json};
 
 use crate::inits::AWKWARD;
 
 fn debian(site: &Site, init: &str, mut spec: Value) -> String {
-    (spec["memory"], spec["services"]) = (json!("512Mi"), json!([]));
+    spec["memory"] = json!("512Mi");
     let image = json!({"url": Guest::Debian.image(), "hash": null});
     site.manifest("node", json!({"osImage": image, "initFile": init, "envVars": [{"name": "VALUE", "value": AWKWARD}], "spec": spec}))
 }
@@ -24,7 +25,7 @@ fn cloud_config_sees_the_variables_and_its_failure_can_be_debugged() {
     let manifest = debian(
         &site,
         config,
-        json!({"disk": "2Gi", "networks": [network], "volumes": [{"name": "data", "size": "8Mi"}]}),
+        json!({"services": [], "disk": "2Gi", "networks": [network], "volumes": [{"name": "data", "size": "8Mi"}]}),
     );
     host.up(&format!("{manifest} --ssh-authorized-keys key.pub")).fails(&[
         "InitFailed",
@@ -51,7 +52,7 @@ fn cloud_config_sees_the_variables_and_its_failure_can_be_debugged() {
 }
 
 #[test]
-fn gzipped_multi_part_user_data_runs_once() {
+fn gzipped_multi_part_user_data_runs_once_and_ssh_passes_a_relay() {
     let site = Site::default();
     let host = site.host("a");
     let parts = "Content-Type: multipart/mixed; boundary=cut\nMIME-Version: 1.0\n\n\
@@ -59,12 +60,31 @@ fn gzipped_multi_part_user_data_runs_once() {
         --cut\nContent-Type: text/x-shellscript\n\n#!/usr/bin/python3\nimport os\nprint('script', os.environ['NODEBOOT_ORDINAL'], file=open('/runs', 'a'))\n\
         --cut--\n";
     site.sh(&format!("gzip {}", site.write("parts", parts))).ok();
-    host.up(&debian(
-        &site,
-        &BASE64_STANDARD.encode(fs::read(site.path("parts.gz")).unwrap()),
-        json!({}),
-    ))
-    .ok();
+    let _relay = site
+        .spawn("relay", "nodeboot-controller relay --listen 10.77.0.1:8080 --domain relay.test");
+    let did = site.sh("ssh-keygen -q -t ed25519 -N '' -f key; nodeboot did new --key caller").ok();
+    let expose = json!({"mode": "ingress", "ingressRef": "edge", "ingressDial": "10.77.0.1", "auth": {"allowedDIDs": [did]}});
+    let spec = json!({
+        "sshAuthorizedKeys": [site.sh("cat key.pub").ok()],
+        "services": [{"name": "ssh", "port": 22, "protocol": "tcp", "expose": expose}],
+    });
+    let manifest =
+        debian(&site, &BASE64_STANDARD.encode(fs::read(site.path("parts.gz")).unwrap()), spec);
+    host.up(&format!("{manifest} --relay edge=relay.test:8080"))
+        .says(&["https://did-key-", "audience did:key:"])
+        .ok();
+    let status = eventually_some("the relay", || {
+        host.get::<Exposure>("exposures").pop()?.status.filter(|now| now.ready)
+    });
+    let ssh = |login: &str| {
+        site.sh(&format!(
+"ssh -i key -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null \
+ -o 'ProxyCommand nodeboot tunnel http://%h:8080 --dial 10.77.0.1 {login}' root@{} hostname",
+status.ingress.as_ref().unwrap().host
+))
+    };
+    assert_eq!(ssh(&format!("--key caller --audience {}", status.audience)).ok(), "node-0");
+    assert!(!ssh("").says(&["401"]).succeeded());
 
     host.nodeboot("stop node-0").ok();
     assert_eq!(

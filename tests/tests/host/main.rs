@@ -3,6 +3,7 @@
 mod changes;
 mod debian;
 mod debugging;
+mod exposures;
 mod failures;
 mod faults;
 mod inits;

@@ -76,7 +76,9 @@ impl Directory {
     async fn look_up(&self, did: &Did) -> Result<PublicKey, Box<dyn Error + Send + Sync>> {
         let url = did.document_url(&self.settings.plc_directory).ok_or("it has no document")?;
         let (target, path) = Target::of_url(&url)?;
-        let fetch = self.settings.dialer.fetch(&target, Request::get(path), Body::default());
+        let Settings { dialer, did_web_reach, .. } = &*self.settings;
+        let dialer = if did.is_web() { &dialer.only_to(did_web_reach.clone()) } else { dialer };
+        let fetch = dialer.fetch(&target, Request::get(path), Body::default());
         Ok(document_key(did, &timeout(PATIENCE, fetch).await??)?)
     }
 }

@@ -14,7 +14,6 @@ use std::{
 use http::{HeaderValue, Request, Response, StatusCode};
 use nodeboot_relay::{
     RelayAddress,
-    protocol::label,
     transport::{Body, Drain, FORWARDED_FOR, FORWARDED_PROTO, Tasks, host_of, lock, refusal},
 };
 use nodeboot_trust::DidKey;
@@ -37,7 +36,7 @@ pub struct Ingress {
 impl Ingress {
     /// Under the relay's own domain.
     fn host(&self) -> String {
-        format!("{}.{}", label(&self.key.did()), self.relay.host())
+        format!("{}.{}", self.key.did().label(), self.relay.host())
     }
 }
 

@@ -7,7 +7,7 @@ use nodeboot_exposure::{
     SubscriberState::{self, Registered, Waiting},
     SubscriberStatus,
 };
-use nodeboot_relay::{Relay, RelaySettings, Target, protocol::label, transport::full, tunnel};
+use nodeboot_relay::{Relay, RelaySettings, Target, transport::full, tunnel};
 use nodeboot_trust::AllowList;
 
 use crate::{ANY_PORT, caller::*, door, guest, soon, tls};
@@ -21,7 +21,7 @@ fn settings(binary_mode: bool) -> RelaySettings {
 pub fn relayed(name: &str, at: SocketAddr, door: Door) -> (Door, String) {
     let relay = name.parse::<RelayAddress>().unwrap().dialling(&at.to_string()).unwrap();
     let key = key();
-    let host = format!("{}.relay.test", label(&key.did()));
+    let host = format!("{}.relay.test", key.did().label());
     (Door { entrance: Entrance::Relay(Ingress { relay, key }), ..door }, host)
 }
 

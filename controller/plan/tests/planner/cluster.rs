@@ -31,6 +31,7 @@ impl Fleet {
         for (name, number) in hosts.iter().zip(1..) {
             let status = fleet.status(name);
             status.architecture = "x86_64".into();
+            status.features = vec![Feature::Doors];
             status.address = Some([10, 0, 0, number].into());
             status.peer = Some(PeerPort { port: Some(1), key: format!("key of {name}") });
             status.room = Some(Room {
@@ -109,9 +110,27 @@ impl Fleet {
                 }
             };
             status.prewarm = old.spec.prewarm.iter().map(report).collect();
+            let served = old
+                .spec
+                .routes
+                .iter()
+                .filter(|route| !route.door.as_ref().is_some_and(|door| door.shut));
+            status.routes = served.map(report_route).collect();
             status.heeded = old.spec.tombstones.iter().map(|stone| stone.uid.clone()).collect();
             status.conditions.set(ConditionType::Ready, true, Reason::Ready, self.now);
             world.heartbeats.hear_host(Some(&old), host, self.now);
         }
+    }
+}
+
+fn report_route(route: &Route) -> RouteStatus {
+    let registered = SubscriberStatus { state: SubscriberState::Registered, ..<_>::default() };
+    RouteStatus {
+        exposure: route.exposure.clone(),
+        port: route.port,
+        listening: route.port > 0,
+        fault: None,
+        generation: route.door.as_ref().and_then(|door| door.generation),
+        subscriber: (route.port == 0).then_some(registered),
     }
 }

@@ -26,6 +26,7 @@ impl Fleet {
                 }
                 Chore::Uncordon { node } => nodes.get_mut(&node).unwrap().drain = None,
                 Chore::Remove { node, .. } => _ = nodes.remove(&node),
+                other => panic!("{other:?} for a NodeConfig with no service"),
             }
         }
         self

@@ -1,6 +1,7 @@
 //! The planner, against hosts that do at once what they are told.
 
 mod cluster;
+mod exposures;
 mod fleet;
 mod hosts;
 mod joining;

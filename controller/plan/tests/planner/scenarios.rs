@@ -117,24 +117,6 @@ fn only_an_explicit_delete_tells_a_host_to_destroy() {
 }
 
 #[test]
-fn a_guard_that_cannot_be_enforced_serves_nothing() {
-    for expose in
-        ["{auth: {allowedDIDs: ['*']}}", "{tls: {enabled: true}}", "{suspend: true}", "{}"]
-    {
-        let mut fleet = Fleet::of(&["a"]);
-        fleet
-            .declare(&web(&format!(
-                "spec: {{services: [{{name: a, port: 80, expose: {expose}}}]}}"
-            )))
-            .settle();
-        assert_eq!(
-            fleet.world.hosts[&Key::global("a")].spec.routes.len(),
-            usize::from(expose == "{}")
-        );
-    }
-}
-
-#[test]
 fn a_new_port_does_not_make_old_vms_free_to_take_down() {
     let mut fleet = running_three("");
     fleet.old_vms_are_deaf = true;

@@ -2,14 +2,7 @@
 
 use std::str::FromStr;
 
-use nodeboot_trust::Did;
-
 use crate::transport::{DialError, Target, host_and_port};
-
-/// The first part of a subscriber's public host name.
-pub fn label(did: &Did) -> String {
-    did.as_str().to_ascii_lowercase().replace(':', "-")
-}
 
 /// A relay's `HOST[:PORT]`. It speaks TLS when there is no port, or 443.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ mod subscriptions;
 
 use std::time::Duration;
 
-pub use address::{RelayAddress, label};
+pub use address::RelayAddress;
 pub use frame::{Fields, Frame, RequestFrame, ResponseFrame, SubscribeFrame};
 use http::{HeaderName, HeaderValue};
 pub use registration::{Nonce, Registration};

@@ -17,7 +17,7 @@ use tokio_tungstenite::tungstenite::protocol::Role;
 use super::{FAREWELL, Shared, binary, json};
 use crate::{
     protocol::{
-        BINARY, Fields, GET_NONCE, HEALTH_PATH, MODE, Nonce, Registration, SUBSCRIBE, code, label,
+        BINARY, Fields, GET_NONCE, HEALTH_PATH, MODE, Nonce, Registration, SUBSCRIBE, code,
     },
     transport::{self, Body, bearer, lock, refusal, websocket},
 };
@@ -90,7 +90,7 @@ fn subscribe(relay: Arc<Shared>, mut request: Request<Body>) -> Result<Response<
     let query = Fields::of_query(request.uri().query().unwrap_or_default());
     let token = query.0.get("service_auth").map(String::as_str).or(bearer(request.headers()));
     let did = issuer(&relay, token, SUBSCRIBE)?;
-    let label = label(&did);
+    let label = did.label();
     let is_full = {
         let links = lock(&relay.links);
         links.len() >= relay.settings.most_subscribers && !links.contains_key(&label)

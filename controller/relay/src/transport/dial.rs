@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    net::IpAddr,
     sync::{Arc, OnceLock},
 };
 
@@ -90,10 +91,14 @@ fn bare_host(name: &Authority) -> &str {
     name.host().trim_matches(['[', ']'])
 }
 
+/// Says whether an address may be connected to.
+pub type Admits = Arc<dyn Fn(IpAddr) -> bool + Send + Sync>;
+
 /// Trusts the system's CAs, which it reads on first use.
 #[derive(Clone, Default)]
 pub struct Dialer {
     extra_roots: Option<RootCertStore>,
+    admits: Option<Admits>,
     config: Arc<OnceLock<Result<Arc<ClientConfig>, rustls::Error>>>,
 }
 
@@ -103,6 +108,11 @@ impl Dialer {
         let mut roots = RootCertStore::empty();
         certificates(pem)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
         Ok(Self { extra_roots: Some(roots), ..Self::default() })
+    }
+
+    /// The same, for a name that somebody else chose.
+    pub fn only_to(&self, admits: Admits) -> Self {
+        Self { admits: Some(admits), ..self.clone() }
     }
 
     /// The body of a 200.
@@ -153,7 +163,17 @@ impl Dialer {
         let place = target.dial.as_ref().unwrap_or(&target.name);
         let usual = if target.is_secure { 443 } else { 80 };
         let port = place.port_u16().or(target.name.port_u16()).unwrap_or(usual);
-        let stream = TcpStream::connect((bare_host(place), port))
+        let admitted = async {
+            let found = tokio::net::lookup_host((bare_host(place), port)).await?;
+            let found: Vec<_> = found
+                .filter(|one| self.admits.as_ref().is_none_or(|admits| admits(one.ip())))
+                .collect();
+            if found.is_empty() {
+                return Err(io::Error::other("its address is not allowed"));
+            }
+            TcpStream::connect(&found[..]).await
+        };
+        let stream = admitted
             .await
             .map_err(|cause| DialError::Connect(format!("{}:{port}", place.host()), cause))?;
         tune(&stream);

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 /// A request's line and headers together: twice what nginx takes by default.
 pub const LONGEST_HEAD: usize = 64 << 10;
 
@@ -32,4 +34,10 @@ impl Default for Limits {
             drain: Duration::from_secs(25),
         }
     }
+}
+
+/// Each proxied connection takes two descriptors, and a process starts with room for 1024.
+pub fn raise_descriptor_limit() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 }

@@ -15,13 +15,13 @@ pub mod websocket;
 pub use accept::{Peer, accept, listen, tune};
 pub use body::{Body, boxed, full, holding, json, refusal};
 pub(crate) use dial::host_and_port;
-pub use dial::{DialError, Dialer, Target};
+pub use dial::{Admits, DialError, Dialer, Target};
 pub use drain::{Drain, Tasks};
 pub use hop::{
     FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, Hop, bearer, drop_claims, drop_hop_by_hop,
     host_of, splice,
 };
-pub use limits::{LONGEST_HEAD, Limits};
+pub use limits::{LONGEST_HEAD, Limits, raise_descriptor_limit};
 pub(crate) use seats::{Seat, Seats};
 pub use serve::serve_http;
 pub use tls::{TlsError, certificates, provider, server_config};

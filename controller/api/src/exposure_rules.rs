@@ -1,0 +1,85 @@
+//! What an Exposure's spec must obey. One that does not is never served.
+
+use std::net::IpAddr;
+
+use crate::{ExposureSpec, Mode, Problem, is_dns_subdomain, validate::Problems};
+
+/// Some forty certificates.
+pub const LARGEST_PEM: usize = 64 << 10;
+const MOST_DIDS: usize = 1024;
+/// As many as public CAs put in one certificate.
+const MOST_HOSTNAMES: usize = 100;
+const LONGEST_PATH: usize = 1024;
+
+impl ExposureSpec {
+    /// All that is wrong with it but for `serviceRef`. `field` is where it stands.
+    pub fn problems(&self, field: &str) -> Vec<Problem> {
+        let mut problems = Problems::default();
+        let at = |name: &str| format!("{field}.{name}");
+        for (name, host) in [("hostname", &self.hostname), ("publicHost", &self.public_host)] {
+            let is_valid = host.is_empty()
+                || is_host(host)
+                || name == "publicHost" && split_port(host).is_some();
+            problems.require(is_valid, at(name), format_args!("`{host}` is not a host name"));
+        }
+        for name in &self.tls.hostnames {
+            let is_valid = is_host(name.strip_prefix("*.").unwrap_or(name));
+            problems.require(
+                is_valid,
+                at("tls.hostnames"),
+                format_args!("`{name}` is not a host name"),
+            );
+        }
+        let is_rooted = self.path.is_empty() || self.path.starts_with('/');
+        problems.require(is_rooted, at("path"), "it must start with /");
+        problems.at_most(self.path.len(), LONGEST_PATH, &at("path"));
+        problems.at_most(self.tls.hostnames.len(), MOST_HOSTNAMES, &at("tls.hostnames"));
+        problems.at_most(self.tls.ca_bundle.len(), LARGEST_PEM, &at("tls.caBundle"));
+        problems.at_most(self.auth.allowed_dids.len(), MOST_DIDS, &at("auth.allowedDIDs"));
+        for (name, address) in
+            [("ingressAddress", &self.ingress_address), ("ingressDial", &self.ingress_dial)]
+        {
+            let is_valid = address.is_empty() || split_port(address).is_some();
+            problems.require(
+                is_valid,
+                at(name),
+                format_args!("`{address}` is not HOST or HOST:PORT"),
+            );
+        }
+        match self.mode {
+            Mode::Ingress => problems.require(
+                !self.ingress_address.is_empty() || !self.ingress_ref.is_empty(),
+                at("mode"),
+                "ingress needs ingressAddress or ingressRef",
+            ),
+            Mode::Local => problems.require(
+                self.tls.enabled || self.tls.cert_ref.is_empty() && self.tls.ca_bundle.is_empty(),
+                at("tls"),
+                "certRef and caBundle need enabled: true",
+            ),
+        }
+        problems.0
+    }
+}
+
+fn is_host(name: &str) -> bool {
+    is_dns_subdomain(&name.trim_end_matches('.').to_ascii_lowercase())
+        || name.parse::<IpAddr>().is_ok()
+}
+
+/// Reads `HOST[:PORT]`, where an IPv6 address stands in brackets.
+pub fn split_port(address: &str) -> Option<(&str, Option<u16>)> {
+    let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
+        Some((host, port)) => (host, Some(port.parse().ok()?)),
+        None => (address, None),
+    };
+    url::Host::parse(host).is_ok().then_some((host, port))
+}
+
+/// Reads the value of `--relay`.
+pub fn named_relay(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text
+        .split_once('=')
+        .filter(|(name, address)| !name.is_empty() && split_port(address).is_some());
+    parts.map(|(name, address)| (name.into(), address.into())).ok_or("write NAME=HOST[:PORT]")
+}

@@ -1,0 +1,46 @@
+//! What is to be done to the cluster's own kinds, of which the planner sees only a little.
+
+use jiff::Timestamp;
+use nodeboot_api::{JoinCluster, Key};
+
+use crate::{Listing, Token};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Chore {
+    /// Makes a token work, or work for longer.
+    Mint {
+        token: Token,
+        instance: Key,
+        expires: Timestamp,
+    },
+    Revoke {
+        secret: String,
+    },
+    Label {
+        node: String,
+        instance: Key,
+        with: JoinCluster,
+    },
+    /// Cordons a Node, evicts its pods, and notes on it what is left.
+    Drain {
+        node: String,
+        vm: String,
+    },
+    Uncordon {
+        node: String,
+    },
+    Remove {
+        node: String,
+        uid: String,
+    },
+    /// Creates or updates it.
+    Publish {
+        kind: Listing,
+        key: Key,
+        object: serde_json::Value,
+    },
+    Withdraw {
+        kind: Listing,
+        key: Key,
+    },
+}

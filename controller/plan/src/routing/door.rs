@@ -1,0 +1,104 @@
+//! What an Exposure's spec asks for, whichever host is to serve it.
+
+use kube::ResourceExt;
+use nodeboot_api::{
+    Cause, Door, Exposure, ExposureSpec, Guard, KEY_ANNOTATION, Key, Mode, Reason, Relay, Service,
+    digest_of,
+};
+use nodeboot_trust::{AllowList, DidKey};
+
+use super::listing;
+use crate::World;
+
+pub(super) struct Wanted {
+    pub config: Key,
+    /// 0 while the service is missing.
+    pub target_port: u16,
+    /// Without its keys, which differ by host.
+    pub door: Door,
+    /// Its DID is the audience of callers' tokens, and its name at a relay.
+    pub key: Option<DidKey>,
+}
+
+impl Wanted {
+    /// Also why it must not be served, if it must not. It keeps its place on its port all the same.
+    pub fn of(world: &World, exposure: &Exposure) -> (Self, Option<Cause>) {
+        let spec = &exposure.spec;
+        let config = spec.service().map_or_else(|| Key::global(""), |(config, _)| config);
+        let service = service(world, spec);
+        let key = (spec.auth.guards() || spec.mode == Mode::Ingress)
+            .then(|| key(world, exposure))
+            .transpose();
+        let relay = (spec.mode == Mode::Ingress).then(|| relay(world, spec)).transpose();
+        let guard = |key: &DidKey| Guard {
+            allowed: spec.auth.allowed_dids.clone(),
+            audience: key.did().to_string(),
+        };
+        let mut hostnames = Vec::new();
+        if spec.mode == Mode::Local && !spec.hostname.is_empty() {
+            hostnames.push(spec.hostname.trim_end_matches('.').to_ascii_lowercase());
+            hostnames.extend(listing::host_names(world, exposure, &config));
+        }
+        let door = Door {
+            generation: exposure.metadata.generation,
+            protocol: service.as_ref().map(|service| service.protocol).unwrap_or_default(),
+            hostnames,
+            path: spec.path.trim_end_matches('/').to_owned(),
+            tls: spec.has_tls(),
+            ca_bundle: if spec.has_tls() { spec.tls.ca_bundle.clone() } else { String::new() },
+            guard: key.iter().flatten().next().filter(|_| spec.auth.guards()).map(guard),
+            relay: relay.clone().unwrap_or_default(),
+            ..Door::default()
+        };
+        let target_port = service.as_ref().map_or(0, |service| service.port.get());
+        let refusal = refusal(spec).or(service.err()).or(relay.err()).or(key.clone().err());
+        (Self { config, target_port, door, key: key.unwrap_or_default() }, refusal)
+    }
+}
+
+fn refusal(spec: &ExposureSpec) -> Option<Cause> {
+    if spec.suspend {
+        return Some(Cause::new(Reason::Suspended, "spec.suspend is set"));
+    }
+    let mut problems: Vec<String> = spec.problems("spec").iter().map(ToString::to_string).collect();
+    let listed = AllowList::parse(&spec.auth.allowed_dids).err().filter(|_| spec.auth.guards());
+    problems.extend(listed.map(|error| format!("spec.auth.allowedDIDs: {error}")));
+    (!problems.is_empty()).then(|| Cause::new(Reason::Invalid, problems.join("; ")))
+}
+
+fn service<'a>(world: &'a World, spec: &ExposureSpec) -> Result<&'a Service, Cause> {
+    let malformed =
+        || Cause::new(Reason::Invalid, "serviceRef must read NAMESPACE/NODECONFIG/SERVICE");
+    let (key, name) = spec.service().ok_or_else(malformed)?;
+    let missing = |what: String| Cause::new(Reason::ServiceMissing, what);
+    let config =
+        world.configs.get(&key).ok_or_else(|| missing(format!("there is no NodeConfig {key}")))?;
+    let service = config.settings().services.iter().find(|service| service.name == name);
+    service.ok_or_else(|| missing(format!("NodeConfig {key} has no service `{name}`")))
+}
+
+fn relay(world: &World, spec: &ExposureSpec) -> Result<Relay, Cause> {
+    let given = Some(&spec.ingress_address).filter(|address| !address.is_empty());
+    let address = given.or(world.relays.get(&spec.ingress_ref)).ok_or_else(|| {
+        let name = &spec.ingress_ref;
+        let message =
+            format!("no relay is named `{name}`\nhint: name it with --relay {name}=HOST[:PORT]");
+        Cause::new(Reason::ReferenceMissing, message)
+    })?;
+    Ok(Relay { address: address.to_ascii_lowercase(), dial: spec.ingress_dial.clone() })
+}
+
+/// Derived, so that it needs no storing and outlives the Exposure's object. It must never change.
+fn key(world: &World, exposure: &Exposure) -> Result<DidKey, Cause> {
+    let unusable = |why: &dyn std::fmt::Display| {
+        Cause::new(Reason::HostError, format!("it cannot have a key: {why}"))
+    };
+    let of_site = world.cluster.as_ref().map(|cluster| &cluster.key).or(world.own_key.as_ref());
+    let turn = exposure.annotations().get(KEY_ANNOTATION).map_or("", String::as_str);
+    let secret = of_site.ok_or_else(|| unusable(&"the site has none"))?.derive(&digest_of([
+        "exposure key",
+        &exposure.name_any(),
+        turn,
+    ]));
+    DidKey::from_secret(secret).map_err(|error| unusable(&error))
+}

@@ -1,0 +1,173 @@
+//! A door's private key: from a Secret, from our own CA, or its own for a relay.
+
+use std::{collections::BTreeSet, fmt::Display};
+
+use jiff::Timestamp;
+use k8s_openapi::{ByteString, api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time};
+use kube::{ResourceExt, core::ObjectMeta};
+use nodeboot_api::{
+    Cause, DoorKeys, Exposure, Key, LARGEST_PEM, Mode, NodeHost, Reason, SealedKeys, digest_of,
+};
+use nodeboot_trust::{Authority, Certificate, Validity};
+
+use super::{door::Wanted, listing, own_route};
+use crate::{Cluster, World, Write, draft::Draft};
+
+const CHAIN: &str = "tls.crt";
+const KEY: &str = "tls.key";
+
+/// The Secret that holds our CA. It is made when first needed, unless the operator has given one.
+pub(super) fn authority_key(world: &World) -> Key {
+    let namespace =
+        world.cluster.as_ref().map_or(Cluster::DEFAULT_NAMESPACE, |cluster| &cluster.namespace);
+    Key::new(namespace, "nodeboot-ca")
+}
+
+/// What clients must trust, if the Exposure's certificate is from our CA.
+pub(super) fn published_ca(world: &World, exposure: &Exposure) -> Option<String> {
+    let is_ours = exposure.spec.has_tls() && exposure.spec.certificate().is_none();
+    let chain = is_ours.then(|| read(world, &authority_key(world)))?.ok()?.chain;
+    // Somebody may have put the key in the same file.
+    Some(chain).filter(|chain| !chain.contains("PRIVATE KEY"))
+}
+
+pub(super) enum Source {
+    Given(Certificate),
+    /// With the names to certify, besides each host's address.
+    Authority(Certificate, Vec<String>),
+}
+
+impl Source {
+    pub fn of(
+        draft: &mut Draft,
+        exposure: &Exposure,
+        wanted: &Wanted,
+    ) -> Result<Option<Self>, Cause> {
+        let (world, spec) = (draft.world, &exposure.spec);
+        if let Some(key) = wanted.key.as_ref().filter(|_| spec.mode == Mode::Ingress) {
+            return Ok(Some(Self::Given(Certificate { chain: String::new(), key: key.to_pem() })));
+        }
+        if !spec.has_tls() {
+            return Ok(None);
+        }
+        if let Some(secret) = spec.certificate() {
+            return Ok(Some(Self::Given(in_date(draft, &secret)?)));
+        }
+        let secret = authority_key(world);
+        if !world.secrets.contains_key(&secret) {
+            make_authority(draft, secret)?;
+            return Err(Cause::new(Reason::Pending, "making the CA"));
+        }
+        let given = wanted.door.hostnames.iter().chain(&spec.tls.hostnames).cloned();
+        let mut seen = BTreeSet::new();
+        let names = given
+            .chain(listing::host_names(world, exposure, &wanted.config))
+            .filter(|name| seen.insert(name.clone()));
+        Ok(Some(Self::Authority(in_date(draft, &secret)?, names.collect())))
+    }
+
+    /// What the host has already stays, until its inputs change or it is due for renewal.
+    pub fn seal(
+        &self,
+        draft: &mut Draft,
+        exposure: &Exposure,
+        host: &NodeHost,
+    ) -> Result<SealedKeys, Cause> {
+        let status = host.status.as_ref();
+        let host_key = status.map_or("", |status| &status.public_key);
+        let (from, mut names) = match self {
+            Self::Given(certificate) => (certificate, Vec::new()),
+            Self::Authority(certificate, names) => (certificate, names.clone()),
+        };
+        let is_issued = matches!(self, Self::Authority(..));
+        names.extend(
+            status
+                .and_then(|status| status.address)
+                .filter(|_| is_issued)
+                .map(|address| address.to_string()),
+        );
+        let inputs =
+            [host_key, &from.chain, &from.key].into_iter().chain(names.iter().map(String::as_str));
+        let fingerprint = digest_of(inputs)[..20].to_owned();
+        let earlier =
+            own_route(host, exposure).and_then(|route| route.door.as_ref()?.keys.as_ref());
+        let is_current = |keys: &&SealedKeys| {
+            keys.fingerprint == fingerprint
+                && keys.renew_at.as_ref().is_none_or(|due| due.0 > draft.now)
+        };
+        if let Some(keys) = earlier.filter(is_current) {
+            keys.renew_at.iter().for_each(|due| draft.wake_at(due.0));
+            return Ok(keys.clone());
+        }
+        let (Certificate { chain, key }, renew_at) = match is_issued {
+            true => issue(from, &names, draft.now)
+                .map_err(|error| unusable(&authority_key(draft.world), error))?,
+            false => (from.clone(), None),
+        };
+        let sealed = serde_json::to_vec(&DoorKeys { exposure: exposure.name_any(), key, chain })
+            .map_err(|error| error.to_string())
+            .and_then(|plain| (draft.seal)(host_key, &plain));
+        let ciphertext = sealed
+            .map_err(|why| Cause::new(Reason::HostError, format!("its key is unusable: {why}")))?;
+        Ok(SealedKeys { fingerprint, renew_at, ciphertext })
+    }
+}
+
+fn issue(
+    authority: &Certificate,
+    names: &[String],
+    now: Timestamp,
+) -> Result<(Certificate, Option<Time>), nodeboot_trust::CertificateError> {
+    let leaf = Authority::load(authority.clone())?.issue(names, now.into())?;
+    let due = Timestamp::try_from(Validity::of(&leaf.chain)?.renew_at());
+    Ok((leaf, due.and_then(|due| Timestamp::from_second(due.as_second())).ok().map(Time)))
+}
+
+fn make_authority(draft: &mut Draft, secret: Key) -> Result<(), Cause> {
+    let name = format!("nodeboot {}", draft.world.site);
+    let authority =
+        Authority::generate(&name, draft.now.into()).map_err(|error| unusable(&secret, error))?;
+    let Certificate { chain, key } = authority.certificate().clone();
+    let data =
+        [(CHAIN, chain), (KEY, key)].map(|(name, pem)| (name.into(), ByteString(pem.into())));
+    let metadata =
+        ObjectMeta { name: Some(secret.name), namespace: Some(secret.namespace), ..<_>::default() };
+    let type_ = Some("kubernetes.io/tls".into());
+    draft.push(Write::Create(
+        Secret { metadata, data: Some(data.into()), type_, ..<_>::default() }.into(),
+    ));
+    Ok(())
+}
+
+fn in_date(draft: &mut Draft, secret: &Key) -> Result<Certificate, Cause> {
+    let certificate = read(draft.world, secret)?;
+    let validity = Validity::of(&certificate.chain).map_err(|error| unusable(secret, error))?;
+    let end = Timestamp::try_from(validity.not_after).unwrap_or(Timestamp::MAX);
+    if end <= draft.now {
+        return Err(unusable(secret, format_args!("its certificate expired at {end}")));
+    }
+    draft.wake_at(end.min(draft.now + std::time::Duration::from_secs(24 * 3600)));
+    Ok(certificate)
+}
+
+fn read(world: &World, secret: &Key) -> Result<Certificate, Cause> {
+    let missing = || {
+        Cause::new(
+            Reason::ReferenceMissing,
+            format!("certRef names Secret {secret}, which does not exist"),
+        )
+    };
+    let data = &world.secrets.get(secret).ok_or_else(missing)?.data;
+    let text = |name: &str| match data.as_ref().and_then(|data| data.get(name)) {
+        None => Err(unusable(secret, format_args!("it has no `{name}`"))),
+        Some(pem) if pem.0.len() > LARGEST_PEM => {
+            Err(unusable(secret, format_args!("`{name}` is over the limit of 64 KiB")))
+        }
+        Some(pem) => Ok(String::from_utf8_lossy(&pem.0).trim_start_matches('\u{feff}').to_owned()),
+    };
+    Ok(Certificate { chain: text(CHAIN)?, key: text(KEY)? })
+}
+
+fn unusable(secret: &Key, why: impl Display) -> Cause {
+    Cause::new(Reason::BadCertificate, format!("Secret {secret} cannot be used: {why}"))
+}

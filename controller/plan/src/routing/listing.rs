@@ -1,0 +1,120 @@
+//! The Service and EndpointSlices through which pods reach a local Exposure by name.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use kube::{Resource, ResourceExt};
+use nodeboot_api::{Exposure, Key, Protocol, digest_of, shortened};
+use serde_json::{Value, json};
+
+use super::{Routed, status::reports};
+use crate::{Chore, World, draft::Draft};
+
+/// The API server's limit for one slice.
+const MOST_ENDPOINTS: usize = 1000;
+/// Bounds how long the controller hears nothing while it writes.
+const ENOUGH_CHORES: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Listing {
+    Service,
+    EndpointSlice,
+}
+
+impl Listing {
+    /// On those that are ours: a digest of what we wrote.
+    pub const CONTENT: &str = "nodeboot.dev/content";
+    /// The label on our EndpointSlices, and its value.
+    pub const MANAGED_BY: (&str, &str) = ("endpointslice.kubernetes.io/managed-by", "nodeboot.dev");
+}
+
+/// A Service's name starts with a letter and has no dot.
+fn service_name(exposure: &Exposure) -> String {
+    let name = exposure.name_any();
+    if name.starts_with(|first: char| first.is_ascii_lowercase()) && !name.contains('.') {
+        return shortened(&name, 63);
+    }
+    format!("x-{}-{}", shortened(&name.replace('.', "-"), 52), &digest_of([&name])[..8])
+}
+
+/// What pods may call its Service.
+pub(super) fn host_names(world: &World, exposure: &Exposure, config: &Key) -> Vec<String> {
+    let (name, namespace) = (service_name(exposure), &config.namespace);
+    let longer =
+        ["", ".svc", ".svc.cluster.local"].map(|suffix| format!("{name}.{namespace}{suffix}"));
+    [name].into_iter().chain(longer).filter(|_| world.cluster.is_some()).collect()
+}
+
+#[derive(Default)]
+pub(super) struct Listings(BTreeMap<(Listing, Key), Value>);
+
+impl Listings {
+    /// Gives where pods reach the Exposure. Somebody else's Service is never taken over.
+    pub fn add(&mut self, world: &World, routed: &Routed) -> Option<String> {
+        let Routed { exposure, wanted, .. } = routed;
+        let key = wanted.config.sibling(service_name(exposure));
+        let is_foreign =
+            world.listings.get(&Listing::Service).and_then(|all| all.get(&key)) == Some(&None);
+        let is_possible = world.cluster.is_some()
+            && wanted.target_port > 0
+            && !world.terminating.contains(&key.namespace);
+        let host_port = routed.port.filter(|_| is_possible && !is_foreign)?;
+        let is_https = wanted.door.tls && wanted.door.protocol == Protocol::Http;
+        let port = if is_https { 443 } else { wanted.target_port };
+        let metadata = |name: &str| json!({"name": name, "ownerReferences": [exposure.controller_owner_ref(&())]});
+        let spec = json!({"ipFamilyPolicy": "PreferDualStack", "ports": [{"name": "door", "port": port, "targetPort": host_port}]});
+        self.0.insert(
+            (Listing::Service, key.clone()),
+            json!({"metadata": metadata(&key.name), "spec": spec}),
+        );
+
+        let open = reports(world, routed)
+            .filter(|(_, _, report)| report.listening && report.fault.is_none());
+        let addresses: Vec<IpAddr> =
+            open.map(|(_, address, _)| address).filter(is_for_pods).collect();
+        for (family, is_ipv4) in [("IPv4", true), ("IPv6", false)] {
+            let own = addresses
+                .iter()
+                .filter(|address| address.is_ipv4() == is_ipv4)
+                .take(MOST_ENDPOINTS);
+            let endpoints: Vec<_> =
+                own.map(|one| json!({"addresses": [one], "conditions": {"ready": true}})).collect();
+            if endpoints.is_empty() {
+                continue;
+            }
+            let name = format!("{}-{}", key.name, family.to_lowercase());
+            let ports = json!([{"name": "door", "port": host_port}]);
+            let mut slice = json!({"metadata": metadata(&name), "addressType": family, "endpoints": endpoints, "ports": ports});
+            let (label, manager) = Listing::MANAGED_BY;
+            slice["metadata"]["labels"] =
+                json!({"kubernetes.io/service-name": key.name, label: manager});
+            self.0.insert((Listing::EndpointSlice, key.sibling(name)), slice);
+        }
+        Some(format!("{}.{}.svc:{port}", key.name, key.namespace))
+    }
+
+    pub fn finish(self, draft: &mut Draft) {
+        let known = &draft.world.listings;
+        let ours = known.iter().flat_map(|(kind, all)| {
+            all.iter().filter(|(_, content)| content.is_some()).map(|(key, _)| (*kind, key.clone()))
+        });
+        let unwanted: Vec<_> = ours.filter(|one| !self.0.contains_key(one)).collect();
+        let changed = self.0.into_iter().filter_map(|((kind, key), mut object)| {
+            let content = digest_of([object.to_string()])[..20].to_owned();
+            object["metadata"]["annotations"] = json!({Listing::CONTENT: content});
+            let has = known.get(&kind).and_then(|all| all.get(&key)?.as_ref());
+            (has != Some(&content)).then_some(Chore::Publish { kind, key, object })
+        });
+        let chores =
+            unwanted.into_iter().map(|(kind, key)| Chore::Withdraw { kind, key }).chain(changed);
+        chores.take(ENOUGH_CHORES).for_each(|chore| draft.add_chore(chore));
+    }
+}
+
+/// The API server refuses a whole slice for one of the others.
+fn is_for_pods(address: &IpAddr) -> bool {
+    let is_link_local = match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    !(is_link_local || address.is_loopback() || address.is_unspecified() || address.is_multicast())
+}

@@ -1,0 +1,190 @@
+//! Tells hosts which Exposures to serve and how, and reports what they say.
+
+mod door;
+mod keys;
+mod listing;
+mod ports;
+mod status;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::ResourceExt;
+pub use listing::Listing;
+use nodeboot_api::{
+    Cause, ConditionType, Door, Exposure, Feature, Key, Mode, NodeHost, NodeInstance, Reason, Route,
+};
+
+use self::{door::Wanted, keys::authority_key};
+use crate::{World, draft::Draft, world::ByConfig};
+
+/// Of a NodeHost, which etcd lets be 1.5 MiB.
+const ROOM_FOR_ROUTES: usize = 768 << 10;
+
+/// One Exposure, as far as it has been worked out.
+struct Routed<'a> {
+    exposure: &'a Exposure,
+    wanted: Wanted,
+    /// Absent in ingress mode, and for one that has lost a clash.
+    port: Option<u16>,
+    /// Why it is served nowhere.
+    refusal: Option<Cause>,
+    /// The hosts that are to serve it, each with its route or with why it gets none.
+    hosts: BTreeMap<&'a str, Result<Route, Cause>>,
+}
+
+pub(crate) fn plan<'a>(draft: &mut Draft<'a>, by_config: &ByConfig<'a>) {
+    let world = draft.world;
+    let mut oldest_first: Vec<&Exposure> = world.exposures.values().collect();
+    // Times are in whole seconds, and among equals a port stays with the one that has it.
+    oldest_first.sort_by_key(|one| {
+        (one.creation_timestamp().map(|time| time.0), ports::recorded(one).is_none())
+    });
+    let mut ports = ports::Ports::held_by(&oldest_first);
+    let mut all = Vec::new();
+    for exposure in oldest_first {
+        let (wanted, refusal) = Wanted::of(world, exposure);
+        let is_local = exposure.spec.mode == Mode::Local;
+        let port = is_local.then(|| ports.assign(&world.site, exposure, &wanted.door)).transpose();
+        let refusal = refusal.or(port.clone().err());
+        let mut routed = Routed {
+            exposure,
+            wanted,
+            port: port.unwrap_or_default(),
+            refusal,
+            hosts: BTreeMap::new(),
+        };
+        if routed.refusal.is_none() {
+            routed.refusal = routed.find_hosts(draft, by_config).err();
+        }
+        all.push(routed);
+    }
+    keep_within_bounds(&mut all);
+    give_orders(draft, &all);
+    let mut listings = listing::Listings::default();
+    for routed in &all {
+        let service = listings.add(world, routed);
+        status::report(draft, routed, service);
+    }
+    listings.finish(draft);
+}
+
+impl<'a> Routed<'a> {
+    fn find_hosts(&mut self, draft: &mut Draft<'a>, by_config: &ByConfig<'a>) -> Result<(), Cause> {
+        let (world, exposure) = (draft.world, self.exposure);
+        let source = keys::Source::of(draft, exposure, &self.wanted)?;
+        // A leased port is served only once it is recorded, so that a restart cannot move it.
+        if exposure.spec.port.is_none()
+            && self.port.is_some()
+            && ports::recorded(exposure) != self.port
+        {
+            return Ok(());
+        }
+        let replicas = by_config.get(&self.wanted.config).map(Vec::as_slice).unwrap_or_default();
+        let placed = replicas.iter().filter_map(|one| Some((*one, world.host(&one.spec.host)?)));
+        let hosts: BTreeMap<&str, &NodeHost> = match exposure.spec.mode {
+            Mode::Local => placed.map(|(one, host)| (one.spec.host.as_str(), host)).collect(),
+            Mode::Ingress => subscriber(exposure, placed).into_iter().collect(),
+        };
+        for (name, host) in hosts {
+            let route = if host.has(Feature::Doors) {
+                let keys =
+                    source.as_ref().map(|source| source.seal(draft, exposure, host)).transpose();
+                keys.map(|keys| {
+                    self.route(&world.site, Some(Door { keys, ..self.wanted.door.clone() }))
+                })
+            } else if self.wanted.door.is_plain() {
+                Ok(self.route(&world.site, None))
+            } else {
+                Err(Cause::new(
+                    Reason::Unsupported,
+                    "its daemon, or the NodeHost definition, is of an older release",
+                ))
+            };
+            self.hosts.insert(name, route);
+        }
+        Ok(())
+    }
+
+    fn route(&self, site: &str, door: Option<Door>) -> Route {
+        Route {
+            exposure: self.exposure.name_any(),
+            port: self.port.unwrap_or_default(),
+            site: site.to_owned(),
+            config: self.wanted.config.clone(),
+            target_port: self.wanted.target_port,
+            door,
+        }
+    }
+}
+
+/// The one host that dials the relay. It changes only for one that can serve better.
+fn subscriber<'a>(
+    exposure: &Exposure,
+    replicas: impl DoubleEndedIterator<Item = (&'a NodeInstance, &'a NodeHost)>,
+) -> Option<(&'a str, &'a NodeHost)> {
+    let merit = |(instance, host): &(&NodeInstance, &NodeHost)| {
+        let holds = |kind| instance.status.as_ref().is_some_and(|now| now.conditions.holds(kind));
+        let is_it_now = own_route(host, exposure).is_some();
+        (
+            host.has(Feature::Doors),
+            !host.is_silent(),
+            holds(ConditionType::Serving),
+            holds(ConditionType::Ready),
+            is_it_now,
+        )
+    };
+    replicas.rev().max_by_key(merit).map(|(instance, host)| (instance.spec.host.as_str(), host))
+}
+
+fn own_route<'a>(host: &'a NodeHost, exposure: &Exposure) -> Option<&'a Route> {
+    host.spec.routes.iter().find(|route| Some(&route.exposure) == exposure.metadata.name.as_ref())
+}
+
+/// Refuses the largest routes of a full host, so that no tenant can make a NodeHost too large to write.
+fn keep_within_bounds(all: &mut [Routed]) {
+    let routes = all.iter_mut().flat_map(|routed| &mut routed.hosts);
+    let size = |route: &Result<Route, Cause>| {
+        route.as_ref().ok().and_then(|route| serde_json::to_vec(route).ok())
+    };
+    let mut sized: Vec<_> =
+        routes.filter_map(|(host, route)| Some((size(route)?.len(), *host, route))).collect();
+    sized.sort_by_key(|(size, ..)| *size);
+    let mut totals = BTreeMap::<&str, usize>::new();
+    for (size, host, route) in sized {
+        let total = totals.entry(host).or_default();
+        *total += size;
+        if *total > ROOM_FOR_ROUTES {
+            *route = Err(Cause::new(Reason::HostError, "its routes are over the limit of 768 KiB"));
+        }
+    }
+}
+
+/// Wherever a port is open, each Exposure on it holds its place, so that no laxer one gets its requests.
+fn give_orders(draft: &mut Draft, all: &[Routed]) {
+    let world: &World = draft.world;
+    let mut open = BTreeMap::<Option<u16>, BTreeSet<&str>>::new();
+    for routed in all.iter().filter(|routed| routed.port.is_some()) {
+        let served = routed
+            .hosts
+            .iter()
+            .filter(|(_, route)| route.as_ref().is_ok_and(|route| route.door.is_some()));
+        open.entry(routed.port).or_default().extend(served.map(|(host, _)| *host));
+    }
+    for routed in all {
+        for (host, route) in &routed.hosts {
+            draft.orders_for(host).routes.extend(route.clone());
+        }
+        for host in open.get(&routed.port).into_iter().flatten() {
+            if !routed.hosts.get(host).is_some_and(Result::is_ok) {
+                let route = routed.route(&world.site, Some(routed.wanted.door.shut()));
+                draft.orders_for(host).routes.push(route);
+            }
+        }
+    }
+}
+
+/// The Secrets that Exposures need.
+pub(crate) fn references(world: &World) -> impl Iterator<Item = Key> {
+    let with_tls = world.exposures.values().filter(|exposure| exposure.spec.has_tls());
+    with_tls.map(|exposure| exposure.spec.certificate().unwrap_or_else(|| authority_key(world)))
+}
