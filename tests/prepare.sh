@@ -29,8 +29,8 @@ install_kubernetes() {
 
 # prepare [PACKAGE...]
 prepare() {
-    install_packages apache2-utils bzip2 docker-registry gpg gpg-agent ignition jq lbzip2 \
-        nginx-light openssh-client openssl pigz procps prometheus shellcheck skopeo strace xz-utils \
+    install_packages apache2-utils busybox-static bzip2 docker-registry erofs-utils gpg gpg-agent ignition jq lbzip2 \
+        libcap2-bin nginx-light openssh-client openssl pigz procps prometheus shellcheck skopeo strace xz-utils \
         zstd "$@"
     install_rust
     mkdir -p "$lab"

@@ -23,7 +23,7 @@ use clap::Parser;
 #[command(name = "nodeboot-controller", version)]
 enum Command {
     /// Run the controller, in a pod or with $KUBECONFIG
-    Run(settings::Settings),
+    Run(Box<settings::Settings>),
     /// Print the custom resource definitions, for `kubectl apply -f -`
     Crds,
     /// Make a host's account, and print the kubeconfig for its daemon
@@ -37,7 +37,7 @@ async fn main() -> ExitCode {
     let command = Command::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let outcome = match command {
-        Command::Run(settings) => run::run(settings).await,
+        Command::Run(settings) => run::run(*settings).await,
         Command::Relay(relay) => relay.run().await,
         Command::Crds => print(&nodeboot_api::crds()),
         Command::Enroll(enroll) => enroll.run().await.and_then(|kubeconfig| print(&[kubeconfig])),

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::Context;
 use kube::Config;
-use nodeboot_api::{Span, named_relay};
+use nodeboot_api::{Artifact, Checksum, Source, Span, named_relay};
 use nodeboot_plan::{JoinPoint, World};
 use nodeboot_trust::SigningKey;
 use rustls::{pki_types::CertificateDer, server::ParsedCertificate};
@@ -27,6 +27,23 @@ pub struct Settings {
     /// After this long a silence, onHostLoss: Replace makes them anew elsewhere
     #[arg(long, env = "NODEBOOT_HOST_LOSS", value_name = "TIME", default_value = "5m", value_parser = long_enough)]
     host_loss: Span,
+    /// The OS that Applications' containers run on. Changing it replaces their VMs
+    #[arg(
+        long,
+        env = "NODEBOOT_APPLICATION_IMAGE",
+        value_name = "URL",
+        requires = "application_image_hash",
+        hide_env_values = true
+    )]
+    application_image: Option<Source>,
+    /// Its SHA-256 or SHA-512, or the URL of a checksum file
+    #[arg(
+        long,
+        env = "NODEBOOT_APPLICATION_IMAGE_HASH",
+        value_name = "HASH",
+        requires = "application_image"
+    )]
+    application_image_hash: Option<Checksum>,
     /// A relay for ingressRef to name
     #[arg(long = "relay", env = "NODEBOOT_RELAY", value_name = "NAME=HOST[:PORT]", value_delimiter = ',', value_parser = named_relay)]
     relays: Vec<(String, String)>,
@@ -74,6 +91,11 @@ impl Settings {
         World {
             site,
             privileged: Some([].into()),
+            application_image: self
+                .application_image
+                .as_ref()
+                .zip(self.application_image_hash.as_ref())
+                .map(Artifact::verified),
             relays: self.relays.iter().cloned().collect(),
             cluster: Some(cluster),
             ..World::default()

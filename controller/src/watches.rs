@@ -23,8 +23,14 @@ use crate::{
     cluster::Cluster,
 };
 
-pub const KINDS: [Kind; 5] =
-    [Kind::NodeConfig, Kind::NodeInstance, Kind::NodeVolume, Kind::Exposure, Kind::NodeHost];
+pub const KINDS: [Kind; 6] = [
+    Kind::Application,
+    Kind::NodeConfig,
+    Kind::NodeInstance,
+    Kind::NodeVolume,
+    Kind::Exposure,
+    Kind::NodeHost,
+];
 
 pub const LISTINGS: [Listing; 2] = [Listing::Service, Listing::EndpointSlice];
 

@@ -93,7 +93,9 @@ impl Download<'_> {
 
     fn download_limit(&self) -> Limit {
         match self.request.content {
-            Content::Image => Limit(self.options.max_download_size, "--max-download-size"),
+            Content::Image | Content::Container => {
+                Limit(self.options.max_download_size, "--max-download-size")
+            }
             Content::File => Limit(self.options.max_init_file_size, "--max-init-file-size"),
         }
     }
@@ -164,7 +166,13 @@ impl Download<'_> {
         let inspect = |path: &Path| disk::inspect(&File::open(path).explain(CANNOT_WRITE)?);
         let source = self.request.source.to_string();
         if self.request.content == Content::File {
-            return Ok(Record { source, length: length(&partial.download())?, disk: None, crc32 });
+            return Ok(Record {
+                source,
+                length: length(&partial.download())?,
+                disk: None,
+                crc32,
+                launch: None,
+            });
         }
         let mut path = if crc32.is_some() { partial.disk() } else { partial.download() };
         let mut found = inspect(&path)?;
@@ -177,7 +185,13 @@ impl Download<'_> {
         }
         let Found::Ready(disk) = found else { return Err(refused("it did not convert to qcow2")) };
         fs::rename(&path, partial.disk()).explain(CANNOT_WRITE)?;
-        Ok(Record { source, length: length(&partial.disk())?, disk: Some(disk), crc32 })
+        Ok(Record {
+            source,
+            length: length(&partial.disk())?,
+            disk: Some(disk),
+            crc32,
+            launch: None,
+        })
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod cache;
 mod checksums;
+mod container;
 mod convert;
 mod disk;
 mod download;
@@ -18,6 +19,7 @@ mod signature;
 mod stream;
 
 pub use cache::{Cache, Collection, Entry, Listed, Removal, Verdict};
+pub use container::Launch;
 pub use disk::{Disk, Format};
 pub use neighbours::{Loan, Neighbours, Offers};
 pub use nodeboot_api::Cause;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use nodeboot_api::{Cause, Checksum, Digest, Reason, Source, digest_of};
 
 use crate::{
-    Cache, Entry, FetchOptions, Neighbours, Progress, Request, Requester,
+    Cache, Content, Entry, FetchOptions, Neighbours, Progress, Request, Requester,
     cache::{Grant, LastSeen, Partial},
     checksums,
     download::{Download, Outcome},
@@ -43,7 +43,11 @@ pub fn pull_among(
 ) -> Result<Pulled, Cause> {
     let origins = Origins::new(options, request);
     let pull = Pull { cache, options, request, progress, origins, neighbours };
-    let (entry, downloaded) = pull.run().map_err(|cause| cause.about(&request.source))?;
+    let pulled = match request.content {
+        Content::Container => crate::container::pull(cache, options, request, progress),
+        Content::Image | Content::File => pull.run(),
+    };
+    let (entry, downloaded) = pulled.map_err(|cause| cause.about(&request.source))?;
     entry.touch();
     Ok(Pulled { entry, verified: request.is_verifiable(), downloaded })
 }

@@ -24,6 +24,8 @@ pub enum Content {
     Image,
     /// Kept as it is.
     File,
+    /// A container image, made into one read-only file system.
+    Container,
 }
 
 /// A demand for an OpenPGP signature.

@@ -89,6 +89,13 @@ impl Site {
             .clone()
     }
 
+    /// The flags that have Applications run on the small guest.
+    pub fn application_image(&self) -> String {
+        let image = self.small_image();
+        let [url, hash] = ["url", "hash"].map(|field| image[field].as_str().unwrap());
+        format!("--application-image {url} --application-image-hash {hash}")
+    }
+
     /// A NodeConfig for the small guest, with `fields` merged in. A null removes a field.
     pub fn config(&self, name: &str, fields: Value) -> Value {
         let mut config = json!({

@@ -117,9 +117,22 @@ fn disks(machine: &Machine) -> Vec<Value> {
         element["serial"] = volume.name.as_str().into();
         element
     });
-    let all = [root, seed].into_iter().chain(volumes).zip('a'..='z');
-    let with_target = |(mut disk, letter): (Value, char)| {
-        disk["target"] = json!({"@dev": format!("vd{letter}"), "@bus": "virtio"});
+    let containers =
+        (0..machine.containers).map(|index| (index.to_string(), folder.container(index)));
+    let peers = (machine.containers > 0).then(|| ("peers".into(), folder.peers()));
+    let for_containers = containers.chain(peers).map(|(name, path)| {
+        let mut element = disk(Format::Raw, path);
+        // A volume's name has no dot.
+        (element["serial"], element["readonly"]) = (format!("nodeboot.{name}").into(), json!({}));
+        element["source"]["seclabel"] = json!({"@model": "dac", "@relabel": "no"});
+        element
+    });
+    let letters = ["", "a"]
+        .into_iter()
+        .flat_map(|first| ('a'..='z').map(move |last| format!("{first}{last}")));
+    let all = [root, seed].into_iter().chain(volumes).chain(for_containers).zip(letters);
+    let with_target = |(mut disk, letters): (Value, String)| {
+        disk["target"] = json!({"@dev": format!("vd{letters}"), "@bus": "virtio"});
         disk
     };
     all.map(with_target).collect()
@@ -145,6 +158,7 @@ mod tests {
             ignition: false,
             interfaces: Vec::new(),
             volumes: vec![Volume { name: "data".into(), path: "/v".into() }],
+            containers: 0,
         };
         let platform = Platform {
             architecture: architecture.into(),

@@ -3,12 +3,13 @@
 use std::{
     fs::{self, DirBuilder, File},
     io::{self, Write},
+    net::IpAddr,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     process::Command,
 };
 
-use crate::{Error, Format, Seed, error::Explain};
+use crate::{Error, Format, Seed, error::Explain, guest::peers_disk};
 
 /// Its files have the suffixes that AppArmor's helper for libvirt may read.
 #[derive(Clone, Debug)]
@@ -54,6 +55,14 @@ impl Folder {
         self.0.join("ignition.json")
     }
 
+    pub(crate) fn container(&self, index: usize) -> PathBuf {
+        self.0.join(format!("container-{index}.img"))
+    }
+
+    pub(crate) fn peers(&self) -> PathBuf {
+        self.0.join("peers.img")
+    }
+
     pub fn log(&self, log: Log) -> PathBuf {
         self.0.join(log.file_name())
     }
@@ -95,7 +104,9 @@ impl Folder {
     ) -> Result<(), Error> {
         let doing = format!("cannot write to {}", self.0.display());
         self.remove()?;
-        self.make(qemu_group).and_then(|()| self.link(&base)).explain(&doing)?;
+        self.make(qemu_group)
+            .and_then(|()| link(base.path, &self.base(base.format)))
+            .explain(&doing)?;
         let (size, root) = (disk_size.to_string(), self.root());
         let backing = ["-u", "-F", base.format.name(), "-b", &base_name(base.format)];
         let mut create = Command::new("qemu-img");
@@ -118,15 +129,28 @@ impl Folder {
         fs::set_permissions(&self.0, fs::Permissions::from_mode(0o710))
     }
 
-    /// With a link of its own, the VM keeps its image whatever happens to the cache.
-    fn link(&self, base: &Base) -> io::Result<()> {
-        let link = self.base(base.format);
-        match fs::hard_link(base.path, &link) {
-            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
-                fs::copy(base.path, &link).and_then(|_| File::open(&link)?.sync_all())
-            }
-            linked => linked,
-        }
+    /// Gives the VM its containers' disks, in order.
+    pub fn add_containers(&self, disks: &[PathBuf]) -> Result<(), Error> {
+        let linked = disks
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, disk)| link(disk, &self.container(index)));
+        self.tell_peers([])?;
+        let synced = linked.and_then(|()| {
+            [&self.peers(), &self.0].iter().try_for_each(|path| File::open(path)?.sync_all())
+        });
+        synced.explain(format!("cannot write to {}", self.0.display()))
+    }
+
+    /// The guest reads this disk again every second, so it is written in place.
+    pub fn tell_peers<'a>(
+        &self,
+        peers: impl IntoIterator<Item = (&'a str, IpAddr)>,
+    ) -> Result<(), Error> {
+        let file =
+            File::options().write(true).create(true).truncate(false).mode(0o644).open(self.peers());
+        file.and_then(|mut file| file.write_all(&peers_disk(peers)))
+            .explain(format!("cannot write {}", self.peers().display()))
     }
 
     fn write_seed(&self, seed: &Seed) -> io::Result<()> {
@@ -154,6 +178,16 @@ impl Folder {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             removed => removed.explain(format!("cannot remove {}", self.0.display())),
         }
+    }
+}
+
+/// With a link of its own, the VM keeps an image whatever happens to the cache.
+fn link(image: &Path, link: &Path) -> io::Result<()> {
+    match fs::hard_link(image, link) {
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+            fs::copy(image, link).and_then(|_| File::open(link)?.sync_all())
+        }
+        linked => linked,
     }
 }
 

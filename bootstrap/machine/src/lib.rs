@@ -13,7 +13,7 @@ mod seed;
 
 pub use error::Error;
 pub use folder::{Base, Folder, Log};
-pub use guest::{Init, Provisioning, Seed};
+pub use guest::{Container, Init, Provisioning, Seed};
 pub use libvirt::{Console, Event, Executed, Found, Hypervisor, Lease, Platform, Power, VirtType};
 pub use machine::{Format, Identity, Interface, Link, Machine, Volume};
-pub use report::{GuestReport, InitResult};
+pub use report::{ContainerState, GuestReport, InitResult};

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, path::PathBuf};
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
@@ -64,6 +64,8 @@ pub struct Machine {
     pub ignition: bool,
     pub interfaces: Vec<Interface>,
     pub volumes: Vec<Volume>,
+    /// How many containers' disks its folder holds.
+    pub containers: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +87,8 @@ impl Format {
 #[derive(Clone, Debug)]
 pub struct Interface {
     pub link: Link,
+    /// The network is created with these addresses, if it is absent.
+    pub prefix: Option<Ipv4Net>,
     pub mac: [u8; 6],
     /// Absent for DHCP.
     pub address: Option<IpNet>,

@@ -16,6 +16,17 @@ pub struct GuestReport {
     pub result: Option<InitResult>,
     /// By MAC, the latest that is routable; IPv4 where there is one.
     pub addresses: BTreeMap<String, IpAddr>,
+    /// By name.
+    pub containers: BTreeMap<String, ContainerState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ContainerState {
+    Starting,
+    /// It has run for long enough to be trusted.
+    Up,
+    /// With its last exit code, this many times in a row. It is started again.
+    Exited(i32, u32),
 }
 
 #[derive(Debug, PartialEq)]
@@ -35,7 +46,7 @@ impl GuestReport {
         let mut report = Self::default();
         let text = String::from_utf8_lossy(bytes);
         for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
-            match line.split_ascii_whitespace().take(4).collect::<Vec<_>>()[..] {
+            match line.split_ascii_whitespace().take(5).collect::<Vec<_>>()[..] {
                 ["started"] => report.started = true,
                 ["finished", code, ref output @ ..] => {
                     let finished = code.parse().ok().and_then(|code| result(Some(code), output));
@@ -43,6 +54,19 @@ impl GuestReport {
                 }
                 ["interrupted", ref output @ ..] => {
                     report.result = result(None, output).or(report.result)
+                }
+                ["container", name, ref state @ ..] => {
+                    let state = match state {
+                        ["starting"] => Some(ContainerState::Starting),
+                        ["up"] => Some(ContainerState::Up),
+                        ["exited", code, count] => code
+                            .parse()
+                            .ok()
+                            .zip(count.parse().ok())
+                            .map(|(code, count)| ContainerState::Exited(code, count)),
+                        _ => None,
+                    };
+                    report.containers.extend(state.map(|state| (name.to_owned(), state)));
                 }
                 ["address", mac, address] => report.add_address(mac, address),
                 _ => {}

@@ -11,7 +11,7 @@ use crate::protocol::{Reply, Request};
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true))]
 pub struct Down {
-    /// NodeConfigs, as NAME or NAMESPACE/NAME
+    /// NodeConfigs or Applications, as NAME or NAMESPACE/NAME
     #[arg(value_name = "NAME", group = "what")]
     names: Vec<String>,
     /// Remove all that this manifest or folder declares
@@ -21,34 +21,24 @@ pub struct Down {
 
 impl Down {
     pub fn run(self, data_dir: &Path) -> anyhow::Result<()> {
-        let objects: Vec<(Kind, Key)> = match &self.names[..] {
-            [] => {
-                read_manifests(&self.filename)?.iter().map(|one| (one.kind(), one.key())).collect()
-            }
-            names => names.iter().map(|name| (Kind::NodeConfig, Key::parse(name))).collect(),
-        };
+        let in_files =
+            if self.names.is_empty() { read_manifests(&self.filename)? } else { Vec::new() };
         let Reply::Objects(before) = Client::ask(data_dir, &Request::Get)?.next()? else {
             bail!("the daemon gave no list")
         };
-        for (kind, key) in objects.iter().filter(|_| !self.names.is_empty()) {
-            let exists = before.iter().any(|one| (one.kind(), &one.key()) == (*kind, key));
-            ensure!(
-                exists,
-                "there is no NodeConfig {key}, and nothing was removed\nhint: `nodeboot get` lists them"
-            );
-        }
+        let by_name = self
+            .names
+            .iter()
+            .map(|name| find(&before, &Key::parse(name)))
+            .collect::<Result<Vec<_>, _>>()?;
+        let objects: Vec<(Kind, Key)> =
+            in_files.iter().chain(by_name).map(|one| (one.kind(), one.key())).collect();
         let mut client = Client::ask(data_dir, &Request::Delete { objects: objects.clone() })?;
         let Reply::Deleted(deleted) = client.next()? else {
             bail!("the daemon did not say what it removes")
         };
-        let configs: Vec<Key> = deleted
-            .iter()
-            .filter(|(kind, _)| *kind == Kind::NodeConfig)
-            .map(|(_, key)| key.clone())
-            .collect();
-        let before = Scene::of(before, &configs);
-        let left = wait(client, &configs)?;
-
+        let before = Scene::of(before, &deleted);
+        let left = wait(client, &deleted)?;
         for config in before
             .configs
             .iter()
@@ -79,11 +69,27 @@ impl Down {
     }
 }
 
+fn find<'a>(objects: &'a [Object], key: &Key) -> anyhow::Result<&'a Object> {
+    let is_named = |one: &&Object| {
+        matches!(one.kind(), Kind::NodeConfig | Kind::Application) && one.key() == *key
+    };
+    match objects.iter().filter(is_named).collect::<Vec<_>>()[..] {
+        [one] if one.is_generated() => {
+            bail!("{key} is a service of an Application; remove it there")
+        }
+        [one] => Ok(one),
+        [] => bail!(
+            "there is no NodeConfig {key} and no such Application, and nothing was removed\nhint: `nodeboot get` lists them"
+        ),
+        _ => bail!("{key} is both a NodeConfig and an Application; use -f"),
+    }
+}
+
 /// Gives the objects that are left once the NodeConfigs, and the volumes that go with them, are gone.
-fn wait(mut client: Client, configs: &[Key]) -> anyhow::Result<Vec<Object>> {
+fn wait(mut client: Client, deleted: &[(Kind, Key)]) -> anyhow::Result<Vec<Object>> {
     let mut progress = Progress::default();
     while let Reply::Objects(objects) = client.next()? {
-        let scene = Scene::of(objects.clone(), configs);
+        let scene = Scene::of(objects.clone(), deleted);
         progress.show(&scene.instances);
         let is_going = |object: &Object| match object {
             Object::NodeVolume(volume) => {

@@ -30,6 +30,8 @@ enum Output {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Shown {
+    #[value(aliases = ["application", "apps", "app"])]
+    Applications,
     #[value(name = "nodeconfigs", aliases = ["nodeconfig", "configs", "config"])]
     Configs,
     #[value(name = "nodeinstances", aliases = ["nodeinstance", "instances", "instance"])]
@@ -45,6 +47,7 @@ enum Shown {
 impl Shown {
     fn kind(self) -> Kind {
         match self {
+            Self::Applications => Kind::Application,
             Self::Configs => Kind::NodeConfig,
             Self::Instances => Kind::NodeInstance,
             Self::Exposures => Kind::Exposure,
@@ -55,6 +58,7 @@ impl Shown {
 
     fn header(self) -> &'static [&'static str] {
         match self {
+            Self::Applications => &["APPLICATION", "SERVICES", "STATUS", "AGE"],
             Self::Configs => &["NODECONFIG", "DESIRED", "READY", "UPDATED", "STATUS", "AGE"],
             Self::Instances => &["INSTANCE", "PHASE", "STATUS", "ADDRESS", "RESTARTS", "AGE"],
             Self::Exposures => &["EXPOSURE", "SERVICE", "PHASE", "STATUS", "ADDRESS", "AGE"],
@@ -108,18 +112,16 @@ impl Get {
         if !left_over.is_empty() && self.kind != Some(Shown::Exposures) {
             tables.push(table(&["ORPHAN", "KIND", "DOMAIN OR SIZE"], left_over));
         }
-        let causes = objects.iter().filter_map(|object| match object {
-            Object::NodeConfig(config) => config
-                .status
-                .as_ref()
-                .filter(|status| !status.conditions.holds(ConditionType::Ready)),
+        let conditions = objects.iter().filter_map(|object| match object {
+            Object::NodeConfig(config) => Some(&config.status.as_ref()?.conditions),
+            Object::Application(application) => Some(&application.status.as_ref()?.conditions),
             _ => None,
         });
-        tables.extend(
-            causes.filter_map(|status| {
-                Some(status.conditions.cause(ConditionType::Ready)?.to_string())
-            }),
-        );
+        let not_ready = conditions.filter(|conditions| !conditions.holds(ConditionType::Ready));
+        tables
+            .extend(not_ready.filter_map(|conditions| {
+                Some(conditions.cause(ConditionType::Ready)?.to_string())
+            }));
         tables.join("\n\n")
     }
 }
@@ -153,6 +155,10 @@ fn row(object: &Object) -> Vec<String> {
             .unwrap_or_default()
     };
     let cells = match object {
+        Object::Application(application) => {
+            let status = application.status.clone().unwrap_or_default();
+            vec![status.ready_services, reason(&status.conditions)]
+        }
         Object::NodeConfig(config) => {
             let status = config.status.clone().unwrap_or_default();
             let counts =

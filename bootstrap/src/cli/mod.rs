@@ -49,7 +49,7 @@ struct Arguments {
 enum Command {
     /// Bring up what some manifests declare, and wait for it
     Up(up::Up),
-    /// Remove NodeConfigs, with their VMs and Exposures
+    /// Remove NodeConfigs and Applications, with their VMs and Exposures
     Down(down::Down),
     /// Show objects and their status
     Get(get::Get),
@@ -166,7 +166,7 @@ fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Vec<Object>> {
     manifests.notes.iter().for_each(|note| eprintln!("note: {note}"));
     anyhow::ensure!(
         !manifests.objects.is_empty(),
-        "the files hold no NodeConfig, Exposure, Secret or ConfigMap"
+        "the files hold no NodeConfig, Application, Exposure, Secret or ConfigMap"
     );
     Ok(manifests.objects)
 }

@@ -2,8 +2,11 @@
 
 use kube::ResourceExt;
 use nodeboot_api::{
-    ConditionType, Exposure, ExposurePhase, Key, NodeConfig, NodeInstance, Object, Phase, Reason,
+    ConditionType, Exposure, ExposurePhase, Key, Kind, NodeConfig, NodeInstance, Object, Phase,
+    Reason,
 };
+
+use crate::daemon::is_of;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Wait {
@@ -30,7 +33,12 @@ pub enum Outcome {
 }
 
 impl Scene {
-    pub fn of(objects: Vec<Object>, configs: &[Key]) -> Self {
+    pub fn of(objects: Vec<Object>, named: &[(Kind, Key)]) -> Self {
+        let is_meant = |object: &&Object| match object {
+            Object::NodeConfig(config) => named.iter().any(|(kind, key)| is_of(config, *kind, key)),
+            _ => false,
+        };
+        let configs: Vec<Key> = objects.iter().filter(is_meant).map(Object::key).collect();
         let mut scene = Self::default();
         for object in objects {
             let key = object.key();
@@ -116,7 +124,10 @@ impl Scene {
         let failed = self.instances_of(config).find(is_meant).filter(|one| {
             matches!(
                 one.cause().reason,
-                Reason::InitFailed | Reason::InitInterrupted | Reason::InitTimeout
+                Reason::InitFailed
+                    | Reason::InitInterrupted
+                    | Reason::InitTimeout
+                    | Reason::ContainerCrashing
             )
         });
         let Some(instance) = failed else { return String::new() };

@@ -54,11 +54,7 @@ struct Patience {
 impl Up {
     pub fn run(self, data_dir: &Path, matches: &ArgMatches) -> anyhow::Result<()> {
         let objects = read_manifests(&self.filename)?;
-        let configs: Vec<Key> = objects
-            .iter()
-            .filter(|one| one.kind() == Kind::NodeConfig)
-            .map(|one| one.key())
-            .collect();
+        let named: Vec<(Kind, Key)> = objects.iter().map(|one| (one.kind(), one.key())).collect();
         let client =
             Client::connect(data_dir)?.map_or_else(|| launch::launch(data_dir, matches), Ok)?;
         let mut client = client.send(&Request::Apply { objects, may_replace: self.replace })?;
@@ -80,20 +76,40 @@ impl Up {
         {
             eprintln!("note: {note}");
         }
-        self.patience.wait_for(data_dir, client, &configs)
+        self.patience.wait_for(data_dir, client, &named)?;
+        ensure_none_refused(&changes)
     }
 }
 
+fn ensure_none_refused(changes: &[Change]) -> anyhow::Result<()> {
+    let refused: Vec<_> =
+        changes.iter().filter(|change| change.effect == Effect::Refuse).map(describe).collect();
+    ensure!(refused.is_empty(), refused.join("\n"));
+    Ok(())
+}
+
 impl Patience {
-    fn wait_for(&self, data_dir: &Path, mut client: Client, configs: &[Key]) -> anyhow::Result<()> {
+    fn wait_for(
+        &self,
+        data_dir: &Path,
+        mut client: Client,
+        named: &[(Kind, Key)],
+    ) -> anyhow::Result<()> {
         let deadline = Instant::now().checked_add(self.timeout.0);
         let (mut progress, mut scene, mut grace) = (Progress::default(), Scene::default(), None);
         let mut outcome = Outcome::Waiting("the daemon has not answered".into());
         while let Some(Reply::Objects(objects)) =
             client.next_by(grace.into_iter().chain(deadline).min())?
         {
-            scene = Scene::of(objects, configs);
-            ensure!(scene.configs.len() == configs.len(), "a NodeConfig was removed meanwhile");
+            let mut awaited = named
+                .iter()
+                .filter(|(kind, _)| matches!(kind, Kind::NodeConfig | Kind::Application));
+            if let Some((kind, key)) = awaited.find(|(kind, key)| {
+                !objects.iter().any(|one| one.kind() == *kind && one.key() == *key)
+            }) {
+                bail!("{kind} {key} was removed meanwhile");
+            }
+            scene = Scene::of(objects, named);
             progress.show(&scene.instances);
             outcome = scene.outcome(self.wait);
             grace = match outcome {
@@ -196,7 +212,8 @@ impl Check {
             },
         };
         let lines: Vec<String> = changes.iter().map(describe).collect();
-        print(&if lines.is_empty() { "no VM is affected".into() } else { lines.join("\n") })
+        print(&if lines.is_empty() { "no VM is affected".into() } else { lines.join("\n") })?;
+        ensure_none_refused(&changes)
     }
 }
 
@@ -211,7 +228,7 @@ impl Replace {
     pub fn run(self, data_dir: &Path) -> anyhow::Result<()> {
         let mut client = Client::ask(data_dir, &Request::Replace { instance: self.instance })?;
         let Reply::Text(config) = client.next()? else { bail!("the daemon named no NodeConfig") };
-        self.patience.wait_for(data_dir, client, &[Key::parse(&config)])
+        self.patience.wait_for(data_dir, client, &[(Kind::NodeConfig, Key::parse(&config))])
     }
 }
 
@@ -224,6 +241,7 @@ fn describe(Change { instance, effect, because }: &Change) -> String {
         Effect::Restart => "restart, keeping its disks",
         Effect::Replace => "replace",
         Effect::Delete => "delete",
+        Effect::Refuse => return format!("{instance}: cannot be run: {}", because.concat()),
     };
     match because.join(", ") {
         because if because.is_empty() => format!("{instance}: {what}"),

@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::{Context, bail};
 
-pub use store::check_without_daemon;
+pub use store::{check_without_daemon, is_of};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{

@@ -4,9 +4,7 @@ use std::{fs, io, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Dur
 
 use anyhow::{Context, bail, ensure};
 use kube::ResourceExt;
-use nodeboot_api::{
-    Key, Kind, NodeInstance, OWNER_LABEL, Object, Phase, REPLACE_ANNOTATION, State,
-};
+use nodeboot_api::{Key, Kind, NodeInstance, Object, Phase, REPLACE_ANNOTATION, State};
 use nodeboot_machine::{Identity, Log};
 use nodeboot_plan::{Effect, World, Write};
 use tokio::{
@@ -306,11 +304,8 @@ fn shown(world: &World) -> impl Iterator<Item = Object> {
 /// Gives those that were there.
 fn delete(world: &mut World, objects: Vec<(Kind, Key)>) -> anyhow::Result<Vec<(Kind, Key)>> {
     let is_named = |object: &Object| objects.contains(&(object.kind(), object.key()));
-    let is_generated = |object: &Object| {
-        object.metadata().labels.iter().any(|labels| labels.contains_key(OWNER_LABEL))
-    };
     let found: Vec<Object> =
-        world.objects().filter(|object| is_named(object) && !is_generated(object)).collect();
+        world.objects().filter(|object| is_named(object) && !object.is_generated()).collect();
     let deleted = found.iter().map(|object| (object.kind(), object.key())).collect();
     store::stamped(|stamp| {
         found.into_iter().for_each(|object| world.apply(Write::Delete(object), stamp))

@@ -45,6 +45,7 @@ impl Standalone {
         labels: BTreeMap<String, String>,
     ) -> anyhow::Result<Arc<Self>> {
         let saved = Mutex::new(store::lasting(&world));
+        world.application_image = host.surroundings.options.application_image()?;
         world.own_key = Some(host.surroundings.signing_key.clone());
         world.relays = host.surroundings.options.relays.iter().cloned().collect();
         let mut own = NodeHost::new(&host.surroundings.name, NodeHostSpec::default());
@@ -93,6 +94,7 @@ impl Standalone {
             let mut saved = this.saved.lock().unwrap_or_else(PoisonError::into_inner);
             let mut world = World::clone(&this.world.borrow());
             this.take_in_statuses(&mut world);
+            world.own_bridges = crate::host::bridges();
             let result = change(&mut world)?;
             let mut wake_at = settle(&mut world);
 

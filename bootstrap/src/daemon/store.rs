@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, ensure};
 use jiff::Timestamp;
 use nodeboot_api::{
-    ExposureStatus, Key, Kind, NodeConfigStatus, NodeInstanceStatus, Object, VmStatus, digest_of,
+    Application, Artifact, ExposureStatus, Key, Kind, NodeConfig, NodeConfigStatus,
+    NodeInstanceStatus, OWNER_LABEL, Object, VmStatus, digest_of,
 };
-use nodeboot_plan::{Change, Effect, Stamp, World, preview};
+use nodeboot_plan::{Change, Effect, Stamp, World, preview, preview_application};
 
 use crate::durable;
 
@@ -38,6 +39,7 @@ pub fn lasting(world: &World) -> Vec<Object> {
     let strip = |mut object: Object| {
         match &mut object {
             Object::NodeHost(_) => return None,
+            Object::Application(application) => application.status = None,
             Object::NodeInstance(instance) => instance.status = None,
             Object::NodeConfig(config) => {
                 let pins = config.status.take().map(|status| status.pins).unwrap_or_default();
@@ -64,9 +66,14 @@ pub fn declare(before: &World, objects: Vec<Object>) -> anyhow::Result<(World, V
     let mut named = Vec::new();
     for object in objects {
         let (kind, key) = (object.kind(), object.key());
-        let is_declarable =
-            matches!(kind, Kind::NodeConfig | Kind::Exposure | Kind::Secret | Kind::ConfigMap);
-        ensure!(is_declarable, "{kind} {key}: only nodeboot makes this kind");
+        ensure!(Kind::DECLARED.contains(&kind), "{kind} {key}: only nodeboot makes this kind");
+        let is_generated = before
+            .metadata(kind, &key)
+            .is_some_and(|old| old.labels.iter().any(|all| all.contains_key(OWNER_LABEL)));
+        ensure!(
+            !is_generated,
+            "{kind} {key} is generated; change what it comes from, or use another name"
+        );
         match kind {
             // Its UID salts its values' digest, so a new one would look like a rotation.
             Kind::Secret | Kind::ConfigMap => {
@@ -75,15 +82,23 @@ pub fn declare(before: &World, objects: Vec<Object>) -> anyhow::Result<(World, V
             }
             _ => stamped(|stamp| after.declare(object, stamp)),
         }
-        named.extend((kind == Kind::NodeConfig).then_some(key));
+        named.push((kind, key));
     }
     let mut changes = Vec::new();
-    for key in &named {
-        let explain = |cause: nodeboot_api::Cause| anyhow!("NodeConfig {key}: {cause}");
-        changes.extend(preview(before, &after, key).map_err(explain)?);
+    for (kind, key) in &named {
+        let previewed = match kind {
+            Kind::NodeConfig => preview(before, &after, key),
+            Kind::Application => stamped(|stamp| preview_application(before, &after, key, stamp)),
+            _ => continue,
+        };
+        changes.extend(previewed.map_err(|cause| anyhow!("{kind} {key}: {cause}"))?);
     }
     // A changed Secret reaches NodeConfigs that are in other files.
-    for key in after.configs.keys().filter(|key: &&Key| !named.contains(key)) {
+    let others = after
+        .configs
+        .values()
+        .filter(|config| !named.iter().any(|(kind, key)| is_of(config, *kind, key)));
+    for key in &others.map(Key::of).collect::<Vec<_>>() {
         let anyway = preview(before, before, key).unwrap_or_default();
         let now = preview(before, &after, key).unwrap_or_default().into_iter();
         changes
@@ -92,9 +107,35 @@ pub fn declare(before: &World, objects: Vec<Object>) -> anyhow::Result<(World, V
     Ok((after, changes))
 }
 
+/// Whether a NodeConfig is this object, or comes from it.
+pub fn is_of(config: &NodeConfig, kind: Kind, key: &Key) -> bool {
+    let own = Key::of(config);
+    match kind {
+        Kind::NodeConfig => own == *key,
+        Kind::Application => config
+            .metadata
+            .owner_references
+            .iter()
+            .flatten()
+            .any(|owner| own.sibling(&owner.name) == *key),
+        _ => false,
+    }
+}
+
 /// Takes every stored instance's VM to be what its spec says.
 pub fn check_without_daemon(data_dir: &Path, objects: Vec<Object>) -> anyhow::Result<Vec<Change>> {
     let mut world = load(data_dir, "", "host")?;
+    // The daemon's --application-image is taken to be what it was, or to be given when it starts.
+    let is_inherited = |application: &&Application| application.spec.os_image.is_none();
+    let services = world
+        .applications
+        .values()
+        .filter(is_inherited)
+        .flat_map(|one| one.spec.services.iter().map(|service| one.config_key(service)));
+    let earlier =
+        services.into_iter().find_map(|key| world.configs.get(&key)?.spec.os_image.clone());
+    world.application_image = earlier.or(Some(Artifact { url: "/".into(), ..<_>::default() }));
+    world.own_bridges = crate::host::bridges();
     for instance in world.instances.values_mut() {
         let vm = instance.spec.vm.as_ref().map(|vm| VmStatus {
             incarnation: instance.spec.incarnation,

@@ -1,6 +1,6 @@
 //! Gets a NodeConfig's image and init file into the cache, with the rights of whoever declared it.
 
-use nodeboot_api::{ArtifactStatus, Cause, Payload, Pinned, Reason, Sealed, Sources};
+use nodeboot_api::{ArtifactStatus, Cause, Credentials, Payload, Pinned, Reason, Sealed, Sources};
 use nodeboot_images::{Content, Neighbours, Pulled, Request, Requester};
 
 use super::Progress;
@@ -12,6 +12,7 @@ use crate::{
 pub struct Files {
     pub image: Pulled,
     pub init_file: Option<Pulled>,
+    pub containers: Vec<Pulled>,
 }
 
 impl AsRef<Self> for Files {
@@ -56,7 +57,39 @@ pub struct Fetcher<'a> {
 }
 
 impl Fetcher<'_> {
-    pub fn pull(&self, content: Content, file: &Pinned) -> Result<Pulled, Cause> {
+    pub fn init_file(&self, file: Option<&Pinned>) -> Result<Option<Pulled>, Cause> {
+        file.map(|file| self.pull(Content::File, file, &self.payload.init_file_credentials))
+            .transpose()
+    }
+
+    pub fn image(&self, file: &Pinned) -> Result<Pulled, Cause> {
+        self.pull(Content::Image, file, &self.payload.image_credentials)
+    }
+
+    pub fn containers<'p>(
+        &self,
+        images: impl IntoIterator<Item = &'p Pinned>,
+    ) -> Result<Vec<Pulled>, Cause> {
+        let none = Credentials::default();
+        let logins = self
+            .payload
+            .containers
+            .iter()
+            .map(|one| &one.credentials)
+            .chain(std::iter::repeat(&none));
+        images
+            .into_iter()
+            .zip(logins)
+            .map(|(image, login)| self.pull(Content::Container, image, login))
+            .collect()
+    }
+
+    fn pull(
+        &self,
+        content: Content,
+        file: &Pinned,
+        credentials: &Credentials,
+    ) -> Result<Pulled, Cause> {
         let (host, namespace) = (self.host, &self.payload.namespace);
         let requester = match self.authority {
             Authority::Standalone => Requester::Operator,
@@ -65,12 +98,9 @@ impl Fetcher<'_> {
                 file_roots: host.file_roots.clone(),
             },
         };
-        let credentials = match content {
-            Content::Image => self.payload.image_credentials.clone(),
-            Content::File => self.payload.init_file_credentials.clone(),
-        };
         let request = Request::new(content, &file.from, requester)?;
-        let request = Request { resolved: file.digest.clone(), credentials, ..request };
+        let request =
+            Request { resolved: file.digest.clone(), credentials: credentials.clone(), ..request };
 
         let borrower =
             self.sources.map(|sources| Borrower { key: &host.signing_key, namespace, sources });

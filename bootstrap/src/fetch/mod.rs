@@ -114,14 +114,22 @@ impl<T: AsRef<Files> + Send + 'static> Fetch<T> {
             (Some(files), _) => {
                 (Some(status_of(&files.image)), files.init_file.as_ref().map(status_of))
             }
-            (None, Some((Content::Image, progress))) => (under_way(progress), None),
+            (None, Some((Content::Image | Content::Container, progress))) => {
+                (under_way(progress), None)
+            }
             (None, Some((Content::File, progress))) => (None, under_way(progress)),
             (None, None) => (None, None),
         };
         let failure = self.obstacle().cloned();
         let retrying =
             failure.as_ref().is_some_and(|cause| cause.reason == Reason::OriginUnreachable);
-        NextStatus { ready: self.result.is_some(), image, init_file, failure, retrying }
+        let containers = self
+            .result
+            .iter()
+            .flat_map(|files| &files.as_ref().containers)
+            .map(status_of)
+            .collect();
+        NextStatus { ready: self.result.is_some(), image, init_file, containers, failure, retrying }
     }
 
     fn progress(&self) -> Option<(Content, Transfer)> {
@@ -130,7 +138,9 @@ impl<T: AsRef<Files> + Send + 'static> Fetch<T> {
 
     /// What holds it up now.
     pub fn obstacle(&self) -> Option<&Cause> {
-        self.failure.as_ref().filter(|_| !matches!(self.progress(), Some((Content::Image, _))))
+        self.failure
+            .as_ref()
+            .filter(|_| !matches!(self.progress(), Some((Content::Image | Content::Container, _))))
     }
 }
 

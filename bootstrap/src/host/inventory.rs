@@ -90,21 +90,26 @@ fn room(host: &Surroundings) -> Option<Room> {
         (size, false) => (name.clone(), size),
         (_, true) => (name.clone(), Size(0)),
     });
-    let links = fs::read_dir("/sys/class/net").into_iter().flatten().flatten();
-    let bridges = links.filter(|link| link.path().join("bridge").exists());
-    let mut bridges: Vec<_> =
-        bridges.filter_map(|link| link.file_name().into_string().ok()).collect();
     // While libvirt is away it has none, and so the host gets no new VM.
     let mut networks = host.hypervisor.networks().unwrap_or_default();
     networks.sort();
-    bridges.sort();
+
     Some(Room {
         cpus: cpus.min(i32::MAX as u64) as u32,
         disk,
         disk_is_full,
         pools: pools.collect(),
         networks,
-        bridges,
+        bridges: bridges(),
         uefi: platform.uefi,
     })
+}
+
+pub fn bridges() -> Vec<String> {
+    let links = fs::read_dir("/sys/class/net").into_iter().flatten().flatten();
+    let bridges = links.filter(|link| link.path().join("bridge").exists());
+    let mut names: Vec<_> =
+        bridges.filter_map(|link| link.file_name().into_string().ok()).collect();
+    names.sort();
+    names
 }

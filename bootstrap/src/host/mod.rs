@@ -19,7 +19,7 @@ use std::{
 
 use anyhow::{Context, anyhow};
 pub use board::{Authority, Snapshot};
-pub use inventory::Terms;
+pub use inventory::{Terms, bridges};
 use nodeboot_api::{Discard, NodeInstance, Prewarm, Route, Tombstone};
 use nodeboot_machine::Identity;
 pub use surroundings::Surroundings;

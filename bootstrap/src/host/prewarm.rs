@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use nodeboot_api::{Cause, Payload, Prewarm, PrewarmReport};
-use nodeboot_images::Content;
+
 use tokio::{
     sync::{Notify, watch},
     task::spawn_blocking,
@@ -65,15 +65,16 @@ fn pull(host: &Surroundings, order: &Prewarm, progress: Progress) -> Result<File
     };
     let (authority, sources) = (Authority::Cluster, order.sources.as_ref());
     let fetcher = Fetcher { host, authority, payload: &payload, sources, progress };
-    let init_file =
-        order.init_file.as_ref().map(|file| fetcher.pull(Content::File, file)).transpose()?;
-    Ok(Files { image: fetcher.pull(Content::Image, &order.image)?, init_file })
+    let (init_file, containers) =
+        (fetcher.init_file(order.init_file.as_ref())?, fetcher.containers(&order.containers)?);
+    Ok(Files { image: fetcher.image(&order.image)?, init_file, containers })
 }
 
 async fn publish(host: &Arc<Surroundings>, fetches: &[(Prewarm, Fetch<Files>)]) {
     // One whose digest is not known yet is kept by being open.
-    let files =
-        fetches.iter().flat_map(|(order, _)| [&order.image].into_iter().chain(&order.init_file));
+    let files = fetches.iter().flat_map(|(order, _)| {
+        [&order.image].into_iter().chain(&order.init_file).chain(&order.containers)
+    });
     let (digests, cache): (Vec<_>, _) =
         (files.filter_map(|file| file.known_digest()).collect(), host.cache.clone());
     if let Ok(Err(cause)) = spawn_blocking(move || cache.hold(HOLDER, &digests)).await {

@@ -15,7 +15,7 @@ impl Surroundings {
             volumes: now.volumes.iter().filter(|volume| sees(&volume.id.site)).cloned().collect(),
             routes: now.routes.get(&authority).cloned().unwrap_or_default(),
             discarded: now.discarded.get(&authority).cloned().unwrap_or_default(),
-            features: vec![Feature::Doors],
+            features: vec![Feature::Doors, Feature::Containers],
             ..NodeHostStatus::default()
         };
         if let Ok(platform) = self.hypervisor.platform() {

@@ -84,6 +84,7 @@ impl Worker {
             base_format: prepared.format,
             image: status_of(&prepared.files.image),
             init_file: prepared.files.init_file.as_ref().map(status_of),
+            containers: prepared.files.containers.iter().map(status_of).collect(),
             has_init: prepared.has_init(),
             ignition: seed.is_ignition(),
             ssh_user: seed.ssh_user.map(Into::into),
@@ -107,11 +108,16 @@ impl Worker {
                     .flat_map(|one| host.hypervisor.leases(one).unwrap_or_default());
                 Ok(leases.map(|lease| lease.expires).max())
             });
+            let disks: Vec<_> =
+                prepared.files.containers.iter().map(|image| image.entry.path()).collect();
             let written = machine.folder.create(base, prepared.disk.0, &seed, qemu_group);
+            let written = written.and_then(|()| {
+                if disks.is_empty() { Ok(()) } else { machine.folder.add_containers(&disks) }
+            });
             (defined.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), written)
         });
         built.stale_leases = written.and(defined).map_err(cause_of)?.unwrap_or_default();
-        self.start_at = None;
+        (self.start_at, self.told_peers) = (None, None);
         self.commit(built)
     }
 
@@ -196,6 +202,11 @@ impl Worker {
         match self.host.hypervisor.undefine(&self.record.identity) {
             Ok(()) | Err(Error::NameTaken(_)) => {}
             Err(error) => return Err(cause_of(error)),
+        }
+        let next = self.record.to_fetch()[0].into_iter().flat_map(|vm| &vm.interfaces);
+        let wanted: Vec<&str> = next.map(|interface| interface.link.as_str()).collect();
+        if let Err(error) = self.host.hypervisor.remove_unused_networks(&wanted) {
+            self.log(&error);
         }
         let is_replaced = self.wish() != Wish::Destroy && self.record.built.is_some();
         if is_replaced && let Err(error) = self.keep_logs() {

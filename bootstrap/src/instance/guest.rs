@@ -7,10 +7,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use nodeboot_api::{Cause, InitStatus, Reason};
+use nodeboot_api::{Cause, InitStatus, Phase, Reason};
 use nodeboot_machine::{GuestReport, Interface, Link, Log};
 
-use super::{Mask, machine::interfaces, record::Built, step::Wish, worker::Worker};
+use super::{Mask, containers, machine::interfaces, record::Built, step::Wish, worker::Worker};
 use crate::{excerpt::last_lines, fetch::open_payload};
 
 /// The guest is on this host, so a port that takes longer is not answering.
@@ -22,6 +22,8 @@ pub struct Guest {
     /// It has said that its init began.
     pub started: bool,
     pub timed_out: Option<Cause>,
+    /// What keeps its containers from being up.
+    pub containers: Option<(Phase, Cause)>,
     pub addresses: Vec<IpAddr>,
     /// The services' ports that have accepted a connection, and where.
     pub answering: BTreeMap<u16, IpAddr>,
@@ -71,6 +73,13 @@ impl Worker {
         let links = interfaces(&self.record.identity, &built.vm);
         let found = links.iter().filter_map(|link| self.address_of(link, built, &report));
         self.guest.addresses = found.collect();
+        self.guest.containers =
+            containers::obstacle(&built.vm, &report).map(|(phase, mut cause)| {
+                if phase == Phase::Failed {
+                    cause.message += &format!("; {}", self.ending(Log::Init));
+                }
+                (phase, cause)
+            });
         // Libvirt has no event for a new lease.
         if self.guest.addresses.len() < links.len() {
             self.wake_in((up_for / 8).max(Duration::from_secs(1)));
@@ -111,20 +120,24 @@ impl Worker {
                 "the image must boot with this firmware, and have cloud-init with NoCloud, or Ignition",
             ),
         };
+        let end = self.ending(log);
+        self.guest.timed_out = Some(Cause::new(
+            Reason::InitTimeout,
+            format!("{what} within {timeout}; {end}\nhint: {hint}"),
+        ));
+    }
+
+    fn ending(&self, log: Log) -> String {
         // The first line may be cut, and with it a secret that would then not be masked.
         const READ: u64 = 4096;
         let tail = self.home.vm().log_tail(log, READ);
         let text = self.shown(&tail);
         let whole = text.lines().skip(usize::from(tail.len() as u64 == READ));
         let name = if log == Log::Init { "output" } else { "console" };
-        let end = match last_lines(whole) {
-            end if end.is_empty() => format!("its {name} is empty\n"),
-            end => format!("its {name} ends:{end}\n"),
-        };
-        self.guest.timed_out = Some(Cause::new(
-            Reason::InitTimeout,
-            format!("{what} within {timeout}; {end}hint: {hint}"),
-        ));
+        match last_lines(whole) {
+            end if end.is_empty() => format!("its {name} is empty"),
+            end => format!("its {name} ends:{end}"),
+        }
     }
 
     fn address_of(&self, link: &Interface, built: &Built, report: &GuestReport) -> Option<IpAddr> {

@@ -23,6 +23,7 @@ pub fn interfaces(identity: &Identity, vm: &Vm) -> Vec<Interface> {
         } else {
             Link::Network(one.link.clone())
         },
+        prefix: one.prefix,
         mac: one.mac.map_or_else(|| identity.mac(index), |mac| mac.0),
         address: one.address,
         gateway: one.gateway,
@@ -47,5 +48,6 @@ pub fn describe(host: &Surroundings, identity: &Identity, built: &Built) -> Resu
         ignition: built.ignition,
         interfaces: interfaces(identity, &built.vm),
         volumes: volumes.collect::<Result<_, Cause>>()?,
+        containers: built.vm.containers.len(),
     })
 }

@@ -11,7 +11,11 @@ pub struct Mask(Vec<String>);
 
 impl Mask {
     pub fn of(payload: &Payload) -> Self {
-        Self::new(payload.variables.iter().filter(|one| one.secret).map(|one| one.value.as_str()))
+        let variables = payload
+            .variables
+            .iter()
+            .chain(payload.containers.iter().flat_map(|one| &one.variables));
+        Self::new(variables.filter(|one| one.secret).map(|one| one.value.as_str()))
     }
 
     /// Line by line, so that it works on a log that is being followed or has been cut.

@@ -2,6 +2,7 @@
 
 mod actions;
 
+mod containers;
 mod guest;
 mod machine;
 mod mask;

@@ -3,10 +3,13 @@
 use std::fs;
 
 use nodeboot_api::{Cause, Firmware, Payload, Reason, Settings, Size, Sources, Vm};
-use nodeboot_images::Content;
+
 use nodeboot_machine::{Format, Identity, Init, Provisioning, Seed};
 
-use super::machine::{cause_of, interfaces};
+use super::{
+    containers,
+    machine::{cause_of, interfaces},
+};
 use crate::{
     fetch::{Fetcher, Files, Progress, open_payload},
     host::Surroundings,
@@ -42,15 +45,15 @@ pub fn prepare(
 
     let authority = host.authority(&identity.site);
     let fetcher = Fetcher { host, authority, payload: &payload, sources, progress };
-    let init_file = vm.init_file.as_ref().map(|file| fetcher.pull(Content::File, file));
-    let init_file = init_file.transpose()?;
+    let init_file = fetcher.init_file(vm.init_file.as_ref())?;
     let bytes = match &init_file {
         Some(pulled) => Some(fs::read(pulled.entry.path())?),
         None => payload.init_file.clone().map(|bytes| bytes.0),
     };
     let init = bytes.map(|bytes| Init::parse(&bytes)).transpose().map_err(cause_of)?;
 
-    let image = fetcher.pull(Content::Image, &vm.image)?;
+    let containers = fetcher.containers(vm.containers.iter().map(|one| &one.image))?;
+    let image = fetcher.image(&vm.image)?;
     let base =
         image.entry.disk().ok_or_else(|| Cause::new(Reason::ImageRefused, "it is no disk"))?;
     let format = match base.format {
@@ -58,7 +61,8 @@ pub fn prepare(
         nodeboot_images::Format::Qcow2 => Format::Qcow2,
     };
     let disk = disk_size(vm.shape.disk, Size(base.virtual_size))?;
-    let prepared = Prepared { files: Files { image, init_file }, format, disk, init, payload };
+    let prepared =
+        Prepared { files: Files { image, init_file, containers }, format, disk, init, payload };
     prepared.seed(host, identity, vm, 0, String::new())?;
     Ok(prepared)
 }
@@ -75,7 +79,7 @@ fn disk_size(asked: Option<Size>, image: Size) -> Result<Size, Cause> {
 
 impl Prepared {
     pub fn has_init(&self) -> bool {
-        self.init.is_some()
+        self.init.is_some() || !self.files.containers.is_empty()
     }
 
     pub fn seed(
@@ -108,6 +112,12 @@ impl Prepared {
                 .map(String::as_str)
                 .collect(),
         };
-        provisioning.seed().map_err(cause_of)
+        let containers = containers::describe(vm, &self.payload, &self.files.containers)?;
+        if containers.is_empty() {
+            provisioning.seed()
+        } else {
+            provisioning.seed_with(&containers)
+        }
+        .map_err(cause_of)
     }
 }

@@ -43,6 +43,8 @@ pub struct Built {
     pub base_format: Format,
     pub image: ArtifactStatus,
     pub init_file: Option<ArtifactStatus>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub containers: Vec<ArtifactStatus>,
     pub has_init: bool,
     pub ignition: bool,
     pub ssh_user: Option<String>,
@@ -69,9 +71,11 @@ impl Built {
     }
 
     pub fn digests(&self) -> impl Iterator<Item = Digest> {
-        [Some(&self.image), self.init_file.as_ref()]
+        [&self.image]
             .into_iter()
-            .filter_map(|file| file?.digest.clone())
+            .chain(&self.init_file)
+            .chain(&self.containers)
+            .filter_map(|file| file.digest.clone())
     }
 }
 

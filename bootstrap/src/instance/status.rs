@@ -151,11 +151,13 @@ impl Worker {
         }
         conditions.observe(instance.metadata.generation);
 
-        let (image, init_file) = match (built, self.fetch(false)) {
-            (Some(built), _) => (Some(built.image.clone()), built.init_file.clone()),
+        let (image, init_file, containers) = match (built, self.fetch(false)) {
+            (Some(built), _) => {
+                (Some(built.image.clone()), built.init_file.clone(), built.containers.clone())
+            }
             (None, fetch) => fetch
                 .map(|fetch| fetch.status())
-                .map(|files| (files.image, files.init_file))
+                .map(|files| (files.image, files.init_file, files.containers))
                 .unwrap_or_default(),
         };
         let next = self.fetch(true).map(|fetch| Box::new(fetch.status()));
@@ -173,6 +175,7 @@ impl Worker {
             addresses: built.map(|_| self.guest.addresses.clone()).unwrap_or_default(),
             image,
             init_file,
+            containers,
             init: built.and_then(|built| built.result.clone()),
             next,
             restart_count: built.map_or(0, |built| built.restarts),
@@ -251,7 +254,9 @@ impl Worker {
     fn init_state(&self, built: &Built) -> (Phase, Cause) {
         let failed = |reason, message: String| (Phase::Failed, Cause::new(reason, message));
         match (built.result.as_ref().map(|result| result.exit_code), &self.guest.timed_out) {
-            _ if built.init_is_done() => (Phase::Ready, Reason::Ready.into()),
+            _ if built.init_is_done() => {
+                self.guest.containers.clone().unwrap_or((Phase::Ready, Reason::Ready.into()))
+            }
             (Some(Some(code)), _) => {
                 failed(Reason::InitFailed, format!("its init ended with exit code {code}"))
             }

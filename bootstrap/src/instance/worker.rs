@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nodeboot_api::{Cause, Conditions, Digest, Key, Vm};
+use nodeboot_api::{Cause, Conditions, Digest, Key, PeerAddresses, Vm};
 use nodeboot_machine::{Error, Identity, Power};
 use tokio::sync::oneshot;
 
@@ -42,6 +42,7 @@ pub struct Worker {
     pub(super) power: Option<Option<Power>>,
     pub(super) fetches: Vec<(Vm, Fetch<Prepared>)>,
     pub(super) guest: Guest,
+    pub(super) told_peers: Option<Vec<PeerAddresses>>,
     pub(super) trouble: Option<Trouble>,
     pub(super) stopping_since: Option<Instant>,
     pub(super) start_at: Option<Instant>,
@@ -78,6 +79,7 @@ impl Worker {
             power: None,
             fetches: Vec::new(),
             guest: Guest::default(),
+            told_peers: None,
             trouble: None,
             stopping_since: None,
             start_at: None,
@@ -99,7 +101,7 @@ impl Worker {
         let retries = retries.chain(self.trouble.as_ref().map(|trouble| trouble.retry_at));
         self.wake_at = retries.fold(self.wake_at, Instant::min);
         self.publish();
-        if let Err(cause) = self.save().and_then(|()| self.hold_files()) {
+        if let Err(cause) = self.save().and_then(|()| self.hold_files()).and(self.tell_peers()) {
             self.log(&cause);
             self.wake_in(Duration::from_secs(10));
         }

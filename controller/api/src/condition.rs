@@ -84,6 +84,8 @@ pub enum Reason {
     BadCertificate,
     Unenforceable,
     NotRegistered,
+    ContainerExited,
+    ContainerCrashing,
     Connecting,
     Registered,
     Reconnecting,

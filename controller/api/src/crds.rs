@@ -1,7 +1,7 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
-use crate::{Exposure, NodeConfig, NodeHost, NodeInstance, NodeVolume};
+use crate::{Application, Exposure, NodeConfig, NodeHost, NodeInstance, NodeVolume};
 
 /// The definitions of all our kinds.
 pub fn crds() -> Vec<CustomResourceDefinition> {
@@ -11,5 +11,6 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         NodeVolume::crd(),
         Exposure::crd(),
         NodeHost::crd(),
+        Application::crd(),
     ]
 }

@@ -2,9 +2,12 @@
 
 #![expect(clippy::duplicated_attributes, reason = "printer columns share their types")]
 
+mod application;
 mod checksum;
 mod condition;
+mod container;
 mod crds;
+mod expansion;
 mod exposure;
 mod exposure_rules;
 mod init_file;
@@ -26,8 +29,10 @@ mod source;
 mod text;
 mod validate;
 
+pub use application::*;
 pub use checksum::{Algorithm, Checksum, ChecksumError, Digest};
 pub use condition::{Cause, Condition, ConditionType, Conditions, Reason};
+pub use container::*;
 pub use crds::crds;
 pub use exposure::*;
 pub use exposure_rules::{LARGEST_PEM, named_relay, split_port};
@@ -40,7 +45,7 @@ pub use node_host::*;
 pub use node_instance::*;
 pub use node_volume::*;
 pub use object::{Kind, Object};
-pub use payload::{Credentials, Payload, Variable};
+pub use payload::{ContainerPayload, Credentials, Payload, Variable};
 pub use quantity::{Size, Span};
 pub use route::*;
 pub use settings::*;
@@ -50,7 +55,7 @@ pub use validate::Problem;
 
 /// Keeps an object until the controller has dealt with what it stands for.
 pub const FINALIZER: &str = "nodeboot.dev/cleanup";
-/// On instances and generated Exposures: the UID of the NodeConfig that they come from.
+/// On what is generated: the UID of the NodeConfig or Application that it comes from.
 pub const OWNER_LABEL: &str = "nodeboot.dev/owner";
 /// On instances and volumes: their NodeConfig's name, shortened to fit a label.
 pub const CONFIG_LABEL: &str = "nodeboot.dev/config";

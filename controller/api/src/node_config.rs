@@ -70,11 +70,16 @@ impl NodeConfig {
 
     /// The Secrets and ConfigMaps that it names.
     pub fn references(&self) -> impl Iterator<Item = (Kind, Key)> {
-        let sources =
-            || self.spec.env_vars.iter().filter_map(|variable| variable.value_from.as_ref());
+        let containers = &self.settings().containers;
+        let variables =
+            move || self.spec.env_vars.iter().chain(containers.iter().flat_map(|one| &one.env));
+        let sources = move || variables().filter_map(|variable| variable.value_from.as_ref());
         let secrets = sources().filter_map(|from| from.secret_key_ref.as_ref()).map(|to| &to.name);
-        let logins =
-            self.artifacts().filter_map(|file| file.secret_ref.as_ref()).map(|to| &to.name);
+        let logins = self
+            .artifacts()
+            .map(|file| &file.secret_ref)
+            .chain(containers.iter().map(|one| &one.secret_ref));
+        let logins = logins.flatten().map(|to| &to.name);
         let maps = sources().filter_map(|from| from.config_map_key_ref.as_ref());
         let names = secrets.chain(logins).map(|name| (Kind::Secret, name));
         let own = Key::of(self);
@@ -117,6 +122,14 @@ pub struct Artifact {
 }
 
 impl Artifact {
+    pub fn verified((source, checksum): (&Source, &Checksum)) -> Self {
+        Self {
+            url: source.to_unredacted(),
+            hash: Some(checksum.to_unredacted()),
+            ..Self::default()
+        }
+    }
+
     pub fn source(&self) -> Result<Source, SourceError> {
         self.url.parse()
     }
@@ -226,4 +239,6 @@ pub struct Pin {
     pub image: Digest,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub init_file: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub containers: Vec<Digest>,
 }

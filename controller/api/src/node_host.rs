@@ -184,6 +184,7 @@ pub struct NodeHostStatus {
 pub enum Feature {
     /// Routes that are more than a port passed on.
     Doors,
+    Containers,
     /// One of a later release.
     #[serde(other)]
     Other,

@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, transform::transform_subschemas};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, Join, Mac, Reason, Size, Sources,
-    Span, is_default,
+    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, Join, Mac, PeerAddresses, Reason,
+    Size, Sources, Span, VmContainer, is_default,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -75,6 +75,9 @@ pub struct NodeInstanceSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<i32>")]
     pub ports: Vec<u16>,
+    /// For its containers. They reach a running guest, and are no part of a revision.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<PeerAddresses>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -102,6 +105,8 @@ pub struct Vm {
     pub ssh_authorized_keys: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub join: Option<Join>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub containers: Vec<VmContainer>,
 }
 
 /// A file to fetch, held to the bytes that its revision first resolved to.
@@ -113,8 +118,8 @@ pub struct Pinned {
     pub digest: Option<Digest>,
 }
 
-/// They held for the NodeConfig, and in a list the API server finds them too costly.
-fn without_rules(schema: &mut Schema) {
+/// In a list the API server finds them too costly. The planner checks them too.
+pub(crate) fn without_rules(schema: &mut Schema) {
     schema.remove("x-kubernetes-validations");
     transform_subschemas(&mut without_rules, schema);
 }
@@ -147,6 +152,10 @@ pub struct Interface {
     pub link: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub bridged: bool,
+    /// The libvirt network is created with these addresses, if it is absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub prefix: Option<Ipv4Net>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub address: Option<IpNet>,
@@ -218,6 +227,9 @@ pub struct NodeInstanceStatus {
     pub image: Option<ArtifactStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub init_file: Option<ArtifactStatus>,
+    /// The containers' images, in their order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub containers: Vec<ArtifactStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub init: Option<InitStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -301,6 +313,9 @@ pub struct NextStatus {
     pub image: Option<ArtifactStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub init_file: Option<ArtifactStatus>,
+    /// The containers' images, in their order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub containers: Vec<ArtifactStatus>,
     /// Why the last try failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Cause>,

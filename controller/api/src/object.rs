@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
-use crate::{Exposure, Key, NodeConfig, NodeHost, NodeInstance, NodeVolume};
+use crate::{Application, Exposure, Key, NodeConfig, NodeHost, NodeInstance, NodeVolume};
 
 macro_rules! kinds {
     ($($kind:ident),*) => {
@@ -47,9 +47,20 @@ macro_rules! kinds {
     };
 }
 
-kinds!(NodeConfig, NodeInstance, NodeVolume, Exposure, NodeHost, Secret, ConfigMap);
+kinds!(NodeConfig, NodeInstance, NodeVolume, Exposure, NodeHost, Secret, ConfigMap, Application);
+
+impl Kind {
+    /// Those that users write.
+    pub const DECLARED: [Self; 5] =
+        [Self::NodeConfig, Self::Application, Self::Exposure, Self::Secret, Self::ConfigMap];
+}
 
 impl Object {
+    /// Whether the planner made it from another object.
+    pub fn is_generated(&self) -> bool {
+        self.metadata().labels.iter().any(|labels| labels.contains_key(crate::OWNER_LABEL))
+    }
+
     pub fn key(&self) -> Key {
         let ObjectMeta { namespace, name, .. } = self.metadata().clone();
         Key::new(namespace.unwrap_or_default(), name.unwrap_or_default())

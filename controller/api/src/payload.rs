@@ -20,6 +20,16 @@ pub struct Payload {
     pub image_credentials: Credentials,
     #[serde(default, skip_serializing_if = "is_default")]
     pub init_file_credentials: Credentials,
+    /// In the order of the VM's containers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub containers: Vec<ContainerPayload>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ContainerPayload {
+    pub command: Vec<String>,
+    pub variables: Vec<Variable>,
+    pub credentials: Credentials,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

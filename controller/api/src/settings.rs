@@ -2,13 +2,14 @@
 
 use std::{net::IpAddr, num::NonZeroU16};
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ExposureSpec, JoinCluster, Mac, Size, Span, exposure::without_service_ref, is_default,
+    Container, ExposureSpec, JoinCluster, Mac, PeerName, Size, Span, exposure::without_service_ref,
+    is_default,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +91,18 @@ pub struct Settings {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub services: Vec<Service>,
+    /// Container images to run in each VM, in place of an init file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), transform = crate::node_instance::without_rules)]
+    pub containers: Vec<Container>,
+    /// The names by which the containers reach other NodeConfigs' replicas.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub peers: Vec<PeerName>,
+    /// A namespace's NodeConfigs that give one name here have their VMs on one host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 253))]
+    pub placement_group: String,
 }
 
 impl Settings {
@@ -138,6 +151,10 @@ pub struct Network {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(r"^[A-Za-z0-9_.-]{1,64}$"))]
     pub network: Option<String>,
+    /// Where the libvirt network is absent, create it with these IPv4 addresses, NAT and DHCP.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "cidr"))]
+    pub address_prefix: Option<Ipv4Net>,
     /// A bridge on the host.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(r"^[A-Za-z0-9_.-]{1,15}$"))]

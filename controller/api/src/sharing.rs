@@ -69,6 +69,8 @@ pub struct Prewarm {
     pub image: Pinned,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub init_file: Option<Pinned>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub containers: Vec<Pinned>,
     /// The files' credentials, if they have any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sealed: Option<Sealed>,

@@ -7,7 +7,7 @@ use kube::core::Selector;
 use crate::{
     Artifact, EnvVar, ExposureSpec, JoinCluster, Key, Network, NodeConfig, Object, OnHostLoss,
     Settings, Size, Source, Variable,
-    names::{is_dns_label, is_dns_subdomain, is_label},
+    names::{is_dns_label, is_dns_subdomain, is_label, is_plain_name},
 };
 
 /// An instance carries its init twice during a roll-out, and etcd takes 1.5 MiB an object.
@@ -78,6 +78,20 @@ impl Object {
                     );
                 }
             }
+            Self::Application(application) => {
+                problems.0.extend(application.problems());
+                for service in &application.spec.services {
+                    let Ok(mut config) = application.node_config(service) else { continue };
+                    // Where it gives no image, the controller or the daemon does.
+                    config
+                        .spec
+                        .os_image
+                        .get_or_insert(Artifact { url: "/".into(), ..<_>::default() });
+                    for problem in Self::from(config).problems() {
+                        problems.add(format_args!("service {}", service.name), problem);
+                    }
+                }
+            }
             Self::Exposure(exposure) => {
                 let hint = "write NAMESPACE/NODECONFIG/SERVICE or NODECONFIG/SERVICE";
                 problems.require(exposure.spec.service().is_some(), "spec.serviceRef", hint);
@@ -107,7 +121,8 @@ impl NodeConfig {
             "initFile",
             "it is over the limit of 256 KiB; use externalInitFile",
         );
-        check_variables(&fields.env_vars, &mut problems);
+        check_variables(&fields.env_vars, "envVars", &mut problems);
+        check_containers(self, &mut problems);
         for (kind, Key { name, .. }) in self.references() {
             let message = format_args!("`{name}` is not the name of a {kind} in this namespace");
             problems.require(is_dns_subdomain(&name), "name", message);
@@ -144,23 +159,61 @@ fn check_artifact(artifact: &Artifact, field: &str, problems: &mut Problems) {
     }
 }
 
-fn check_variables(variables: &[EnvVar], problems: &mut Problems) {
-    problems.at_most(variables.len(), 1024, "envVars");
-    problems.distinct(variables.iter().map(|variable| &variable.name), "envVars");
+fn check_variables(variables: &[EnvVar], field: &str, problems: &mut Problems) {
+    problems.at_most(variables.len(), 1024, field);
+    problems.distinct(variables.iter().map(|variable| &variable.name), field);
     for EnvVar { name, value, value_from } in variables {
         if let Some(why) = name.reservation() {
-            problems.add("envVars", format_args!("`{name}` cannot be set: {why}"));
+            problems.add(field, format_args!("`{name}` cannot be set: {why}"));
         }
         if let Some(why) = value.as_deref().and_then(Variable::refusal) {
-            problems.add("envVars", format_args!("the value of `{name}` {why}"));
+            problems.add(field, format_args!("the value of `{name}` {why}"));
         }
         if let Some(from) = value_from {
             problems.require(
                 value.is_none()
                     && from.secret_key_ref.is_some() != from.config_map_key_ref.is_some(),
-                "envVars",
+                field,
                 format_args!("`{name}` takes one of value, secretKeyRef and configMapKeyRef"),
             );
+        }
+    }
+}
+
+fn check_containers(config: &NodeConfig, problems: &mut Problems) {
+    let Settings { containers, peers, .. } = config.settings();
+    let has_init = config.spec.init_file.is_some() || config.spec.external_init_file.is_some();
+    problems.require(
+        containers.is_empty() || !has_init,
+        "spec.containers",
+        "give containers or an init file, not both",
+    );
+    problems.require(
+        peers.is_empty() || !containers.is_empty(),
+        "spec.peers",
+        "they are for containers",
+    );
+    problems.at_most(containers.len(), 16, "spec.containers");
+    problems.at_most(peers.len(), 64, "spec.peers");
+    problems.distinct(containers.iter().map(|container| &container.name), "spec.containers");
+    let names = containers.iter().map(|one| (&one.name, "spec.containers"));
+    for (name, field) in names.chain(peers.iter().map(|one| (&one.name, "spec.peers"))) {
+        let message =
+            format_args!("`{name}` is not a name; use up to 63 letters, digits, -, _ and .");
+        problems.require(is_plain_name(name), field, message);
+    }
+    for container in containers {
+        let field = format!("spec.containers[{}]", container.name);
+        check_artifact(&container.artifact(), &format!("{field}.image"), problems);
+        let is_bare = !container.image.contains("://");
+        problems.require(
+            is_bare,
+            format_args!("{field}.image"),
+            "name it as Docker does, with no scheme",
+        );
+        check_variables(&container.env, &format!("{field}.env"), problems);
+        if let Some(why) = container.command.iter().find_map(|word| Variable::refusal(word)) {
+            problems.add(format_args!("{field}.command"), format_args!("a word of it {why}"));
         }
     }
 }
@@ -261,6 +314,14 @@ fn check_network(network: &Network, field: &str, replicas: u32, problems: &mut P
         );
     }
     problems.distinct(network.addresses.iter().map(|address| address.addr()), field);
+    if let Some(prefix) = network.address_prefix {
+        problems.require(network.bridge.is_none(), field, "a bridge cannot be created");
+        problems.require(
+            (8..=29).contains(&prefix.prefix_len()),
+            field,
+            "addressPrefix must be from /8 to /29",
+        );
+    }
     let routable = network.gateway.is_none() || !network.addresses.is_empty();
     problems.require(routable, field, "a gateway needs addresses");
     problems.require(network.mtu.is_none_or(|mtu| mtu >= 576), field, "the least mtu is 576");

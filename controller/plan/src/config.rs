@@ -77,6 +77,7 @@ pub(crate) fn plan<'a>(
             return status::report(draft, config, summary);
         }
     };
+    summary.blocked = exposures::clash(world, config);
     let mut pass = Pass {
         gate: Gate::new(world, &template, &staying),
         siblings: placement::siblings(all),

@@ -4,7 +4,9 @@
 //! UID does, and a sweep removes those whose owner or service is gone.
 
 use kube::ResourceExt;
-use nodeboot_api::{Exposure, ExposureSpec, Key, NodeConfig, OWNER_LABEL, digest_of, shortened};
+use nodeboot_api::{
+    Cause, Exposure, ExposureSpec, Key, NodeConfig, OWNER_LABEL, Reason, digest_of, shortened,
+};
 
 use crate::{World, Write, draft::Draft};
 
@@ -22,6 +24,27 @@ pub(crate) fn generated_by<'a>(
     config: &'a NodeConfig,
 ) -> impl Iterator<Item = &'a Exposure> {
     world.exposures.values().filter(|exposure| owner(exposure) == config.metadata.uid.as_ref())
+}
+
+/// One for each service, once it has been made.
+pub(crate) fn of_services<'a>(
+    world: &'a World,
+    config: &'a NodeConfig,
+) -> impl Iterator<Item = Option<&'a Exposure>> {
+    config.settings().services.iter().map(|service| {
+        let found = world.exposures.get(&Key::global(name(&Key::of(config), &service.name)));
+        found.filter(|exposure| owner(exposure) == config.metadata.uid.as_ref())
+    })
+}
+
+/// Why a service can have no Exposure, if one cannot.
+pub(crate) fn clash(world: &World, config: &NodeConfig) -> Option<Cause> {
+    let mut names =
+        config.settings().services.iter().map(|service| name(&Key::of(config), &service.name));
+    let taken = names.find(|name| {
+        world.exposures.get(&Key::global(name)).is_some_and(|one| owner(one).is_none())
+    })?;
+    Some(Cause::new(Reason::NameTaken, format!("Exposure {taken} is somebody else's")))
 }
 
 pub(crate) fn generate(draft: &mut Draft, config: &NodeConfig) {

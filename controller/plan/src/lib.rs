@@ -3,12 +3,14 @@
 //! [`plan`] takes the objects and the time, and gives the writes that bring them one step closer
 //! to what is declared. Applying them and planning again ends in a plan with no writes.
 
+mod applications;
 mod chore;
 mod cluster;
 mod config;
 mod creation;
 mod draft;
 mod exposures;
+mod groups;
 mod hosts;
 mod instances;
 mod join;
@@ -16,6 +18,7 @@ mod liveness;
 mod moves;
 mod nodes;
 mod notices;
+mod peers;
 mod pins;
 mod placement;
 mod preview;
@@ -40,7 +43,7 @@ pub use join::Token;
 pub use liveness::Heartbeats;
 pub use nodes::{ClusterNode, Drain, must_leave};
 pub use notices::{Notice, notices};
-pub use preview::{Change, Effect, preview};
+pub use preview::{Change, Effect, preview, preview_application};
 pub use routing::Listing;
 pub use store::Stamp;
 pub use world::World;
@@ -65,6 +68,7 @@ pub fn plan(world: &World, now: Timestamp, seal: Seal) -> Plan {
     for (_, instances) in by_config.iter().filter(|(key, _)| !world.has_config(key)) {
         instances.iter().for_each(|instance| instances::without_config(&mut draft, instance));
     }
+    world.applications.values().for_each(|application| applications::plan(&mut draft, application));
     exposures::sweep(&mut draft);
     routing::plan(&mut draft, &by_config);
     liveness::plan(&mut draft);

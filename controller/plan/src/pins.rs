@@ -1,6 +1,6 @@
 //! Holds all replicas of a revision to the same bytes, where the user gave no digest.
 
-use nodeboot_api::{ArtifactStatus, NextStatus, NodeInstance, Pin, Pinned, Vm};
+use nodeboot_api::{ArtifactStatus, NextStatus, NodeInstance, NodeInstanceStatus, Pin, Pinned, Vm};
 
 use crate::{World, liveness, template::Template};
 
@@ -52,14 +52,9 @@ impl Gate {
 
     /// Takes the pin from the files that such a host has fetched.
     pub fn learn(&mut self, template: &Template, fetched: Option<&NextStatus>) {
-        self.pin = fetched.and_then(|NextStatus { image, init_file, .. }| {
-            let digest = |file: &Option<ArtifactStatus>| file.as_ref()?.digest.clone();
-            Some(Pin {
-                template: template.id.clone(),
-                image: digest(image)?,
-                init_file: digest(init_file),
-            })
-        });
+        let ((image, init_file), containers) = (template.files(None), template.containers(None));
+        self.pin =
+            resolve(template, &Vm { image, init_file, containers, ..Vm::default() }, fetched);
     }
 
     /// Whether this ordinal may have the revision now. Without a pin, only the first to ask may.
@@ -83,32 +78,39 @@ fn recorded<'a>(template: &'a Template) -> &'a [Pin] {
     template.config.status.as_ref().map(|status| status.pins.as_slice()).unwrap_or_default()
 }
 
-/// What an instance's spec was pinned to, or else what its host resolved.
 fn learned_from(template: &Template, instance: &NodeInstance) -> Option<Pin> {
-    let revision = template.revision(instance.spec.ordinal);
-    let pin = |vm: &Vm, image: Option<&ArtifactStatus>, init_file: Option<&ArtifactStatus>| {
-        let digest = |pinned: &Pinned, status: Option<&ArtifactStatus>| {
-            pinned.known_digest().or_else(|| status?.digest.clone())
-        };
-        let init_file = match &vm.init_file {
-            Some(pinned) => Some(digest(pinned, init_file)?),
-            None => None,
-        };
-        Some(Pin { template: template.id.clone(), image: digest(&vm.image, image)?, init_file })
-    };
-    let status = instance.fresh_status();
+    let (revision, status) = (template.revision(instance.spec.ordinal), instance.fresh_status());
     if let Some(next) = instance.spec.next.as_deref().filter(|next| next.revision == revision) {
-        let fetched = status.and_then(|status| status.next.as_deref());
-        return pin(
-            next,
-            fetched.and_then(|f| f.image.as_ref()),
-            fetched.and_then(|f| f.init_file.as_ref()),
-        );
+        return resolve(template, next, status.and_then(|status| status.next.as_deref()));
     }
     // Until the old VM is gone, the status speaks of the old VM's files.
-    let status =
-        status.filter(|status| status.vm.as_ref().is_none_or(|vm| vm.revision == revision));
-    let (image, init_file) =
-        (status.and_then(|s| s.image.as_ref()), status.and_then(|s| s.init_file.as_ref()));
-    pin(instance.spec.vm.as_ref()?, image, init_file)
+    let status = status
+        .filter(|status| status.vm.as_ref().is_none_or(|vm| vm.revision == revision))
+        .cloned();
+    let fetched = status.map(|NodeInstanceStatus { image, init_file, containers, .. }| {
+        NextStatus { image, init_file, containers, ..<_>::default() }
+    });
+    resolve(template, instance.spec.vm.as_ref()?, fetched.as_ref())
+}
+
+/// What a VM's files were pinned to, or else what a host found them to be.
+fn resolve(template: &Template, vm: &Vm, fetched: Option<&NextStatus>) -> Option<Pin> {
+    let digest = |pinned: &Pinned, status: Option<&ArtifactStatus>| {
+        pinned.known_digest().or_else(|| status?.digest.clone())
+    };
+    let containers = vm.containers.iter().enumerate();
+    let containers = containers.map(|(index, one)| {
+        digest(&one.image, fetched.and_then(|files| files.containers.get(index)))
+    });
+    Some(Pin {
+        template: template.id.clone(),
+        image: digest(&vm.image, fetched.and_then(|files| files.image.as_ref()))?,
+        init_file: match &vm.init_file {
+            Some(pinned) => {
+                Some(digest(pinned, fetched.and_then(|files| files.init_file.as_ref()))?)
+            }
+            None => None,
+        },
+        containers: containers.collect::<Option<_>>()?,
+    })
 }

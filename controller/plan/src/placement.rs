@@ -10,12 +10,14 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 use nodeboot_api::{
-    Availability, Cause, Firmware, Interface, Key, NodeHost, NodeHostStatus, NodeInstance, Orphan,
-    Reason, Settings, Shape, Spread, VolumeId,
+    Availability, Cause, Feature, Firmware, Interface, Key, NodeHost, NodeHostStatus, NodeInstance,
+    Orphan, Reason, Settings, Shape, Spread, VolumeId,
 };
 
 use crate::{
-    World, revision,
+    World,
+    groups::{self, Group},
+    revision,
     room::{Load, Refusal},
     template::Template,
 };
@@ -24,6 +26,7 @@ use crate::{
 pub(crate) struct Placer<'a> {
     world: &'a World,
     hosts: BTreeMap<&'a str, Candidate<'a>>,
+    groups: BTreeMap<Key, Group<'a>>,
 }
 
 struct Candidate<'a> {
@@ -80,7 +83,11 @@ impl<'a> Placer<'a> {
             let booked = Load::of_resources(status.taken);
             Some((key.name.as_str(), Candidate { host, status, booked, closed }))
         };
-        let mut placer = Self { world, hosts: world.hosts.iter().filter_map(candidate).collect() };
+        let mut placer = Self {
+            world,
+            hosts: world.hosts.iter().filter_map(candidate).collect(),
+            groups: groups::all(world),
+        };
         for (key, instance) in &world.instances {
             let Some(vm) = &instance.spec.vm else { continue };
             let mut load = Load::of_vm(world, key, &vm.shape);
@@ -145,6 +152,9 @@ impl<'a> Placer<'a> {
             None => (self.volumes_host(template, &key)?, false),
         };
 
+        let group_key = groups::key(template.config);
+        let group =
+            group_key.as_ref().and_then(|key| self.groups.get(key)).copied().unwrap_or_default();
         let mut refusals = BTreeMap::<Refusal, u32>::new();
         let mut best = None;
         for (name, candidate) in &self.hosts {
@@ -160,6 +170,10 @@ impl<'a> Placer<'a> {
                 .or_else(|| {
                     let for_a_new_vm = candidate
                         .lacks(settings, &interfaces)
+                        .or(when(
+                            group.host.is_some_and(|host| host != *name),
+                            "without the rest of its placementGroup",
+                        ))
                         .or(when(is_haunted, "holding its superseded VM"))
                         .or(when(is_crowded, "running another replica"))
                         .or_else(|| wanted.shortage(candidate.status, &candidate.booked));
@@ -170,12 +184,21 @@ impl<'a> Placer<'a> {
                 continue;
             }
             // A superseded VM would be adopted, with a disk that has fallen behind.
-            let merit = (superseded.is_none(), Reverse(replicas_here), with_image.contains(name));
             let free = candidate.status.capacity.memory.0.saturating_sub(candidate.booked.memory);
+            let merit = (
+                superseded.is_none(),
+                free >= group.memory,
+                Reverse(replicas_here),
+                with_image.contains(name),
+            );
             best = best.max(Some((merit, free, Reverse(*name))));
         }
         let Some((_, _, Reverse(name))) = best else { return Err(unschedulable(&refusals)) };
         self.book(name, &wanted);
+        group_key
+            .and_then(|key| self.groups.get_mut(&key))
+            .into_iter()
+            .for_each(|group| group.host = Some(name));
         *siblings.entry(name).or_default() += 1;
         Ok(name)
     }
@@ -262,17 +285,22 @@ impl Candidate<'_> {
 
     /// A host that does not say what it has finds out for itself.
     fn lacks<'i>(&self, settings: &Settings, interfaces: &'i [Interface]) -> Option<Refusal<'i>> {
+        if !settings.containers.is_empty() && !self.host.has(Feature::Containers) {
+            return Some(("with a daemon too old for containers", ""));
+        }
         let room = self.status.room.as_ref()?;
         if settings.firmware == Firmware::Uefi && !room.uefi {
             return Some(("with no UEFI firmware", ""));
         }
-        interfaces.iter().find_map(|Interface { link, bridged, .. }| {
-            let (links, why) = match bridged {
-                true => (&room.bridges, "with no bridge "),
-                false => (&room.networks, "with no network "),
-            };
-            (!links.contains(link)).then_some((why, link.as_str()))
-        })
+        interfaces.iter().filter(|one| one.prefix.is_none()).find_map(
+            |Interface { link, bridged, .. }| {
+                let (links, why) = match bridged {
+                    true => (&room.bridges, "with no bridge "),
+                    false => (&room.networks, "with no network "),
+                };
+                (!links.contains(link)).then_some((why, link.as_str()))
+            },
+        )
     }
 }
 

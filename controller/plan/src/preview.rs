@@ -4,7 +4,7 @@ use nodeboot_api::{Cause, Key, NodeConfig, NodeInstance, Reason, Shape};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    World, revision, rollout,
+    Stamp, World, Write, applications, revision, rollout,
     template::{self, Need, Template},
 };
 
@@ -29,6 +29,8 @@ pub enum Effect {
     Restart,
     Replace,
     Delete,
+    /// One service of an Application cannot be run. The change names its NodeConfig.
+    Refuse,
 }
 
 /// The effect on each instance of one NodeConfig of going from one world to the other.
@@ -58,6 +60,48 @@ pub fn preview(before: &World, after: &World, key: &Key) -> Result<Vec<Change>, 
             because: vec!["replicas".into()],
         },
     ));
+    Ok(changes)
+}
+
+/// The same for an Application, whose other services go ahead when one cannot.
+pub fn preview_application(
+    before: &World,
+    after: &World,
+    key: &Key,
+    stamp: &mut Stamp,
+) -> Result<Vec<Change>, Cause> {
+    let Some(application) = after.applications.get(key) else { return Ok(Vec::new()) };
+    if application.metadata.deletion_timestamp.is_some() {
+        return Err(Cause::new(Reason::Terminating, "it is still being removed"));
+    }
+    let (compiled, mut later, mut changes) =
+        (applications::compile(after, application)?, after.clone(), Vec::new());
+    for (service, wanted) in application.spec.services.iter().zip(compiled) {
+        let key = application.config_key(service);
+        let previewed = wanted.and_then(|wanted| {
+            let write = match after.configs.get(&key) {
+                Some(config) => {
+                    Write::Update(NodeConfig { spec: wanted.spec, ..config.clone() }.into())
+                }
+                None => Write::Create(wanted.into()),
+            };
+            later.apply(write, stamp);
+            preview(before, &later, &key)
+        });
+        let refusal = |cause: Cause| {
+            vec![Change { instance: key, effect: Effect::Refuse, because: vec![cause.to_string()] }]
+        };
+        changes.extend(previewed.unwrap_or_else(refusal));
+    }
+    for config in applications::surplus(after, application) {
+        let instances =
+            (0..config.settings().replicas.0).map(|ordinal| config.instance_key(ordinal));
+        changes.extend(instances.map(|instance| Change {
+            instance,
+            effect: Effect::Delete,
+            because: vec!["services".into()],
+        }));
+    }
     Ok(changes)
 }
 

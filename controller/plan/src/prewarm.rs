@@ -60,7 +60,13 @@ impl<'a> Pass<'_, 'a> {
             Some(earlier) => earlier.sources.clone(),
             None => self.draft.sharing.sources(name, &config.namespace, &image, init_file.as_ref()),
         };
-        Some(Prewarm { config, template, image, init_file, sealed, sources })
+        let containers = self
+            .template
+            .containers(self.gate.pin.as_ref())
+            .into_iter()
+            .map(|one| one.image)
+            .collect();
+        Some(Prewarm { config, template, image, init_file, containers, sealed, sources })
     }
 
     fn progress(&self, hosts: &[&str]) -> PrewarmStatus {

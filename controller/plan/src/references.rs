@@ -2,8 +2,8 @@
 
 use k8s_openapi::ByteString;
 use nodeboot_api::{
-    Artifact, Cause, Credentials, EnvVar, Key, KeyRef, Kind, NodeConfig, Payload, Reason, Variable,
-    decode_init_file, digest_of,
+    Artifact, Cause, ContainerPayload, Credentials, EnvVar, Key, KeyRef, Kind, NodeConfig, Payload,
+    Reason, Variable, decode_init_file, digest_of,
 };
 
 use crate::World;
@@ -37,13 +37,29 @@ impl Fingerprint {
 pub(crate) fn resolve(world: &World, config: &NodeConfig) -> Result<Resolved, Cause> {
     let (key, fields) = (Key::of(config), &config.spec);
     let (mut values, mut credentials) = (Fingerprint::default(), Fingerprint::default());
-    let mut variables = Vec::new();
-    for declared in &fields.env_vars {
-        variables.extend(variable(world, &key, declared, &mut values)?);
-    }
+    let mut variables = |declared: &[EnvVar]| -> Result<Vec<Variable>, Cause> {
+        declared
+            .iter()
+            .filter_map(|one| variable(world, &key, one, &mut values).transpose())
+            .collect()
+    };
+    let containers = fields.settings.containers.iter().map(|container| {
+        Ok(ContainerPayload {
+            command: container.command.clone(),
+            variables: variables(&container.env)?,
+            credentials: credentials_for(
+                world,
+                &key,
+                &Some(container.artifact()),
+                &mut credentials,
+            )?,
+        })
+    });
+    let containers = containers.collect::<Result<_, Cause>>()?;
     let payload = Payload {
         init_file: fields.init_file.as_deref().map(decode_init_file).map(ByteString),
-        variables,
+        variables: variables(&fields.env_vars)?,
+        containers,
         image_credentials: credentials_for(world, &key, &fields.os_image, &mut credentials)?,
         init_file_credentials: credentials_for(
             world,

@@ -4,8 +4,8 @@
 //! for the same inputs. A field added later joins the digest only where a user sets it.
 
 use nodeboot_api::{
-    Artifact, EnvVar, Firmware, Interface, Network, NodeConfig, Settings, decode_init_file,
-    digest_of,
+    Artifact, Container, EnvVar, Firmware, Interface, Network, NodeConfig, Settings,
+    decode_init_file, digest_of,
 };
 
 const VERSION: &str = "v1";
@@ -13,15 +13,14 @@ const VERSION: &str = "v1";
 const LENGTH: usize = 20;
 
 /// The inputs that all replicas share, each named as users know it.
-pub(crate) fn shared_inputs(config: &NodeConfig) -> [(&'static str, String); 4] {
+pub(crate) fn shared_inputs(config: &NodeConfig) -> [(&'static str, String); 5] {
     let fields = &config.spec;
     let init = match (&fields.init_file, &fields.external_init_file) {
         (Some(inline), _) => digest_of([b"inline".as_slice(), &decode_init_file(inline)]),
         (None, Some(external)) => artifact(external),
         (None, None) => String::new(),
     };
-    let mut variables: Vec<String> = fields.env_vars.iter().map(variable).collect();
-    variables.sort();
+    let containers = &fields.settings.containers;
     let firmware = match fields.settings.firmware {
         Firmware::Bios => "",
         Firmware::Uefi => "uefi",
@@ -29,14 +28,16 @@ pub(crate) fn shared_inputs(config: &NodeConfig) -> [(&'static str, String); 4] 
     [
         ("image", fields.os_image.as_ref().map(artifact).unwrap_or_default()),
         ("init file", init),
-        ("variables", digest_of(variables)),
+        ("variables", variables(&fields.env_vars)),
         ("firmware", firmware.to_owned()),
+        ("containers", containers.iter().map(container).collect()),
     ]
 }
 
 /// The revision, leaving out each instance's own networks.
 pub(crate) fn of_template(config: &NodeConfig) -> String {
-    versioned(digest_of(shared_inputs(config).map(|(_, digest)| digest)))
+    let [first @ .., containers] = shared_inputs(config).map(|(_, digest)| digest);
+    versioned(digest_of(first.into_iter().chain((!containers.is_empty()).then_some(containers))))
 }
 
 pub(crate) fn of_instance(template: &str, interfaces: &[Interface]) -> String {
@@ -44,8 +45,17 @@ pub(crate) fn of_instance(template: &str, interfaces: &[Interface]) -> String {
         return template.to_owned();
     }
     let parts = interfaces.iter().map(|interface| {
-        let Interface { link, bridged, address, mac, gateway, nameservers, search_domains, mtu } =
-            interface;
+        let Interface {
+            link,
+            bridged,
+            address,
+            mac,
+            gateway,
+            nameservers,
+            search_domains,
+            mtu,
+            prefix: _,
+        } = interface;
         let kind = if *bridged { "bridge" } else { "network" };
         let (address, mac, gateway, mtu) = (list(address), list(mac), list(gateway), list(mtu));
         digest_of([
@@ -67,6 +77,7 @@ pub(crate) fn interfaces(settings: &Settings, ordinal: u32) -> Vec<Interface> {
     let own = |network: &Network| Interface {
         link: network.bridge.clone().or(network.network.clone()).unwrap_or_default(),
         bridged: network.bridge.is_some(),
+        prefix: network.address_prefix,
         address: network.addresses.get(ordinal as usize).copied(),
         mac: network.macs.get(ordinal as usize).copied(),
         gateway: network.gateway,
@@ -100,6 +111,17 @@ fn artifact(artifact: &Artifact) -> String {
             digest_of([artifact.url.trim(), artifact.hash.as_deref().unwrap_or_default().trim()])
         }
     }
+}
+
+fn container(container: &Container) -> String {
+    let Container { name, command, env, .. } = container;
+    digest_of([name, &artifact(&container.artifact()), &digest_of(command), &variables(env)])
+}
+
+fn variables(declared: &[EnvVar]) -> String {
+    let mut digests: Vec<String> = declared.iter().map(variable).collect();
+    digests.sort();
+    digest_of(digests)
 }
 
 fn variable(EnvVar { name, value, value_from }: &EnvVar) -> String {

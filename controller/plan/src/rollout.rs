@@ -4,13 +4,15 @@
 //! the old VM runs. Once the host says that they are ready, and the budget allows, `next` becomes
 //! `vm` under a higher incarnation.
 
-use nodeboot_api::{Cause, ConditionType, Key, NodeInstance, Phase, State, Strategy, Update, Vm};
+use nodeboot_api::{
+    Cause, ConditionType, Feature, Key, NodeInstance, Phase, Reason, State, Strategy, Update, Vm,
+};
 
 use crate::{
     Write,
     config::Pass,
     draft::Draft,
-    instances, liveness, moves, nodes,
+    instances, liveness, moves, nodes, peers,
     template::{Need, replacement_requested},
 };
 
@@ -45,6 +47,7 @@ impl<'a> Pass<'_, 'a> {
             let mut changed = instance.clone();
             instances::follow(&mut changed, template.config);
             changed.spec.moving_to = None;
+            changed.spec.peers = peers::of(world, template.config, instance);
             let is_frozen = world.host(&instance.spec.host).is_some_and(liveness::is_frozen);
             if !is_frozen && !self.leaves_its_host(instance, &mut budget, &mut changed) {
                 if held {
@@ -121,6 +124,14 @@ impl<'a> Pass<'_, 'a> {
         else {
             return Ok(());
         };
+        let can_run_containers =
+            self.draft.world.host(&spec.host).is_some_and(|host| host.has(Feature::Containers));
+        if !can_run_containers && !self.template.config.settings().containers.is_empty() {
+            return Err(Cause::new(
+                Reason::Unsupported,
+                "its host's daemon is too old for containers",
+            ));
+        }
         let (next, pin) = (spec.next.as_deref(), self.gate.pin.as_ref());
         let same = if need == Need::Replace { next } else { Some(current) };
         let previous = [Some(current), next];

@@ -1,8 +1,9 @@
 //! Rolls instances' status up into their NodeConfig's.
 
+use jiff::Timestamp;
 use nodeboot_api::{
-    CONFIG_LABEL, Cause, ConditionType, Key, NodeConfig, NodeConfigStatus, NodeInstance, Phase,
-    Pin, PrewarmStatus, Reason,
+    CONFIG_LABEL, Cause, ConditionType, Conditions, Key, NodeConfig, NodeConfigStatus,
+    NodeInstance, Phase, Pin, PrewarmStatus, Reason,
 };
 
 use crate::{World, Write, draft::Draft, instances, moves, nodes, rollout};
@@ -111,19 +112,27 @@ impl<'a> Summary<'a> {
     }
 }
 
+/// Sets Ready and Progressing from the gravest obstacle, and whether that may pass by itself.
+pub(crate) fn conclude(
+    conditions: &mut Conditions,
+    obstacle: Option<(Cause, bool)>,
+    now: Timestamp,
+) {
+    let is_ready = obstacle.is_none();
+    let (cause, is_progressing) = obstacle.unwrap_or((Reason::Ready.into(), false));
+    conditions.set(
+        ConditionType::Progressing,
+        is_progressing,
+        if is_ready { Reason::Complete } else { cause.reason },
+        now,
+    );
+    conditions.set(ConditionType::Ready, is_ready, cause, now);
+}
+
 pub(crate) fn report(draft: &mut Draft, config: &NodeConfig, summary: Summary) {
     let (now, wanted) = (draft.now, config.settings().replicas.0);
     let mut conditions = config.status.as_ref().map(|s| s.conditions.clone()).unwrap_or_default();
-    match summary.obstacle(wanted) {
-        Some((cause, progressing)) => {
-            conditions.set(ConditionType::Progressing, progressing, cause.reason, now);
-            conditions.set(ConditionType::Ready, false, cause, now);
-        }
-        None => {
-            conditions.set(ConditionType::Progressing, false, Reason::Complete, now);
-            conditions.set(ConditionType::Ready, true, Reason::Ready, now);
-        }
-    }
+    conclude(&mut conditions, summary.obstacle(wanted), now);
     if summary.stale > 0 {
         let message = format!(
             "{} of {wanted} instances were made before a Secret or ConfigMap changed",

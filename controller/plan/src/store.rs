@@ -71,6 +71,7 @@ fn with_status_of(mut object: Object, other: &Object) -> Object {
         }
         (Object::NodeVolume(to), Object::NodeVolume(from)) => to.status.clone_from(&from.status),
         (Object::Exposure(to), Object::Exposure(from)) => to.status.clone_from(&from.status),
+        (Object::Application(to), Object::Application(from)) => to.status.clone_from(&from.status),
         (Object::NodeHost(to), Object::NodeHost(from)) => to.status.clone_from(&from.status),
         _ => {}
     }

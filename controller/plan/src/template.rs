@@ -1,9 +1,9 @@
 //! Turns a NodeConfig into the VM that each of its instances should run.
 
 use nodeboot_api::{
-    Artifact, Attachment, Cause, Digest, ExposureSpec, Key, NodeConfig, NodeInstance,
+    Artifact, Attachment, Cause, Container, Digest, ExposureSpec, Key, NodeConfig, NodeInstance,
     OnSecretChange, PRIVILEGED_LABEL, Payload, Pin, Pinned, REPLACE_ANNOTATION, Reason, Sealed,
-    Shape, Vm, VolumeId, digest_of,
+    Shape, Vm, VmContainer, VolumeId, digest_of,
 };
 
 use crate::{World, draft::Draft, join, references, revision};
@@ -50,6 +50,7 @@ fn privilege_wanted(config: &NodeConfig) -> Option<&'static str> {
     let wants = [
         ("joinCluster", settings.join_cluster.is_some()),
         ("a bridge", networks().any(|network| network.bridge.is_some())),
+        ("creating a network", networks().any(|network| network.address_prefix.is_some())),
         (
             "a fixed address or MAC",
             networks().any(|n| !n.addresses.is_empty() || !n.macs.is_empty()),
@@ -82,7 +83,12 @@ impl<'a> Template<'a> {
 
     /// Whether any file is named by less than its digest.
     pub fn needs_pin(&self) -> bool {
-        self.config.artifacts().any(|artifact| artifact.given_digest().is_none())
+        let containers = self.config.settings().containers.iter().map(Container::artifact);
+        self.config
+            .artifacts()
+            .cloned()
+            .chain(containers)
+            .any(|artifact| artifact.given_digest().is_none())
     }
 
     pub fn shape(&self, world: &World, ordinal: u32) -> Shape {
@@ -171,16 +177,21 @@ impl<'a> Template<'a> {
 
     /// The image and the external init file.
     pub fn files(&self, pin: Option<&Pin>) -> (Pinned, Option<Pinned>) {
-        let pinned = |from: &Artifact, digest: Option<&Digest>| Pinned {
-            digest: digest.filter(|_| from.given_digest().is_none()).cloned(),
-            from: from.clone(),
-        };
         let (fields, init_pin) = (&self.config.spec, pin.and_then(|pin| pin.init_file.as_ref()));
         let image = fields.os_image.as_ref().map(|from| pinned(from, pin.map(|pin| &pin.image)));
         (
             image.unwrap_or_default(),
             fields.external_init_file.as_ref().map(|from| pinned(from, init_pin)),
         )
+    }
+
+    pub fn containers(&self, pin: Option<&Pin>) -> Vec<VmContainer> {
+        let containers = self.config.settings().containers.iter().enumerate();
+        let held = |(index, container): (usize, &Container)| VmContainer {
+            name: container.name.clone(),
+            image: pinned(&container.artifact(), pin.and_then(|pin| pin.containers.get(index))),
+        };
+        containers.map(held).collect()
     }
 
     /// The VM for one instance. `same` is how that very VM was last described, if it has been.
@@ -230,6 +241,7 @@ impl<'a> Template<'a> {
                 .map(|k| k.trim().into())
                 .collect(),
             join,
+            containers: self.containers(pin),
         })
     }
 
@@ -240,8 +252,15 @@ impl<'a> Template<'a> {
         host_key: &str,
         earlier: Option<&Sealed>,
     ) -> Result<Option<Sealed>, Cause> {
-        let payload =
-            || Payload { init_file: None, variables: Vec::new(), ..self.resolved.payload.clone() };
+        let payload = || {
+            let mut payload =
+                Payload { init_file: None, variables: Vec::new(), ..self.resolved.payload.clone() };
+            payload
+                .containers
+                .iter_mut()
+                .for_each(|one| (one.command, one.variables) = <_>::default());
+            payload
+        };
         let needed = !self.resolved.credentials.is_empty();
         needed.then(|| self.sealed(draft, host_key, "", earlier.into_iter(), payload)).transpose()
     }
@@ -273,6 +292,10 @@ impl<'a> Template<'a> {
             ciphertext,
         })
     }
+}
+
+fn pinned(from: &Artifact, digest: Option<&Digest>) -> Pinned {
+    Pinned { digest: digest.filter(|_| from.given_digest().is_none()).cloned(), from: from.clone() }
 }
 
 pub(crate) fn replacement_requested(instance: &NodeInstance) -> bool {

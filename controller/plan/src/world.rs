@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::ObjectMeta;
-use nodeboot_api::{Exposure, Key, Kind, NodeConfig, NodeHost, NodeInstance, NodeVolume, Object};
+use nodeboot_api::{
+    Application, Artifact, Exposure, Key, Kind, NodeConfig, NodeHost, NodeInstance, NodeVolume,
+    Object,
+};
 
 use nodeboot_trust::SigningKey;
 
@@ -23,6 +26,7 @@ pub struct World {
     pub uninstalling: bool,
     /// Objects that exist but could not be decoded. What depends on them is left as it is.
     pub unreadable: BTreeSet<(Kind, Key)>,
+    pub applications: BTreeMap<Key, Application>,
     pub configs: BTreeMap<Key, NodeConfig>,
     pub instances: BTreeMap<Key, NodeInstance>,
     pub volumes: BTreeMap<Key, NodeVolume>,
@@ -30,10 +34,14 @@ pub struct World {
     pub hosts: BTreeMap<Key, NodeHost>,
     pub secrets: BTreeMap<Key, Secret>,
     pub config_maps: BTreeMap<Key, ConfigMap>,
+    /// What the VMs of an Application boot, unless it says otherwise.
+    pub application_image: Option<Artifact>,
     /// The addresses of the relays that `ingressRef` may name.
     pub relays: BTreeMap<String, String>,
     /// A standalone host's, in place of a cluster's key.
     pub own_key: Option<SigningKey>,
+    /// A standalone host's, whose status has no room.
+    pub own_bridges: Vec<String>,
     /// Absent on a standalone host, as is all below.
     pub cluster: Option<Cluster>,
     pub heartbeats: Heartbeats,
@@ -83,6 +91,7 @@ macro_rules! tables {
 }
 
 tables!(
+    Application in applications,
     NodeConfig in configs,
     NodeInstance in instances,
     NodeVolume in volumes,

@@ -13,7 +13,7 @@ use nodeboot_api::{Cause, Digest, Reason, digest_of};
 use serde::{Deserialize, Serialize};
 
 use super::{Cache, bytes_on_disk, children, is_still, read_json};
-use crate::{Content, Disk, Requester, failure::Explain};
+use crate::{Content, Disk, Launch, Requester, failure::Explain};
 
 pub(super) const RECORD: &str = "entry.json";
 pub(super) const DISK: &str = "disk";
@@ -32,6 +32,8 @@ pub(crate) struct Record {
     pub disk: Option<Disk>,
     /// Of the disk, where it is not the download itself and so has no digest.
     pub crc32: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launch: Option<Box<Launch>>,
 }
 
 /// Who has shown that they can get an entry's bytes by themselves.
@@ -83,6 +85,11 @@ impl Entry {
         self.record.disk
     }
 
+    /// What a container image says to run.
+    pub fn launch(&self) -> Option<&Launch> {
+        self.record.launch.as_deref()
+    }
+
     /// Keeps it from collection until it is unpinned.
     pub fn pin(&self) -> Result<(), Cause> {
         mark(&self.folder, PINNED).and_then(|()| self.lock.sync_all()).explain("cannot pin it")
@@ -120,7 +127,7 @@ impl Entry {
 
 pub(super) fn used_file(content: Content) -> &'static str {
     match content {
-        Content::Image => DISK,
+        Content::Image | Content::Container => DISK,
         Content::File => DOWNLOAD,
     }
 }
@@ -184,7 +191,7 @@ impl Cache {
     pub fn list(&self) -> Result<Vec<Listed>, Cause> {
         let held = self.held().explain(self.cannot_read())?;
         let mut listed = Vec::new();
-        for content in [Content::Image, Content::File] {
+        for content in [Content::Image, Content::File, Content::Container] {
             for folder in children(&self.folder(content)).explain(self.cannot_read())? {
                 let name = folder.file_name().unwrap_or_default().to_string_lossy();
                 let Ok(digest) = name.replacen('-', ":", 1).parse::<Digest>() else { continue };

@@ -67,6 +67,7 @@ impl Cache {
         self.root.join(match content {
             Content::Image => "images",
             Content::File => "files",
+            Content::Container => "containers",
         })
     }
 

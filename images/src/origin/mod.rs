@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     FetchOptions, Request, Requester,
-    failure::{root_of, unreachable},
+    failure::{failed, root_of, unreachable},
     options::Limit,
 };
 
@@ -43,6 +43,14 @@ impl Origin {
             Place::Http(get) => Source::Http(get.url.clone()).to_string(),
         }
     }
+}
+
+pub(crate) struct ContainerImage {
+    pub digest: Digest,
+    pub config: Vec<u8>,
+    /// Lowest first, each with its length.
+    pub layers: Vec<(Origin, u64)>,
+    pub public: bool,
 }
 
 enum Place {
@@ -113,12 +121,51 @@ impl<'a> Origins<'a> {
                 Place::Http(buckets::gcs(&self.http, self.options, bucket, object, credentials)?)
             }
             Source::Registry(reference) => {
-                let layer = registry::layer(&self.http, self.options, reference, credentials)?;
+                // It holds a containerDisk's disk, or an artifact's one file.
+                let layers =
+                    registry::image(&self.http, self.options, reference, None, credentials)?
+                        .layers()?;
+                let layer = layers
+                    .into_iter()
+                    .max_by_key(|layer| layer.size)
+                    .ok_or_else(|| failed("its manifest has no layer"))?;
                 digest = Some(layer.digest);
                 Place::Http(layer.get)
             }
         };
         Ok(Origin { place, digest, public })
+    }
+
+    /// The request's source, as a container image.
+    pub fn container(&self, held_to: Option<&Digest>) -> Result<ContainerImage, Cause> {
+        let no_registry =
+            || failed("a container image, and any mirror of it, must be in a registry");
+        let Source::Registry(name) = &self.request.source else { return Err(no_registry()) };
+        // So that one mirror holds for `nginx` and `docker.io/library/nginx`.
+        let whole = Source::Registry(
+            name.parse::<oci_spec::distribution::Reference>().map_err(failed)?.whole(),
+        );
+        let (mirrored, none) = (self.options.mirrored(&whole)?, Credentials::default());
+        let credentials = if mirrored.is_none() { &self.request.credentials } else { &none };
+        let Source::Registry(reference) = mirrored.unwrap_or(whole) else {
+            return Err(no_registry());
+        };
+        let (image, public) = (
+            registry::image(&self.http, self.options, &reference, held_to, credentials)?,
+            *credentials == none,
+        );
+        let origin = |layer: registry::Layer| {
+            (
+                Origin { place: Place::Http(layer.get), digest: Some(layer.digest), public },
+                layer.size,
+            )
+        };
+        Ok(ContainerImage {
+            config: image.config()?,
+            layers: image.layers()?.into_iter().map(origin).collect(),
+            digest: image.digest,
+            public,
+        })
     }
 
     pub fn open(&self, origin: &Origin, ask: Ask) -> Result<Answer, Cause> {

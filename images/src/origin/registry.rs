@@ -1,8 +1,8 @@
-//! Finds the layer that holds a containerDisk's disk, or an artifact's one file.
+//! Reads an image's manifest from a registry, and says where its parts are.
 
 use std::collections::BTreeMap;
 
-use nodeboot_api::{Cause, Credentials, Digest, Reason};
+use nodeboot_api::{Algorithm, Cause, Credentials, Digest, Reason};
 use oci_spec::distribution::Reference;
 use reqwest::{StatusCode, blocking::Response, header::ACCEPT};
 use serde::Deserialize;
@@ -12,7 +12,11 @@ use super::{
     http::{self, Get, Http, expect_ok},
     read_small,
 };
-use crate::{FetchOptions, failure::failed, stream::Hasher};
+use crate::{
+    FetchOptions,
+    failure::{failed, refused},
+    stream::Hasher,
+};
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
@@ -22,6 +26,15 @@ const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
 pub(super) struct Layer {
     pub get: Get,
     pub digest: Digest,
+    pub size: u64,
+}
+
+/// An image for this machine's architecture.
+pub(super) struct Image<'a> {
+    repository: Repository<'a>,
+    manifest: Manifest,
+    /// Of what its name leads to, which may be an index of several.
+    pub digest: Digest,
 }
 
 #[derive(Deserialize)]
@@ -30,6 +43,7 @@ struct Manifest {
     manifests: Vec<Descriptor>,
     #[serde(default)]
     layers: Vec<Descriptor>,
+    config: Option<Descriptor>,
 }
 
 #[derive(Deserialize)]
@@ -42,6 +56,8 @@ struct Descriptor {
 #[derive(Deserialize)]
 struct Platform {
     architecture: String,
+    #[serde(default)]
+    os: String,
 }
 
 struct Repository<'a> {
@@ -52,12 +68,14 @@ struct Repository<'a> {
     authorization: Option<String>,
 }
 
-pub(super) fn layer(
-    http: &Http,
-    options: &FetchOptions,
+/// With `held_to`, the reference's own tag is passed over.
+pub(super) fn image<'a>(
+    http: &'a Http<'a>,
+    options: &'a FetchOptions,
     reference: &str,
+    held_to: Option<&Digest>,
     credentials: &Credentials,
-) -> Result<Layer, Cause> {
+) -> Result<Image<'a>, Cause> {
     let reference: Reference = reference.parse().map_err(failed)?;
     let host = reference.resolve_registry();
     let insecure = options.insecure_registries.iter().any(|named| named == host);
@@ -68,8 +86,9 @@ pub(super) fn layer(
     let authorization = credentials.get(&["token"]).map(|token| format!("Bearer {token}"));
     let mut repository = Repository { http, options, url, login, authorization };
 
-    let name = reference.digest().or(reference.tag()).unwrap_or("latest");
-    let mut manifest = match repository.manifest(name) {
+    let held_to = held_to.map(ToString::to_string);
+    let name = held_to.as_deref().or(reference.digest()).or(reference.tag()).unwrap_or("latest");
+    let (mut manifest, digest) = match repository.manifest(name) {
         // As with Docker, a registry on this machine needs no TLS.
         Err(cause) if cause.reason == Reason::OriginUnreachable && is_loopback(&repository.url) => {
             let _ = repository.url.set_scheme("http");
@@ -80,11 +99,58 @@ pub(super) fn layer(
         other => other?,
     };
     if !manifest.manifests.is_empty() {
-        manifest = repository.manifest(&for_this_machine(&manifest.manifests)?.to_string())?;
+        (manifest, _) = repository.manifest(&for_this_machine(&manifest.manifests)?.to_string())?;
     }
-    let largest = manifest.layers.into_iter().max_by_key(|layer| layer.size);
-    let digest = largest.ok_or_else(|| failed("its manifest has no layer"))?.digest;
-    Ok(Layer { get: repository.get(&format!("blobs/{digest}"))?, digest })
+    Ok(Image { repository, manifest, digest })
+}
+
+impl Image<'_> {
+    pub fn layers(&self) -> Result<Vec<Layer>, Cause> {
+        let locate = |Descriptor { digest, size, .. }: &Descriptor| {
+            Ok(Layer {
+                get: self.repository.get(&format!("blobs/{digest}"))?,
+                digest: digest.clone(),
+                size: *size,
+            })
+        };
+        self.manifest.layers.iter().map(locate).collect()
+    }
+
+    /// Its configuration, once that has shown it to be a container that could run here.
+    pub fn config(&self) -> Result<Vec<u8>, Cause> {
+        let Repository { http, options, .. } = &self.repository;
+        let digest = &self
+            .manifest
+            .config
+            .as_ref()
+            .ok_or_else(|| failed("it is no container image"))?
+            .digest;
+        let bytes = read_small(
+            expect_ok(http.get(&self.repository.get(&format!("blobs/{digest}"))?)?)?,
+            options,
+        )?;
+        digest_of(&bytes, Some(digest.clone()))
+            .map_err(|cause| cause.about("its configuration"))?;
+        match serde_json::from_slice::<Platform>(&bytes) {
+            Ok(platform) if platform.is_ours() => Ok(bytes),
+            Ok(Platform { architecture, os }) => Err(refused(format!(
+                "it is for {os}/{architecture}, and this host runs linux/{}",
+                ours()
+            ))),
+            Err(_) => Err(refused("it is no container image")),
+        }
+    }
+}
+
+fn digest_of(bytes: &[u8], expected: Option<Digest>) -> Result<Digest, Cause> {
+    let mut hasher = Hasher::new(expected.as_ref().map_or(Algorithm::Sha256, Digest::algorithm));
+    hasher.update(bytes);
+    match (hasher.finish(), expected) {
+        (actual, Some(expected)) if actual != expected => {
+            Err(Cause::new(Reason::HashMismatch, format!("expected {expected}, got {actual}")))
+        }
+        (actual, _) => Ok(actual),
+    }
 }
 
 impl Repository<'_> {
@@ -94,7 +160,7 @@ impl Repository<'_> {
     }
 
     /// Reads a manifest by tag, or by a digest which it must then have.
-    fn manifest(&mut self, name: &str) -> Result<Manifest, Cause> {
+    fn manifest(&mut self, name: &str) -> Result<(Manifest, Digest), Cause> {
         let ask = |this: &Self| {
             this.http.get(&this.get(&format!("manifests/{name}"))?.with(ACCEPT, MANIFEST_TYPES))
         };
@@ -106,17 +172,10 @@ impl Repository<'_> {
             response = ask(self)?;
         }
         let bytes = read_small(expect_ok(response)?, self.options)?;
-        if name.contains(':') {
-            let expected: Digest = name.parse().map_err(failed)?;
-            let mut hasher = Hasher::new(expected.algorithm());
-            hasher.update(&bytes);
-            let actual = hasher.finish();
-            if actual != expected {
-                let message = format!("its manifest: expected {expected}, got {actual}");
-                return Err(Cause::new(Reason::HashMismatch, message));
-            }
-        }
-        serde_json::from_slice(&bytes).map_err(|error| failed(format!("its manifest: {error}")))
+        let expected = name.contains(':').then(|| name.parse()).transpose().map_err(failed)?;
+        let read = digest_of(&bytes, expected)
+            .and_then(|digest| Ok((serde_json::from_slice(&bytes).map_err(failed)?, digest)));
+        read.map_err(|cause| cause.about("its manifest"))
     }
 
     fn answer_challenge(&self, response: &Response) -> Result<Option<String>, Cause> {
@@ -148,15 +207,25 @@ impl Repository<'_> {
     }
 }
 
-fn for_this_machine(manifests: &[Descriptor]) -> Result<&Digest, Cause> {
-    let ours = match std::env::consts::ARCH {
+fn ours() -> &'static str {
+    match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
         other => other,
-    };
-    let fits = |one: &&Descriptor| one.platform.as_ref().is_none_or(|p| p.architecture == ours);
-    let found = manifests.iter().find(fits).map(|manifest| &manifest.digest);
-    found.ok_or_else(|| failed(format!("it has no image for {ours}")))
+    }
+}
+
+impl Platform {
+    fn is_ours(&self) -> bool {
+        self.architecture == ours() && ["linux", ""].contains(&self.os.as_str())
+    }
+}
+
+fn for_this_machine(manifests: &[Descriptor]) -> Result<&Digest, Cause> {
+    let found = manifests.iter().find(|one| one.platform.as_ref().is_none_or(Platform::is_ours));
+    found
+        .map(|manifest| &manifest.digest)
+        .ok_or_else(|| failed(format!("it has no image for {}", ours())))
 }
 
 /// The entry for this registry in a `kubernetes.io/dockerconfigjson` Secret.

@@ -3,7 +3,7 @@ use std::io::{self, Read};
 use nodeboot_api::Cause;
 
 /// Tells `check` the count of bytes so far after each read, and fails if that does.
-pub(super) struct Counted<R, F> {
+pub(crate) struct Counted<R, F> {
     reader: R,
     check: F,
     count: u64,

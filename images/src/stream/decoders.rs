@@ -7,7 +7,7 @@ use liblzma::{bufread::XzDecoder, stream::MtStreamBuilder};
 use nodeboot_api::Size;
 
 #[derive(Clone, Copy)]
-pub(super) enum Compression {
+pub(crate) enum Compression {
     Gzip,
     Xz,
     Zstd,

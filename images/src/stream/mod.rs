@@ -23,10 +23,12 @@ use std::{
 };
 
 use chunks::{Chunk, ChunkReader, Pool};
-use counted::Counted;
+pub(crate) use counted::Counted;
+pub(crate) use decoders::Compression;
 pub(crate) use hasher::Hasher;
 use nodeboot_api::{Algorithm, Cause, Digest, Reason, Size};
 use sparse::SparseWriter;
+pub(crate) use unpack::peek;
 
 use crate::{
     failure::{CANNOT_WRITE, Explain},

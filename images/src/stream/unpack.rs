@@ -23,7 +23,7 @@ pub(super) fn unpack(input: &mut dyn BufRead, how: Unpack, sink: Sink) -> io::Re
 }
 
 /// The first bytes of `input`, and all of it.
-pub(super) fn peek<R: Read>(mut input: R) -> io::Result<(Vec<u8>, Rejoined<R>)> {
+pub(crate) fn peek<R: Read>(mut input: R) -> io::Result<(Vec<u8>, Rejoined<R>)> {
     let mut head = Vec::new();
     input.by_ref().take(HEAD).read_to_end(&mut head)?;
     Ok((head.clone(), Cursor::new(head).chain(input)))

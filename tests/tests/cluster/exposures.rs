@@ -116,7 +116,7 @@ fn a_host_that_takes_no_connection_serves_through_a_relay_and_another_takes_over
         registered.conditions.holds(ConditionType::IngressRegistered)
             && subscriber.last_error.is_empty()
     );
-    assert_eq!(subscriber.relay_version, env!("CARGO_PKG_VERSION"));
+    assert_eq!(subscriber.relay_version, concat!("nodeboot ", env!("CARGO_PKG_VERSION")));
     let curl = format!("curl -fsS --cacert {ca} --connect-to ::10.77.0.1: {url}");
     let who = || {
         caller.sh(&format!("{curl}/cgi-bin/who --max-time 5")).stdout

@@ -1,5 +1,6 @@
 //! A real API server, the controller, and hosts that have joined.
 
+mod applications;
 mod definitions;
 mod exposures;
 mod fleet;

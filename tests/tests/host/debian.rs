@@ -3,11 +3,16 @@
 use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nodeboot_api::Exposure;
-use nodeboot_tests::{Guest, Run, Site, eventually, eventually_some, program};
+use nodeboot_api::{Artifact, Exposure, Size};
+use nodeboot_tests::{
+    AS_DOCKER_HUB, Guest, Registry, Run, Site, eventually, eventually_some, program,
+};
 use serde_json::{Value, json};
 
-use crate::inits::AWKWARD;
+use crate::{
+    applications::{example, wait_for_page},
+    inits::AWKWARD,
+};
 
 fn debian(site: &Site, init: &str, mut spec: Value) -> String {
     spec["memory"] = json!("512Mi");
@@ -100,4 +105,28 @@ status.ingress.as_ref().unwrap().host
         host.nodeboot("exec node-0 -- test -e /run/cloud-init/result.json").succeeded()
     });
     assert_eq!(host.nodeboot("exec node-0 -- cat /runs").ok(), "script 0\nconfig node-0");
+}
+
+#[test]
+fn the_containers_of_the_example_run_on_debian_too() {
+    let site = Site::default();
+    let (registry, host) = (Registry::new(&site), site.host("a"));
+    registry.push_those_of_the_example();
+    let mut shop = example();
+    let back = shop.spec.services.remove(1);
+    let front = &mut shop.spec.services[0];
+    // One boot is enough: the back end joins the front end's VM, under that one's name.
+    front.code_packages.extend(back.code_packages);
+    front.code_packages[1].command[2] =
+        front.code_packages[1].command[2].replace("//back", "//front");
+    front.memory = Some(Size::mib(512));
+    shop.spec.os_image =
+        Some(Artifact { url: Guest::Debian.image().display().to_string(), ..<_>::default() });
+    host.up(&format!("{} {AS_DOCKER_HUB}", site.write("shop.json", json!(shop).to_string()))).ok();
+    wait_for_page(&host, "shop-front-0 asked, and shop-front-0 answered");
+    host.nodeboot("stop shop-front").ok();
+    assert_eq!(
+        host.sh("virsh domstate --reason $(virsh list --all --name)").ok(),
+        "shut off (shutdown)"
+    );
 }

@@ -1,5 +1,6 @@
 //! One host with no cluster, against real libvirt and QEMU.
 
+mod applications;
 mod changes;
 mod debian;
 mod debugging;

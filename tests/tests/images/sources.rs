@@ -1,88 +1,29 @@
 //! Registries and buckets.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use nodeboot_tests::{Process, Reply, SITE_ADDRESS, Site, eventually, sha256};
+use nodeboot_tests::{Registry, Reply, SITE_ADDRESS, sha256};
 use serde_json::{Value, json};
 
 use crate::{assert_is_the_disk, disk, pull, pull_anew, site, trust::make_certificates};
 
-/// Writes a blob into the OCI layout `layout`, and gives its descriptor.
-fn blob(site: &Site, media_type: &str, bytes: impl AsRef<[u8]>) -> Value {
-    let digest = sha256(&bytes);
-    site.write(&format!("layout/blobs/{}", digest.replace(':', "/")), &bytes);
-    json!({"mediaType": media_type, "digest": digest, "size": bytes.as_ref().len()})
-}
-
-fn manifest(site: &Site, config_type: &str, layer: Value) -> Value {
-    let config = blob(
-        site,
-        config_type,
-        r#"{"architecture": "amd64", "os": "linux", "rootfs": {"type": "layers"}}"#,
+/// Pushes `os:disk`, a containerDisk for two architectures, and `os:file`, an artifact. Gives the first's digest.
+fn fill(registry: &Registry) -> String {
+    let config = registry.blob("application/vnd.example.disk+json", "{}");
+    registry.push(
+        "os:file",
+        registry.manifest(config, &[registry.blob("application/octet-stream", disk())]),
     );
-    let kind = "application/vnd.oci.image.manifest.v1+json";
-    blob(
-        site,
-        kind,
-        json!({"schemaVersion": 2, "mediaType": kind, "config": config, "layers": [layer]})
-            .to_string(),
+    registry.push(
+        "os:disk",
+        registry.index(json!({}), &[registry.layer("mkdir disk; cp ../disk.raw disk/os.img")]),
     )
-}
-
-/// Holds `os:disk`, a containerDisk for two architectures, and `os:file`, an artifact.
-fn registry(site: &Site, more_config: &str, login: &str) -> (Process, Value) {
-    site.sh("mkdir -p disk; cp disk.raw disk/os.img; tar czf layer.tgz disk").ok();
-    let image = |layer: &[u8], architecture| {
-        let layer = blob(site, "application/vnd.oci.image.layer.v1.tar+gzip", layer);
-        let mut image = manifest(site, "application/vnd.oci.image.config.v1+json", layer);
-        image["platform"] = json!({"os": "linux", "architecture": architecture});
-        image
-    };
-    let images = [
-        image(b"\x1f\x8b\x08", "s390x"),
-        image(&std::fs::read(site.path("layer.tgz")).unwrap(), "amd64"),
-    ];
-    let kind = "application/vnd.oci.image.index.v1+json";
-    let index = blob(
-        site,
-        kind,
-        json!({"schemaVersion": 2, "mediaType": kind, "manifests": images}).to_string(),
-    );
-    let artifact = manifest(
-        site,
-        "application/vnd.example.disk+json",
-        blob(site, "application/octet-stream", disk()),
-    );
-    let tagged = [("disk", index.clone()), ("file", artifact)].map(|(tag, mut descriptor)| {
-        descriptor["annotations"] = json!({"org.opencontainers.image.ref.name": tag});
-        descriptor
-    });
-    site.write("layout/index.json", json!({"schemaVersion": 2, "manifests": tagged}).to_string());
-    site.write("layout/oci-layout", r#"{"imageLayoutVersion": "1.0.0"}"#);
-
-    let config = format!(
-        "version: 0.1\nstorage: {{filesystem: {{rootdirectory: {}}}}}\n{more_config}",
-        site.path("registry").display()
-    );
-    let server = site.spawn(
-        "registry",
-        &format!("docker-registry serve {}", site.write("registry.yaml", config)),
-    );
-    eventually("the registry", || site.sh(": </dev/tcp/127.0.0.1/5000").succeeded());
-    let copy = format!(
-        "skopeo --insecure-policy copy --all --preserve-digests --dest-tls-verify=false {login}"
-    );
-    site.sh(&format!(
-        "for tag in disk file; do {copy} oci:layout:$tag docker://127.0.0.1:5000/os:$tag; done"
-    ))
-    .ok();
-    (server, index["digest"].clone())
 }
 
 #[test]
 fn a_registry_gives_container_disks_and_artifacts_by_tag_or_digest() {
     let site = site();
-    let (server, digest) = registry(&site, "http: {addr: ':5000'}", "");
-    let by_digest = format!("oci://localhost:5000/os@{}", digest.as_str().unwrap());
+    let server = Registry::new(&site);
+    let by_digest = format!("oci://localhost:5000/os@{}", fill(&server));
     assert_is_the_disk(pull_anew(&site, "docker://127.0.0.1:5000/os:disk").says(&["unverified"]));
     assert_is_the_disk(pull_anew(
         &site,
@@ -109,7 +50,8 @@ fn a_private_registry_takes_a_password_or_a_docker_config() {
     make_certificates(&site);
     site.sh("htpasswd -Bbc passwords me sesame").ok();
     let config = "http: {addr: ':5000', tls: {certificate: server.pem, key: server.key}}\nauth: {htpasswd: {realm: lab, path: passwords}}";
-    let _server = registry(&site, config, "--dest-creds me:sesame");
+    let server = Registry::with(&site, config);
+    fill(&server);
     let image = format!("oci://{SITE_ADDRESS}:5000/os:disk --ca-file ca.pem");
     pull(&site, &image).fails(&["401", "credentials"]);
     assert_is_the_disk(pull(

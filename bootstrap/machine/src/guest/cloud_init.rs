@@ -6,10 +6,13 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::{GuestFile, Init, Provisioning, STATE, init::Form, network, quote};
+use super::{Container, GuestFile, Init, Provisioning, STATE, init::Form, network, quote};
 use crate::Error;
 
-pub(super) fn files(guest: &Provisioning) -> Result<Vec<(&'static str, Vec<u8>)>, Error> {
+pub(super) fn files(
+    guest: &Provisioning,
+    containers: &[Container],
+) -> Result<Vec<(&'static str, Vec<u8>)>, Error> {
     let mut meta_data = json!({
         "instance-id": guest.instance_id,
         "local-hostname": guest.identity.host_name(),
@@ -20,6 +23,10 @@ pub(super) fn files(guest: &Provisioning) -> Result<Vec<(&'static str, Vec<u8>)>
         vendor_parts.push(json!({"type": "text/cloud-config", "content": "disable_root: false\n"}));
     }
     let user_data = match guest.init {
+        _ if !containers.is_empty() => {
+            let start = format!("run && exec /bin/sh {STATE}/containers start");
+            installer(guest, super::containers::files(containers, &guest.variables), &start).into()
+        }
         Some(Init(Form::CloudInit(user_data))) => {
             let wrapper = GuestFile::of_ours("wrapper", 0o700, include_str!("wrapper.sh"));
             let hook = installer(guest, Some(wrapper), "begin");
@@ -46,7 +53,11 @@ pub(super) fn files(guest: &Provisioning) -> Result<Vec<(&'static str, Vec<u8>)>
     Ok(files)
 }
 
-fn installer(guest: &Provisioning, own: Option<GuestFile>, command: &str) -> String {
+fn installer(
+    guest: &Provisioning,
+    own: impl IntoIterator<Item = GuestFile>,
+    command: &str,
+) -> String {
     let hook = GuestFile {
         path: "/var/lib/cloud/scripts/per-boot/nodeboot".into(),
         mode: 0o700,
@@ -63,5 +74,5 @@ fn installer(guest: &Provisioning, own: Option<GuestFile>, command: &str) -> Str
         script +=
             &format!("put {} {mode:o} <<'END_OF_FILE'\n{encoded}\nEND_OF_FILE\n", quote(&path));
     }
-    script + &format!("fi\nexec /bin/sh {STATE}/runner {command}\n")
+    script + &format!("fi\n/bin/sh {STATE}/runner {command}\n")
 }

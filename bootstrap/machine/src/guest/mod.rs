@@ -1,10 +1,13 @@
 //! What a guest is given, so that it runs its init with its variables and reports back.
 
 mod cloud_init;
+mod containers;
 mod ignition;
 mod init;
 mod network;
 
+pub use containers::Container;
+pub(crate) use containers::peers_disk;
 pub use init::Init;
 
 use crate::{Error, Identity, Interface};
@@ -50,15 +53,17 @@ impl GuestFile {
 
 impl Provisioning<'_> {
     pub fn seed(&self) -> Result<Seed, Error> {
-        let user = |name| (!self.ssh_keys.is_empty()).then_some(name);
-        Ok(match self.init {
-            Some(Init(init::Form::Ignition(config))) => Seed {
-                files: Vec::new(),
-                ignition: Some(ignition::merge(self, config)?),
-                ssh_user: user(ignition::USER),
-            },
-            _ => Seed { files: cloud_init::files(self)?, ignition: None, ssh_user: user("root") },
-        })
+        let Some(Init(init::Form::Ignition(config))) = self.init else {
+            return self.seed_with(&[]);
+        };
+        let ssh_user = (!self.ssh_keys.is_empty()).then_some(ignition::USER);
+        Ok(Seed { files: Vec::new(), ignition: Some(ignition::merge(self, config)?), ssh_user })
+    }
+
+    /// With containers, they are run in place of the init.
+    pub fn seed_with(&self, containers: &[Container]) -> Result<Seed, Error> {
+        let ssh_user = (!self.ssh_keys.is_empty()).then_some("root");
+        Ok(Seed { files: cloud_init::files(self, containers)?, ignition: None, ssh_user })
     }
 
     /// What every form of init needs.

@@ -45,6 +45,7 @@ mod tests {
     fn dhcp_goes_by_mac_so_that_clones_of_one_machine_id_differ() {
         let interface = Interface {
             link: Link::Network("default".into()),
+            prefix: None,
             mac: [0x52, 0, 0, 0, 0, 1],
             address: None,
             gateway: None,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use virt::{connect::Connect, domain::Domain, error::ErrorNumber, sys};
 
-use super::{Hypervisor, networks};
+use super::{Hypervisor, networks, own_networks};
 use crate::{
     Error, Identity, Machine,
     domain_xml::{self, METADATA_NAMESPACE},
@@ -113,12 +113,16 @@ impl Hypervisor {
         let xml = domain_xml::render(machine, self.platform()?)?;
         self.with(|connect| {
             find(connect, &machine.identity)?;
+            let _kept = own_networks::provide(connect, &machine.interfaces)?;
             Domain::define_xml(connect, &xml).map(drop).explain("cannot define the domain")
         })
     }
 
     pub fn start(&self, machine: &Machine) -> Result<(), Error> {
-        self.with(|connect| networks::start_all(connect, &machine.interfaces))?;
+        self.with(|connect| {
+            let _kept = own_networks::provide(connect, &machine.interfaces)?;
+            networks::start_all(connect, &machine.interfaces)
+        })?;
         self.on_domain(&machine.identity, "start the VM", |domain| domain.create().map(drop))
     }
 

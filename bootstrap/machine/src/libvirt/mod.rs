@@ -4,6 +4,7 @@ mod access;
 mod domains;
 mod ffi;
 mod networks;
+mod own_networks;
 mod platform;
 
 use std::sync::{Mutex, OnceLock, PoisonError};

@@ -38,6 +38,7 @@ impl Hypervisor {
     pub fn check_links(&self, interfaces: &[Interface]) -> Result<(), Error> {
         for interface in interfaces {
             match &interface.link {
+                Link::Network(_) if interface.prefix.is_some() => {}
                 Link::Network(name) => _ = self.network_is_active(name)?,
                 Link::Bridge(name)
                     if std::path::Path::new("/sys/class/net").join(name).exists() => {}

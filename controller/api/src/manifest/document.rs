@@ -15,8 +15,8 @@ use serde::{
 };
 
 use crate::{
-    Artifact, EnvVar, Exposure, ExposureSpec, Key, Kind, NodeConfig, NodeConfigFields, Object,
-    Settings,
+    Application, ApplicationSpec, Artifact, EnvVar, Exposure, ExposureSpec, Key, Kind, NodeConfig,
+    NodeConfigFields, Object, Settings,
 };
 
 type Ignored = Option<IgnoredAny>;
@@ -45,6 +45,7 @@ document!(NodeConfigDocument {
     spec: Option<Settings>,
 });
 document!(ExposureDocument { spec: ExposureSpec });
+document!(ApplicationDocument { spec: ApplicationSpec });
 document!(SecretDocument {
     data: Strings,
     string_data: Strings,
@@ -104,6 +105,10 @@ pub fn decode<'de, D: Deserializer<'de>>(kind: Kind, input: D) -> Result<Object,
             let ExposureDocument { metadata, spec, .. } = Deserialize::deserialize(input)?;
             let metadata = ObjectMeta { namespace: None, ..metadata.namespaced() };
             Exposure { metadata, spec, status: None }.into()
+        }
+        Kind::Application => {
+            let ApplicationDocument { metadata, spec, .. } = Deserialize::deserialize(input)?;
+            Application { metadata: metadata.namespaced(), spec, status: None }.into()
         }
         Kind::Secret => {
             let SecretDocument { metadata, data, string_data, .. } =

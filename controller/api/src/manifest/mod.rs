@@ -85,11 +85,14 @@ impl Reader {
         if let Some(first) = self.places.insert((kind, key.clone()), place.clone()) {
             self.errors.push(format!("{place}: {kind} {key} is already declared at {first}"));
         }
-        if let Object::NodeConfig(config) = &mut object {
-            for artifact in [&mut config.spec.os_image, &mut config.spec.external_init_file] {
-                artifact.iter_mut().for_each(|artifact| files::anchor(artifact, &file.folder));
+        let artifacts = match &mut object {
+            Object::NodeConfig(config) => {
+                vec![&mut config.spec.os_image, &mut config.spec.external_init_file]
             }
-        }
+            Object::Application(application) => vec![&mut application.spec.os_image],
+            _ => Vec::new(),
+        };
+        artifacts.into_iter().flatten().for_each(|artifact| files::anchor(artifact, &file.folder));
         self.manifests.objects.extend(problems.is_empty().then_some(object));
     }
 

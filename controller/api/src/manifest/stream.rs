@@ -12,10 +12,7 @@ use serde::{
 use serde_saphyr::{Error, Spanned, UserMessageFormatter};
 
 use super::document;
-use crate::{Kind, OWNER_LABEL, Object};
-
-/// The kinds that users write.
-const DECLARED: [Kind; 4] = [Kind::NodeConfig, Kind::Exposure, Kind::Secret, Kind::ConfigMap];
+use crate::{Kind, Object};
 
 pub enum Entry {
     Object(Object),
@@ -105,7 +102,7 @@ fn expect(head: Spanned<Head>, queue: &mut VecDeque<(u64, Expected)>) -> Result<
     }
     let known: Result<Kind, ValueError> = Kind::deserialize(kind.as_str().into_deserializer());
     let expected = match known {
-        Ok(kind) if kind.resource().api_version == version && DECLARED.contains(&kind) => {
+        Ok(kind) if kind.resource().api_version == version && Kind::DECLARED.contains(&kind) => {
             Expected::Object(kind)
         }
         _ => match mistyped(&version, &kind) {
@@ -127,7 +124,7 @@ fn expect(head: Spanned<Head>, queue: &mut VecDeque<(u64, Expected)>) -> Result<
 fn mistyped(version: &str, kind: &str) -> Option<Kind> {
     let group = version.rsplit_once('/').map_or("", |(group, _)| group);
     let close = |word: &str, to: &str| nearest(word, &[to]).is_some_and(|(edits, _)| edits <= 2);
-    DECLARED.into_iter().find(|ours| {
+    Kind::DECLARED.into_iter().find(|ours| {
         let ours = ours.resource();
         close(kind, &ours.kind) && (group.is_empty() || close(group, &ours.group))
     })
@@ -151,11 +148,7 @@ impl<'de> Deserialize<'de> for Body {
                 return Ok(Self(items.flat_map(|item| item.0).collect()));
             }
             Expected::Object(kind) => match document::decode(kind, deserializer)? {
-                Object::Exposure(exposure)
-                    if exposure.metadata.labels.iter().any(|l| l.contains_key(OWNER_LABEL)) =>
-                {
-                    Entry::Skipped("an Exposure that a NodeConfig generates".into())
-                }
+                object if object.is_generated() => Entry::Skipped(format!("a generated {kind}")),
                 object => Entry::Object(object),
             },
             Expected::Other(what) => {

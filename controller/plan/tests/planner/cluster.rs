@@ -31,7 +31,7 @@ impl Fleet {
         for (name, number) in hosts.iter().zip(1..) {
             let status = fleet.status(name);
             status.architecture = "x86_64".into();
-            status.features = vec![Feature::Doors];
+            status.features = vec![Feature::Doors, Feature::Containers];
             status.address = Some([10, 0, 0, number].into());
             status.peer = Some(PeerPort { port: Some(1), key: format!("key of {name}") });
             status.room = Some(Room {

@@ -145,7 +145,7 @@ fn one_host_dials_the_relay_and_the_url_outlives_that_host_and_the_object() {
     let first = fleet.settle().exposure("x");
     let IngressStatus { host, did, relay, url } = first.ingress.clone().unwrap();
     // The public URL must be the same in every release.
-    assert_eq!(did, "GOLDEN");
+    assert_eq!(did, "did:key:zQ3shcHioAXEuUZ87VbKM1CG4T5eQbavB7nFNdJuL361iE1K9");
     assert_eq!(
         (host.clone(), relay.as_str()),
         (format!("{}.relay.test", did.to_lowercase().replace(':', "-")), "http://relay.test:8080")

@@ -108,13 +108,12 @@ impl Fleet {
         {
             let (spec, old) = (&instance.spec, instance.status.clone().unwrap_or_default());
             let Some(vm) = &spec.vm else { continue };
-            let resolve = |vm: &Vm| {
-                let digest = vm.image.digest.clone().or(vm.image.from.given_digest());
-                Some(ArtifactStatus {
-                    digest: digest.or(Some(self.latest.clone())),
-                    ..<_>::default()
-                })
+            let fetch = |file: &Pinned| ArtifactStatus {
+                digest: file.known_digest().or(Some(self.latest.clone())),
+                ..<_>::default()
             };
+            let resolve = |vm: &Vm| Some(fetch(&vm.image));
+            let containers = |vm: &Vm| vm.containers.iter().map(|one| fetch(&one.image)).collect();
             let kept = old.vm.filter(|built| built.incarnation == spec.incarnation);
             let is_ready =
                 spec.state == State::Present && self.broken.as_ref() != Some(&vm.revision);
@@ -133,6 +132,11 @@ impl Fleet {
                 observed_generation: instance.metadata.generation,
                 phase: if is_ready { Phase::Ready } else { Phase::Failed },
                 image: if kept.is_some() { old.image } else { resolve(vm) },
+                containers: if kept.is_some() { old.containers } else { containers(vm) },
+                addresses: vec![
+                    [192, 168, vm.containers.len() as u8, spec.ordinal as u8].into();
+                    vm.interfaces.len()
+                ],
                 vm: Some(VmStatus {
                     incarnation: spec.incarnation,
                     revision: vm.revision.clone(),
@@ -141,7 +145,12 @@ impl Fleet {
                     ..<_>::default()
                 }),
                 next: spec.next.as_deref().map(|next| {
-                    Box::new(NextStatus { ready: true, image: resolve(next), ..<_>::default() })
+                    Box::new(NextStatus {
+                        ready: true,
+                        image: resolve(next),
+                        containers: containers(next),
+                        ..<_>::default()
+                    })
                 }),
                 conditions,
                 ..<_>::default()

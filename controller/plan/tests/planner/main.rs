@@ -1,5 +1,6 @@
 //! The planner, against hosts that do at once what they are told.
 
+mod applications;
 mod cluster;
 mod exposures;
 mod fleet;

@@ -25,7 +25,10 @@ pub async fn read() -> anyhow::Result<(Vec<Object>, Vec<Cause>)> {
             }
         };
         let secrets = Api::<Secret>::namespaced(client.clone(), &key.namespace);
-        for to in config.artifacts().filter_map(|artifact| artifact.secret_ref.as_ref()) {
+        let containers = config.settings().containers.iter().map(|container| &container.secret_ref);
+        for to in
+            config.artifacts().map(|artifact| &artifact.secret_ref).chain(containers).flatten()
+        {
             match secrets.get_opt(&to.name).await {
                 Ok(found) => objects.extend(found.map(Object::from)),
                 Err(error) => unreadable.push(failure(&error)),

@@ -41,7 +41,7 @@ struct Arguments {
 enum Command {
     /// Fetch one image and print the path of the ready disk
     Pull(Box<pull::Pull>),
-    /// Fetch every image and init file that some NodeConfigs name
+    /// Fetch every image and init file that some NodeConfigs and Applications name
     Warm(warm::Warm),
     /// Show what is cached
     List,

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use comfy_table::{Table, presets};
 use nodeboot_api::{Size, Span};
-use nodeboot_images::{Cache, Collection, Listed};
+use nodeboot_images::{Cache, Collection, Content, Listed};
 
 use crate::Output;
 
@@ -28,7 +28,11 @@ fn row(entry: &Listed) -> [String; 6] {
         keepers.iter().filter(|(keeps, _)| *keeps).map(|(_, by)| *by).collect();
     [
         format!("{}:{}", entry.digest.algorithm(), &entry.digest.hex()[..12]),
-        entry.disk.map_or("file".into(), |disk| format!("{:?}", disk.format).to_lowercase()),
+        match entry.disk.filter(|_| entry.content == Content::Image) {
+            Some(disk) => format!("{:?}", disk.format),
+            None => format!("{:?}", entry.content),
+        }
+        .to_lowercase(),
         Size(entry.bytes_on_disk).approximate(),
         format!("{:.0}", entry.last_used),
         keepers.join(","),

@@ -89,8 +89,14 @@ impl Warm {
         });
         let (secrets, given) = (secrets.collect(), self.login.credentials()?);
         for object in &objects {
-            let Object::NodeConfig(config) = object else { continue };
-            for job in self.jobs_of(config, &secrets, &given) {
+            let configs = match object {
+                Object::NodeConfig(config) => vec![NodeConfig::clone(config)],
+                Object::Application(one) => {
+                    one.spec.services.iter().flat_map(|service| one.node_config(service)).collect()
+                }
+                _ => Vec::new(),
+            };
+            for job in configs.iter().flat_map(|config| self.jobs_of(config, &secrets, &given)) {
                 if !jobs.contains(&job) {
                     jobs.push(job);
                 }
@@ -120,35 +126,51 @@ impl Warm {
         });
         let pin = settled.and_then(|status| status.pins.first());
         let files = [
-            (Content::Image, &config.spec.os_image, pin.map(|pin| &pin.image)),
+            (Content::Image, config.spec.os_image.clone(), pin.map(|pin| &pin.image)),
             (
                 Content::File,
-                &config.spec.external_init_file,
+                config.spec.external_init_file.clone(),
                 pin.and_then(|pin| pin.init_file.as_ref()),
             ),
         ];
-        let jobs = files.into_iter().filter_map(|(content, artifact, resolved)| {
-            let artifact = artifact.as_ref()?;
-            let credentials = match &artifact.secret_ref {
-                None => Ok(Credentials::default()),
-                // The flags' credentials must not go to a server that a tenant names.
-                Some(to) => {
-                    match (secrets.get(&key.sibling(&to.name)), self.cluster || given.0.is_empty())
-                    {
-                        (Some(secret), _) => Ok(secret.clone()),
-                        (None, false) => Ok(given.clone()),
-                        (None, true) => Err(Cause::new(
-                            Reason::ReferenceMissing,
-                            format!("there is no Secret {}", to.name),
-                        )),
-                    }
-                }
-            };
-            let request = Request::new(content, artifact, requester.clone()).and_then(|request| {
-                Ok(Request { credentials: credentials?, resolved: resolved.cloned(), ..request })
-            });
-            Some(request.map_err(|cause| cause.about(format!("NodeConfig {key}"))))
+        let containers = config.settings().containers.iter().enumerate();
+        let containers = containers.map(|(index, one)| {
+            (
+                Content::Container,
+                Some(one.artifact()),
+                pin.and_then(|pin| pin.containers.get(index)),
+            )
         });
+        let jobs =
+            files.into_iter().chain(containers).filter_map(|(content, artifact, resolved)| {
+                let artifact = &artifact?;
+                let credentials = match &artifact.secret_ref {
+                    None => Ok(Credentials::default()),
+                    // The flags' credentials must not go to a server that a tenant names.
+                    Some(to) => {
+                        match (
+                            secrets.get(&key.sibling(&to.name)),
+                            self.cluster || given.0.is_empty(),
+                        ) {
+                            (Some(secret), _) => Ok(secret.clone()),
+                            (None, false) => Ok(given.clone()),
+                            (None, true) => Err(Cause::new(
+                                Reason::ReferenceMissing,
+                                format!("there is no Secret {}", to.name),
+                            )),
+                        }
+                    }
+                };
+                let request =
+                    Request::new(content, artifact, requester.clone()).and_then(|request| {
+                        Ok(Request {
+                            credentials: credentials?,
+                            resolved: resolved.cloned(),
+                            ..request
+                        })
+                    });
+                Some(request.map_err(|cause| cause.about(format!("NodeConfig {key}"))))
+            });
         jobs.collect()
     }
 }

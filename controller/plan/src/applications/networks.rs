@@ -1,0 +1,65 @@
+//! Which of an Application's networks are bridges, and which services must so share a host.
+
+use std::collections::BTreeSet;
+
+use kube::ResourceExt;
+use nodeboot_api::{Application, Key, NodeConfig, shortened};
+
+use crate::{World, revision};
+
+/// A name is a bridge's if a host has such a bridge. Once a VM is on it, it stays what it was.
+pub(super) fn find_bridges(world: &World, config: &mut NodeConfig) {
+    let has_a_vm = |existing: &&NodeConfig| {
+        world.instances.get(&existing.instance_key(0)).is_some_and(|one| one.built().is_some())
+    };
+    let existing = world.configs.get(&Key::of(config)).filter(has_a_vm);
+    let settled: Vec<_> =
+        existing.iter().flat_map(|one| &one.settings().networks).flatten().collect();
+    let rooms = || world.hosts.values().filter_map(|host| host.status.as_ref()?.room.as_ref());
+    for network in config
+        .spec
+        .settings
+        .networks
+        .iter_mut()
+        .flatten()
+        .filter(|one| one.address_prefix.is_none())
+    {
+        let before = settled
+            .iter()
+            .find(|old| old.bridge == network.network || old.network == network.network);
+        let mut bridges = rooms().flat_map(|room| &room.bridges).chain(&world.own_bridges);
+        let is_bridge = before.map_or_else(
+            || bridges.any(|name| Some(name) == network.network.as_ref()),
+            |old| old.bridge.is_some(),
+        );
+        if is_bridge {
+            network.bridge = network.network.take();
+        }
+    }
+}
+
+/// Gives one placement group to services that libvirt networks join, directly or through others.
+pub(super) fn group(application: &Application, mut configs: Vec<&mut NodeConfig>) {
+    let links = |config: &NodeConfig| -> BTreeSet<String> {
+        let local =
+            revision::interfaces(config.settings(), 0).into_iter().filter(|one| !one.bridged);
+        // Every host has `default`, and its users elsewhere in the namespace are strangers.
+        let name = |link: String| match link.as_str() {
+            "default" => shortened(&format!("of-application.{}", application.name_any()), 253),
+            _ => format!("network.{link}"),
+        };
+        local.map(|one| name(one.link)).collect()
+    };
+    let mut groups = Vec::<BTreeSet<String>>::new();
+    for config in &configs {
+        let own = links(config);
+        let touched: Vec<_> = groups.extract_if(.., |group| !group.is_disjoint(&own)).collect();
+        groups.push(own.into_iter().chain(touched.into_iter().flatten()).collect());
+    }
+    for config in &mut configs {
+        let own = links(config);
+        let group = groups.iter().find(|group| !group.is_disjoint(&own));
+        config.spec.settings.placement_group =
+            group.and_then(BTreeSet::first).cloned().unwrap_or_default();
+    }
+}

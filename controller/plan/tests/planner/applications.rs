@@ -1,0 +1,218 @@
+use nodeboot_api::*;
+
+use crate::fleet::{Fleet, HASH, web};
+
+const CODE: &str = "codePackages: [{name: c, image: 'nginx:1.27'}]";
+
+/// Each service is the inside of a YAML map.
+fn shop(services: &[&str]) -> String {
+    let services: Vec<_> =
+        services.iter().map(|fields| format!("{{{}}}", fields.replace("CODE", CODE))).collect();
+    format!(
+        "apiVersion: sfmesh.k8s.io/v1alpha1\nkind: Application\nmetadata: {{name: shop}}\nspec: {{location: east, services: [{}]}}",
+        services.join(", ")
+    )
+}
+
+fn fleet() -> Fleet {
+    let mut fleet = Fleet::cluster(&["a", "b", "c"]);
+    fleet.world.application_image =
+        Some(Artifact { url: "/os".into(), hash: Some(HASH.into()), ..<_>::default() });
+    ["a", "b", "c"].into_iter().for_each(|host| fleet.room(host).bridges = vec!["br0".into()]);
+    fleet
+}
+
+impl Fleet {
+    /// By name.
+    fn all<T>(&self, of: impl Fn(&NodeInstance) -> T) -> Vec<T> {
+        self.world.instances.values().map(of).collect()
+    }
+
+    fn placed(&self) -> String {
+        self.all(|one| one.spec.host.clone()).concat()
+    }
+
+    fn shop(&self) -> ApplicationStatus {
+        self.world.applications[&Key::parse("shop")].status.clone().unwrap()
+    }
+
+    fn shop_cause(&self) -> String {
+        self.shop().conditions.cause(ConditionType::Ready).unwrap().to_string()
+    }
+}
+
+#[test]
+fn a_host_local_network_keeps_its_services_together_and_a_bridge_lets_them_spread() {
+    let own = |name| {
+        format!("{{metadata: {{name: {name}}}, spec: {{networkAddressPrefix: 10.0.0.4/22}}}}")
+    };
+    let (x, y) = (own("x"), own("y"));
+    let chain = [
+        format!("name: p, networks: [{x}]"),
+        format!("name: q, networks: [{y}]"),
+        format!("name: r, networks: [{x}, {y}]"),
+    ];
+    assert_eq!(
+        fleet().declare(&shop(&["name: p, replicaCount: 2", "name: q"])).settle().placed(),
+        "aaa"
+    );
+    assert_eq!(
+        fleet().declare(&shop(&chain.each_ref().map(String::as_str))).settle().placed(),
+        "aaa"
+    );
+    assert!(
+        ["ab", "ba"]
+            .contains(&fleet().declare(&shop(&[&chain[0], &chain[1]])).settle().placed().as_str())
+    );
+    assert_eq!(
+        fleet().declare(&shop(&["name: p, replicaCount: 3, networks: [br0]"])).settle().placed(),
+        "abc"
+    );
+
+    let mut tenant = fleet();
+    tenant.world.privileged = Some([].into());
+    assert!(
+        tenant
+            .declare(&shop(&[&chain[0]]))
+            .settle()
+            .shop_cause()
+            .contains("creating a network needs the label")
+    );
+}
+
+#[test]
+fn a_group_starts_where_all_of_it_fits_and_a_drain_moves_it_to_one_host() {
+    let mut fleet = fleet();
+    fleet.status("a").taken.memory = Size::gib(6);
+    fleet.status("a").images =
+        vec![CachedImage { digest: HASH.parse().unwrap(), namespaces: vec![] }];
+    assert_eq!(
+        fleet.declare(&shop(&["name: p, replicaCount: 2", "name: q"])).settle().placed(),
+        "bbb"
+    );
+    assert_eq!(fleet.set("b", Availability::Drained).pass(60).placed(), "ccc");
+}
+
+#[test]
+fn a_name_leads_only_to_replicas_in_reach_and_is_no_part_of_a_revision() {
+    let mut fleet = fleet();
+    let peers = |fleet: &Fleet| {
+        fleet
+            .all(|one| {
+                one.spec
+                    .peers
+                    .iter()
+                    .map(|peer| format!("{} {:?}", peer.name, peer.addresses))
+                    .collect::<Vec<_>>()
+            })
+            .remove(0)
+    };
+    fleet.declare(&shop(&["name: p, CODE"])).settle();
+    fleet
+        .declare(&shop(&["name: p, CODE", "name: Q, replicaCount: 2", "name: r, networks: [br0]"]))
+        .settle();
+    assert_eq!(peers(&fleet), ["p [192.168.1.0]", "Q [192.168.0.0, 192.168.0.1]"]);
+    fleet.world.instances.get_mut(&Key::parse("shop-q-0")).unwrap().spec.host = "c".into();
+    assert_eq!(peers(fleet.plan())[1], "Q [192.168.0.1]");
+    assert_eq!(fleet.all(|one| one.spec.incarnation), [1; 4]);
+}
+
+#[test]
+fn a_change_rolls_one_service_and_a_tag_is_pinned_for_its_revision() {
+    let mut fleet = fleet();
+    let digests = |fleet: &Fleet| {
+        fleet.all(|one| one.status.as_ref().unwrap().containers[0].digest.clone().unwrap())
+    };
+    let first = fleet.declare(&shop(&["name: p, CODE", "name: q, CODE"])).settle().latest.clone();
+    // A revision must be the same in every release.
+    assert_eq!(fleet.all(|one| one.spec.vm.clone().unwrap().revision)[0], "GOLDEN");
+    fleet.latest = Digest::new(Algorithm::Sha256, &[2; 32]);
+    let changed = format!("name: q, {}", CODE.replace("name: c", "name: c, command: [x]"));
+    fleet.declare(&shop(&["name: p, replicaCount: 2, CODE", &changed])).pass(30);
+    assert_eq!(
+        (fleet.all(|one| one.spec.incarnation), digests(&fleet)),
+        (vec![1, 1, 2], vec![first.clone(), first, fleet.latest.clone()])
+    );
+}
+
+#[test]
+fn a_service_that_cannot_be_run_keeps_its_vm_and_holds_up_no_other() {
+    let mut fleet = fleet();
+    fleet
+        .declare(&shop(&["name: p"]))
+        .settle()
+        .declare(&shop(&[
+            "name: p, osType: Windows",
+            "name: q, osType: lInUx",
+            "name: r, replicaCount: 0",
+        ]))
+        .settle();
+    assert_eq!((fleet.shop().ready_services.as_str(), fleet.placed().len()), ("2/3", 2));
+    assert_eq!(
+        fleet.shop_cause(),
+        "Unsupported: service p: osType is Windows, and only Linux containers can be run"
+    );
+    fleet.world.application_image = None;
+    assert!(
+        fleet.declare(&shop(&["name: q"])).settle().shop_cause().contains("--application-image")
+    );
+    assert_eq!(fleet.all(|one| one.spec.config.clone()), ["shop-q"]);
+}
+
+#[test]
+fn nothing_of_somebody_elses_is_taken_over_or_removed() {
+    let mut fleet = fleet();
+    fleet
+        .declare(&web("").replace("name: web", "name: shop-p"))
+        .declare(&shop(&["name: p, CODE", "name: q"]))
+        .settle();
+    assert_eq!(fleet.shop_cause(), "NameTaken: service p: NodeConfig shop-p is somebody else's");
+    fleet.delete(Kind::Application, "shop").settle();
+    assert_eq!(
+        (
+            fleet.world.applications.len(),
+            fleet.all(|one| one.spec.vm.clone().unwrap().containers.len())
+        ),
+        (0, vec![0])
+    );
+
+    let endpoint =
+        shop(&["name: q, codePackages: [{name: c, image: i, endPoints: [{name: e, port: 1}]}]"]);
+    fleet
+        .declare(&endpoint)
+        .settle()
+        .world
+        .exposures
+        .values_mut()
+        .for_each(|one| one.metadata.labels = None);
+    assert!(fleet.settle().shop_cause().starts_with("NameTaken: service q: Exposure shop-q-e-"));
+}
+
+#[test]
+fn an_uninstall_destroys_no_vm_of_an_application() {
+    let mut fleet = fleet();
+    fleet
+        .declare(&shop(&["name: p"]))
+        .settle()
+        .delete(Kind::Application, "shop")
+        .world
+        .uninstalling = true;
+    assert_eq!(
+        (fleet.settle().all(|one| one.spec.state), fleet.world.applications.len()),
+        (vec![State::Present], 0)
+    );
+}
+
+#[test]
+fn a_location_counts_once_a_host_has_a_region_and_an_old_daemon_gets_no_containers() {
+    let mut fleet = fleet();
+    fleet.host("c").metadata.labels =
+        Some([("topology.kubernetes.io/region".into(), "east".into())].into());
+    fleet.status("c").features.clear();
+    fleet.declare(&shop(&["name: p, CODE"])).settle();
+    assert!(
+        fleet
+            .shop_cause()
+            .ends_with("2 not matching hostSelector, 1 with a daemon too old for containers")
+    );
+}

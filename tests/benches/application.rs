@@ -1,0 +1,32 @@
+//! From cached images to a container that answers, beside a plain NodeConfig that is Ready.
+
+use nodeboot_tests::{AS_DOCKER_HUB, BUSYBOX, Registry, Site, application, report, side_by_side};
+use serde_json::json;
+
+const LARGE_MIB: u32 = 500;
+
+fn main() {
+    let site = Site::default();
+    let (registry, host) = (Registry::new(&site), site.host("a"));
+    let layers = [BUSYBOX, &format!("head -c {LARGE_MIB}M /dev/urandom >ballast")]
+        .map(|script| registry.layer(script));
+    let [small, large] = [1, 2].map(|count| {
+let config = json!({"Cmd": ["httpd", "-f", "-h", "/etc"]});
+registry.push(&format!("library/web:{count}"), registry.index(config, &layers[..count]));
+let endpoint = json!({"name": "http", "port": 80, "expose": {"port": 8080}});
+let package = json!({"name": "web", "image": format!("web:{count}"), "endPoints": [endpoint]});
+let manifest = site.write(&format!("{count}.json"), application(json!([{"name": "web", "codePackages": [package]}])).to_string());
+format!("nodeboot up --wait running -f {manifest}; until curl -fs 127.0.0.1:8080/group; do sleep 0.05; done")
+});
+    let _daemon = host.daemon(&format!("{AS_DOCKER_HUB} {}", site.application_image()));
+    let plain =
+        format!("nodeboot up -f {}", site.manifest("shop", json!({"spec": {"services": []}})));
+    let time = |script: &str| (host.time("", script), host.nodeboot("down shop").ok()).0;
+    let [plain, small, large] =
+        side_by_side(7, [&|| time(&plain), &|| time(&small), &|| time(&large)]);
+    println!(
+        "NodeConfig {plain:.2} s, Application {small:.2} s, with {LARGE_MIB} MiB more {large:.2} s"
+    );
+    report("a service's answer / a NodeConfig's Ready", small / plain, 1.3);
+    report("with the large image / with the small", large / small, 1.1);
+}
