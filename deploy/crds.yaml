@@ -218,6 +218,87 @@ spec:
                 - null
                 nullable: true
                 type: string
+              containers:
+                description: Container images to run in each VM, in place of an init file.
+                items:
+                  properties:
+                    command:
+                      description: Run in place of the image's Entrypoint and Cmd.
+                      items:
+                        type: string
+                      type: array
+                    env:
+                      description: Added to the image's Env and to the NodeConfig's envVars.
+                      items:
+                        properties:
+                          name:
+                            maxLength: 128
+                            pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                            type: string
+                          value:
+                            nullable: true
+                            type: string
+                          valueFrom:
+                            nullable: true
+                            properties:
+                              configMapKeyRef:
+                                nullable: true
+                                properties:
+                                  key:
+                                    type: string
+                                  name:
+                                    type: string
+                                  optional:
+                                    description: Leaves the variable unset when the object or its key is missing.
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                              secretKeyRef:
+                                nullable: true
+                                properties:
+                                  key:
+                                    type: string
+                                  name:
+                                    type: string
+                                  optional:
+                                    description: Leaves the variable unset when the object or its key is missing.
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                            type: object
+                        required:
+                        - name
+                        type: object
+                      maxItems: 1024
+                      type: array
+                    image:
+                      description: As Docker names it, such as nginx:1.27 or registry:5000/a/b@sha256:HEX.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    name:
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$
+                      type: string
+                    secretRef:
+                      description: A Secret with the registry's login.
+                      nullable: true
+                      properties:
+                        name:
+                          description: A Secret in the NodeConfig's namespace.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - image
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
               cpus:
                 description: "Virtual CPUs for each VM. Default: 1."
                 format: int32
@@ -336,6 +417,13 @@ spec:
                 description: "One interface for each entry. Default: libvirt's network `default`."
                 items:
                   properties:
+                    addressPrefix:
+                      description: >-
+                        Where the libvirt network is absent, create it with these IPv4 addresses, NAT
+                        and DHCP.
+                      format: cidr
+                      nullable: true
+                      type: string
                     addresses:
                       description: "Static addresses with their prefix length, one for each replica. Default: DHCP."
                       items:
@@ -402,6 +490,27 @@ spec:
                 enum:
                 - Wait
                 - Replace
+                type: string
+              peers:
+                description: The names by which the containers reach other NodeConfigs' replicas.
+                items:
+                  description: Lets a NodeConfig's containers reach another's replicas by a name.
+                  properties:
+                    name:
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$
+                      type: string
+                    nodeConfig:
+                      description: In the same namespace.
+                      type: string
+                  required:
+                  - name
+                  - nodeConfig
+                  type: object
+                maxItems: 64
+                type: array
+              placementGroup:
+                description: A namespace's NodeConfigs that give one name here have their VMs on one host.
+                maxLength: 253
                 type: string
               prewarm:
                 description: "Caches the image on every host that matches. Default: false."
@@ -472,7 +581,7 @@ spec:
                               description: PEM of the CAs whose client certificates count as authenticated.
                               type: string
                             certRef:
-                              description: A TLS Secret, as NAMESPACE/NAME.
+                              description: "A TLS Secret, as NAMESPACE/NAME, or as NAME in the service's namespace. Default: our own CA."
                               type: string
                             enabled:
                               type: boolean
@@ -657,6 +766,11 @@ spec:
                   it.
                 items:
                   properties:
+                    containers:
+                      items:
+                        pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                        type: string
+                      type: array
                     image:
                       pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
                       type: string
@@ -819,6 +933,68 @@ spec:
                 description: The VM that will replace it. The host only fetches and checks it.
                 nullable: true
                 properties:
+                  containers:
+                    items:
+                      description: A container as its host is told of it. Its command and variables are sealed.
+                      properties:
+                        image:
+                          description: A file to fetch, held to the bytes that its revision first resolved to.
+                          properties:
+                            digest:
+                              nullable: true
+                              pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                              type: string
+                            from:
+                              description: A file to fetch, and how to check it.
+                              properties:
+                                hash:
+                                  description: "The digest of the bytes as downloaded: hex, sha256:HEX, sha512:HEX, or a checksum file's URL."
+                                  maxLength: 4096
+                                  nullable: true
+                                  type: string
+                                secretRef:
+                                  description: A Secret with credentials for the URL.
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      description: A Secret in the NodeConfig's namespace.
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                signature:
+                                  description: Demands an OpenPGP signature on the checksum file or on the file itself.
+                                  nullable: true
+                                  properties:
+                                    keys:
+                                      description: The public keys to trust, ASCII-armoured.
+                                      minLength: 1
+                                      type: string
+                                    url:
+                                      description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - keys
+                                  type: object
+                                url:
+                                  description: An https, http, file, gs, s3, oci or docker URL. With no scheme, a file.
+                                  maxLength: 4096
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - url
+                              type: object
+                          required:
+                          - from
+                          type: object
+                        name:
+                          type: string
+                      required:
+                      - image
+                      - name
+                      type: object
+                    type: array
                   firmware:
                     enum:
                     - bios
@@ -954,6 +1130,10 @@ spec:
                           items:
                             type: string
                           type: array
+                        prefix:
+                          description: The libvirt network is created with these addresses, if it is absent.
+                          nullable: true
+                          type: string
                         searchDomains:
                           items:
                             type: string
@@ -1117,6 +1297,68 @@ spec:
                 description: The VM to run. Absent until the instance is placed.
                 nullable: true
                 properties:
+                  containers:
+                    items:
+                      description: A container as its host is told of it. Its command and variables are sealed.
+                      properties:
+                        image:
+                          description: A file to fetch, held to the bytes that its revision first resolved to.
+                          properties:
+                            digest:
+                              nullable: true
+                              pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                              type: string
+                            from:
+                              description: A file to fetch, and how to check it.
+                              properties:
+                                hash:
+                                  description: "The digest of the bytes as downloaded: hex, sha256:HEX, sha512:HEX, or a checksum file's URL."
+                                  maxLength: 4096
+                                  nullable: true
+                                  type: string
+                                secretRef:
+                                  description: A Secret with credentials for the URL.
+                                  nullable: true
+                                  properties:
+                                    name:
+                                      description: A Secret in the NodeConfig's namespace.
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                signature:
+                                  description: Demands an OpenPGP signature on the checksum file or on the file itself.
+                                  nullable: true
+                                  properties:
+                                    keys:
+                                      description: The public keys to trust, ASCII-armoured.
+                                      minLength: 1
+                                      type: string
+                                    url:
+                                      description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - keys
+                                  type: object
+                                url:
+                                  description: An https, http, file, gs, s3, oci or docker URL. With no scheme, a file.
+                                  maxLength: 4096
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - url
+                              type: object
+                          required:
+                          - from
+                          type: object
+                        name:
+                          type: string
+                      required:
+                      - image
+                      - name
+                      type: object
+                    type: array
                   firmware:
                     enum:
                     - bios
@@ -1252,6 +1494,10 @@ spec:
                           items:
                             type: string
                           type: array
+                        prefix:
+                          description: The libvirt network is created with these addresses, if it is absent.
+                          nullable: true
+                          type: string
                         searchDomains:
                           items:
                             type: string
@@ -1410,6 +1656,34 @@ spec:
                   - type
                   type: object
                 type: array
+              containers:
+                description: The containers' images, in their order.
+                items:
+                  properties:
+                    digest:
+                      description: Of the bytes as downloaded.
+                      nullable: true
+                      pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                      type: string
+                    progress:
+                      nullable: true
+                      properties:
+                        bytes:
+                          format: int64
+                          type: integer
+                        total:
+                          format: int64
+                          nullable: true
+                          type: integer
+                      required:
+                      - bytes
+                      type: object
+                    verified:
+                      default: false
+                      description: False when the user gave no hash or signature to check the bytes against.
+                      type: boolean
+                  type: object
+                type: array
               image:
                 nullable: true
                 properties:
@@ -1478,6 +1752,34 @@ spec:
               next:
                 nullable: true
                 properties:
+                  containers:
+                    description: The containers' images, in their order.
+                    items:
+                      properties:
+                        digest:
+                          description: Of the bytes as downloaded.
+                          nullable: true
+                          pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                          type: string
+                        progress:
+                          nullable: true
+                          properties:
+                            bytes:
+                              format: int64
+                              type: integer
+                            total:
+                              format: int64
+                              nullable: true
+                              type: integer
+                          required:
+                          - bytes
+                          type: object
+                        verified:
+                          default: false
+                          description: False when the user gave no hash or signature to check the bytes against.
+                          type: boolean
+                      type: object
+                    type: array
                   failure:
                     description: Why the last try failed.
                     nullable: true
@@ -1835,7 +2137,7 @@ spec:
                     description: PEM of the CAs whose client certificates count as authenticated.
                     type: string
                   certRef:
-                    description: A TLS Secret, as NAMESPACE/NAME.
+                    description: "A TLS Secret, as NAMESPACE/NAME, or as NAME in the service's namespace. Default: our own CA."
                     type: string
                   enabled:
                     type: boolean
@@ -1854,6 +2156,12 @@ spec:
             properties:
               address:
                 description: SCHEME://HOST:PORT[PATH]
+                type: string
+              audience:
+                description: What callers' tokens must name as their audience.
+                type: string
+              ca:
+                description: PEM of our own CA, when the certificate is from that.
                 type: string
               conditions:
                 items:
@@ -1894,6 +2202,9 @@ spec:
               ready:
                 default: false
                 type: boolean
+              service:
+                description: NAME.NAMESPACE.svc:PORT, at which pods reach it.
+                type: string
               subscriber:
                 nullable: true
                 properties:
@@ -2083,6 +2394,59 @@ spec:
                       - name
                       - namespace
                       type: object
+                    containers:
+                      items:
+                        description: A file to fetch, held to the bytes that its revision first resolved to.
+                        properties:
+                          digest:
+                            nullable: true
+                            pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                            type: string
+                          from:
+                            description: A file to fetch, and how to check it.
+                            properties:
+                              hash:
+                                description: "The digest of the bytes as downloaded: hex, sha256:HEX, sha512:HEX, or a checksum file's URL."
+                                maxLength: 4096
+                                nullable: true
+                                type: string
+                              secretRef:
+                                description: A Secret with credentials for the URL.
+                                nullable: true
+                                properties:
+                                  name:
+                                    description: A Secret in the NodeConfig's namespace.
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              signature:
+                                description: Demands an OpenPGP signature on the checksum file or on the file itself.
+                                nullable: true
+                                properties:
+                                  keys:
+                                    description: The public keys to trust, ASCII-armoured.
+                                    minLength: 1
+                                    type: string
+                                  url:
+                                    description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                    nullable: true
+                                    type: string
+                                required:
+                                - keys
+                                type: object
+                              url:
+                                description: An https, http, file, gs, s3, oci or docker URL. With no scheme, a file.
+                                maxLength: 4096
+                                minLength: 1
+                                type: string
+                            required:
+                            - url
+                            type: object
+                        required:
+                        - from
+                        type: object
+                      type: array
                     image:
                       description: A file to fetch, held to the bytes that its revision first resolved to.
                       properties:
@@ -2271,10 +2635,83 @@ spec:
                       - name
                       - namespace
                       type: object
+                    door:
+                      description: Without it, connections are passed on as they are.
+                      nullable: true
+                      properties:
+                        caBundle:
+                          type: string
+                        generation:
+                          description: The Exposure's, which the host repeats in its status.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        guard:
+                          nullable: true
+                          properties:
+                            allowed:
+                              items:
+                                type: string
+                              type: array
+                            audience:
+                              type: string
+                          required:
+                          - allowed
+                          - audience
+                          type: object
+                        hostnames:
+                          description: None means any.
+                          items:
+                            type: string
+                          type: array
+                        keys:
+                          description: A door's private key, and any certificate for it, readable by one host alone.
+                          nullable: true
+                          properties:
+                            ciphertext:
+                              type: string
+                            fingerprint:
+                              description: A digest of the host's public key and of what they were made from.
+                              type: string
+                            renewAt:
+                              description: For a certificate from our own CA.
+                              format: date-time
+                              nullable: true
+                              type: string
+                          required:
+                          - ciphertext
+                          - fingerprint
+                          type: object
+                        path:
+                          type: string
+                        protocol:
+                          enum:
+                          - http
+                          - tcp
+                          type: string
+                        relay:
+                          nullable: true
+                          properties:
+                            address:
+                              description: HOST[:PORT]
+                              type: string
+                            dial:
+                              type: string
+                          required:
+                          - address
+                          type: object
+                        shut:
+                          description: It only keeps its name and path from the others on its port.
+                          type: boolean
+                        tls:
+                          type: boolean
+                      required:
+                      - protocol
+                      type: object
                     exposure:
                       type: string
                     port:
-                      description: The port to listen on.
+                      description: The port to listen on. 0 with a relay.
                       format: int32
                       type: integer
                     site:
@@ -2396,6 +2833,11 @@ spec:
                 items:
                   type: string
                 type: array
+              features:
+                description: What its daemon can do that the first release's could not.
+                items:
+                  type: string
+                type: array
               heeded:
                 description: The UIDs of the tombstones that it has seen to.
                 items:
@@ -2502,6 +2944,34 @@ spec:
                       type: object
                     files:
                       properties:
+                        containers:
+                          description: The containers' images, in their order.
+                          items:
+                            properties:
+                              digest:
+                                description: Of the bytes as downloaded.
+                                nullable: true
+                                pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                                type: string
+                              progress:
+                                nullable: true
+                                properties:
+                                  bytes:
+                                    format: int64
+                                    type: integer
+                                  total:
+                                    format: int64
+                                    nullable: true
+                                    type: integer
+                                required:
+                                - bytes
+                                type: object
+                              verified:
+                                default: false
+                                description: False when the user gave no hash or signature to check the bytes against.
+                                type: boolean
+                            type: object
+                          type: array
                         failure:
                           description: Why the last try failed.
                           nullable: true
@@ -2643,11 +3113,45 @@ spec:
                       - message
                       - reason
                       type: object
+                    generation:
+                      description: That of the route's door.
+                      format: int64
+                      nullable: true
+                      type: integer
                     listening:
                       type: boolean
                     port:
                       format: int32
                       type: integer
+                    subscriber:
+                      nullable: true
+                      properties:
+                        closeCode:
+                          format: int32
+                          nullable: true
+                          type: integer
+                        lastError:
+                          type: string
+                        registeredAt:
+                          description: >-
+                            Time is a wrapper around time.Time which supports correct marshaling to YAML
+                            and JSON.  Wrappers are provided for many of the factory methods that the time
+                            package offers.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        relayVersion:
+                          type: string
+                        state:
+                          default: connecting
+                          enum:
+                          - connecting
+                          - registered
+                          - reconnecting
+                          - waiting
+                          - closed
+                          type: string
+                      type: object
                   required:
                   - exposure
                   - listening
@@ -2717,6 +3221,504 @@ spec:
         required:
         - spec
         title: NodeHost
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    api-approved.kubernetes.io: unapproved, the group of a published schema
+  name: applications.sfmesh.k8s.io
+spec:
+  group: sfmesh.k8s.io
+  names:
+    categories:
+    - nodeboot
+    kind: Application
+    plural: applications
+    singular: application
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.readyServices
+      name: Services
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Services whose containers run in VMs. Each service becomes a NodeConfig.
+        properties:
+          spec:
+            properties:
+              description:
+                type: string
+              location:
+                description: Selects hosts by topology.kubernetes.io/region, if any host has that label.
+                type: string
+              osImage:
+                description: "The OS that the containers run on. Default: that of --application-image."
+                nullable: true
+                properties:
+                  hash:
+                    description: "The digest of the bytes as downloaded: hex, sha256:HEX, sha512:HEX, or a checksum file's URL."
+                    maxLength: 4096
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        give hex (SHA-256 or SHA-512), sha256:HEX, sha512:HEX, or the URL or path of a
+                        checksum file
+                      rule: "self.matches(r'(?i)^\\s*((sha256\\s*:\\s*)?[0-9a-f]{64}|(sha512\\s*:\\s*)?[0-9a-f]{128}|[^: ]*(\\.|sum)[^: ]*|.*/.*)?\\s*$')"
+                  secretRef:
+                    description: A Secret with credentials for the URL.
+                    nullable: true
+                    properties:
+                      name:
+                        description: A Secret in the NodeConfig's namespace.
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  signature:
+                    description: Demands an OpenPGP signature on the checksum file or on the file itself.
+                    nullable: true
+                    properties:
+                      keys:
+                        description: The public keys to trust, ASCII-armoured.
+                        minLength: 1
+                        type: string
+                      url:
+                        description: A detached signature. Leave it out when the checksum file is clear-signed.
+                        nullable: true
+                        type: string
+                    required:
+                    - keys
+                    type: object
+                  url:
+                    description: An https, http, file, gs, s3, oci or docker URL. With no scheme, a file.
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: the scheme is not supported; use https, http, file, gs, s3, oci or docker
+                      rule: "!self.matches('^[^/]*://') || self.matches('^ *(?i:https?|file|gs|s3|oci|docker)://')"
+                required:
+                - url
+                type: object
+              resourceGroup:
+                description: Accepted, and without effect.
+                type: string
+              services:
+                items:
+                  properties:
+                    codePackages:
+                      description: They run together in each VM, and share its network.
+                      items:
+                        properties:
+                          command:
+                            description: Run in place of the image's Entrypoint and Cmd.
+                            items:
+                              type: string
+                            type: array
+                          endPoints:
+                            description: Each gets an Exposure.
+                            items:
+                              properties:
+                                expose:
+                                  description: "The Exposure's spec, without `serviceRef`. Default: local mode."
+                                  properties:
+                                    auth:
+                                      properties:
+                                        allowedDIDs:
+                                          description: Who may call. `*` is any proven DID.
+                                          items:
+                                            type: string
+                                          type: array
+                                        required:
+                                          nullable: true
+                                          type: boolean
+                                      type: object
+                                    hostname:
+                                      description: The host name served.
+                                      type: string
+                                    ingressAddress:
+                                      description: The relay's HOST[:PORT].
+                                      type: string
+                                    ingressDial:
+                                      description: The address that is really dialled for the relay.
+                                      type: string
+                                    ingressRef:
+                                      description: A relay named in the controller's settings.
+                                      type: string
+                                    mode:
+                                      default: local
+                                      description: "local: listen on each host that has a Ready replica. ingress: dial out to a relay."
+                                      enum:
+                                      - local
+                                      - ingress
+                                      type: string
+                                    path:
+                                      description: The path prefix served.
+                                      type: string
+                                    port:
+                                      description: "The port to listen on in local mode. Default: one is leased, and kept."
+                                      format: int32
+                                      maximum: 65535.0
+                                      minimum: 1.0
+                                      nullable: true
+                                      type: integer
+                                    publicHost:
+                                      description: "The public URL's base domain. Default: the relay's host."
+                                      type: string
+                                    suspend:
+                                      description: Stops serving.
+                                      type: boolean
+                                    tls:
+                                      properties:
+                                        caBundle:
+                                          description: PEM of the CAs whose client certificates count as authenticated.
+                                          type: string
+                                        certRef:
+                                          description: "A TLS Secret, as NAMESPACE/NAME, or as NAME in the service's namespace. Default: our own CA."
+                                          type: string
+                                        enabled:
+                                          type: boolean
+                                        hostnames:
+                                          description: The names in the certificate, when no `certRef` is given.
+                                          items:
+                                            type: string
+                                          type: array
+                                      type: object
+                                  type: object
+                                name:
+                                  type: string
+                                port:
+                                  format: int64
+                                  maximum: 65535.0
+                                  minimum: 1.0
+                                  type: integer
+                                protocol:
+                                  description: "Default: tcp."
+                                  enum:
+                                  - http
+                                  - tcp
+                                  - null
+                                  nullable: true
+                                  type: string
+                              required:
+                              - name
+                              - port
+                              type: object
+                            type: array
+                          endpoints:
+                            description: Another spelling of endPoints.
+                            items:
+                              properties:
+                                expose:
+                                  description: "The Exposure's spec, without `serviceRef`. Default: local mode."
+                                  properties:
+                                    auth:
+                                      properties:
+                                        allowedDIDs:
+                                          description: Who may call. `*` is any proven DID.
+                                          items:
+                                            type: string
+                                          type: array
+                                        required:
+                                          nullable: true
+                                          type: boolean
+                                      type: object
+                                    hostname:
+                                      description: The host name served.
+                                      type: string
+                                    ingressAddress:
+                                      description: The relay's HOST[:PORT].
+                                      type: string
+                                    ingressDial:
+                                      description: The address that is really dialled for the relay.
+                                      type: string
+                                    ingressRef:
+                                      description: A relay named in the controller's settings.
+                                      type: string
+                                    mode:
+                                      default: local
+                                      description: "local: listen on each host that has a Ready replica. ingress: dial out to a relay."
+                                      enum:
+                                      - local
+                                      - ingress
+                                      type: string
+                                    path:
+                                      description: The path prefix served.
+                                      type: string
+                                    port:
+                                      description: "The port to listen on in local mode. Default: one is leased, and kept."
+                                      format: int32
+                                      maximum: 65535.0
+                                      minimum: 1.0
+                                      nullable: true
+                                      type: integer
+                                    publicHost:
+                                      description: "The public URL's base domain. Default: the relay's host."
+                                      type: string
+                                    suspend:
+                                      description: Stops serving.
+                                      type: boolean
+                                    tls:
+                                      properties:
+                                        caBundle:
+                                          description: PEM of the CAs whose client certificates count as authenticated.
+                                          type: string
+                                        certRef:
+                                          description: "A TLS Secret, as NAMESPACE/NAME, or as NAME in the service's namespace. Default: our own CA."
+                                          type: string
+                                        enabled:
+                                          type: boolean
+                                        hostnames:
+                                          description: The names in the certificate, when no `certRef` is given.
+                                          items:
+                                            type: string
+                                          type: array
+                                      type: object
+                                  type: object
+                                name:
+                                  type: string
+                                port:
+                                  format: int64
+                                  maximum: 65535.0
+                                  minimum: 1.0
+                                  type: integer
+                                protocol:
+                                  description: "Default: tcp."
+                                  enum:
+                                  - http
+                                  - tcp
+                                  - null
+                                  nullable: true
+                                  type: string
+                              required:
+                              - name
+                              - port
+                              type: object
+                            type: array
+                          env:
+                            description: Added to the image's Env.
+                            items:
+                              properties:
+                                name:
+                                  maxLength: 128
+                                  pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                  type: string
+                                value:
+                                  nullable: true
+                                  type: string
+                                valueFrom:
+                                  nullable: true
+                                  properties:
+                                    configMapKeyRef:
+                                      nullable: true
+                                      properties:
+                                        key:
+                                          type: string
+                                        name:
+                                          type: string
+                                        optional:
+                                          description: Leaves the variable unset when the object or its key is missing.
+                                          type: boolean
+                                      required:
+                                      - key
+                                      - name
+                                      type: object
+                                    secretKeyRef:
+                                      nullable: true
+                                      properties:
+                                        key:
+                                          type: string
+                                        name:
+                                          type: string
+                                        optional:
+                                          description: Leaves the variable unset when the object or its key is missing.
+                                          type: boolean
+                                      required:
+                                      - key
+                                      - name
+                                      type: object
+                                  type: object
+                              required:
+                              - name
+                              type: object
+                            type: array
+                          image:
+                            description: As Docker names it, such as nginx:1.27 or registry:5000/a/b@sha256:HEX.
+                            type: string
+                          name:
+                            type: string
+                          secretRef:
+                            description: A Secret with the registry's login.
+                            nullable: true
+                            properties:
+                              name:
+                                description: A Secret in the NodeConfig's namespace.
+                                type: string
+                            required:
+                            - name
+                            type: object
+                        required:
+                        - image
+                        - name
+                        type: object
+                      type: array
+                    cpus:
+                      description: "Virtual CPUs for each VM. Default: 1."
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                    description:
+                      type: string
+                    memory:
+                      description: "Memory for each VM. Default: 1Gi."
+                      maxLength: 24
+                      nullable: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                      type: string
+                    name:
+                      description: The other services reach it by this name.
+                      type: string
+                    networks:
+                      description: |-
+                        Libvirt networks or bridges, each a name or {metadata: {name}, spec: {networkAddressPrefix}}.
+                        One with a prefix is created where it is absent. Default: libvirt's network `default`.
+                      items:
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    osType:
+                      description: "Only Linux can be run. Default: Linux."
+                      type: string
+                    replicaCount:
+                      default: 1
+                      description: "How many VMs to run. Default: 1."
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - name
+                  type: object
+                maxItems: 64
+                type: array
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              readyServices:
+                default: ""
+                description: READY/ALL
+                type: string
+              services:
+                items:
+                  properties:
+                    addresses:
+                      description: Those of its endpoints' Exposures.
+                      items:
+                        type: string
+                      type: array
+                    cause:
+                      description: Why it is not Ready.
+                      nullable: true
+                      properties:
+                        message:
+                          type: string
+                        reason:
+                          type: string
+                      required:
+                      - message
+                      - reason
+                      type: object
+                    name:
+                      type: string
+                    nodeConfig:
+                      type: string
+                    readyReplicas:
+                      format: int32
+                      type: integer
+                    replicas:
+                      description: How many are wanted.
+                      format: int32
+                      type: integer
+                  required:
+                  - name
+                  - nodeConfig
+                  - readyReplicas
+                  - replicas
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: Application
         type: object
     served: true
     storage: true

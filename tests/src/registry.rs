@@ -88,7 +88,7 @@ impl<'a> Registry<'a> {
     /// What `script` leaves in an empty folder.
     pub fn layer(&self, script: &str) -> Value {
         let pack = "tar --xattrs --xattrs-include=* --numeric-owner -c . | pigz -1 >../layer.tgz";
-        self.site.sh(&format!("rm -rf layer; mkdir layer; cd layer\n{script}\n{pack}")).ok();
+        self.site.sh(&format!("rm -rf layer; mkdir layer; cd layer\n({script}\n)\n{pack}")).ok();
         self.blob(
             "application/vnd.oci.image.layer.v1.tar+gzip",
             std::fs::read(self.site.path("layer.tgz")).unwrap(),

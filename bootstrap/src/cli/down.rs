@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 use nodeboot_api::{DeletionPolicy, Key, Kind, Object, VolumePhase};
 
 use super::{client::Client, outcome::Scene, print, progress::Progress, read_manifests};

@@ -20,7 +20,7 @@ use std::{
 use anyhow::{Context, anyhow};
 pub use board::{Authority, Snapshot};
 pub use inventory::{Terms, bridges};
-use nodeboot_api::{Discard, NodeInstance, Prewarm, Route, Tombstone};
+use nodeboot_api::{Discard, NodeInstance, PeerAddresses, Prewarm, Route, Tombstone};
 use nodeboot_machine::Identity;
 pub use surroundings::Surroundings;
 use tokio::{
@@ -46,12 +46,14 @@ pub struct Host {
 
 struct Hired {
     inbox: Inbox,
-    /// The UID and generation that it was last told of.
-    told: Option<(Option<String>, Option<i64>)>,
+    /// What it was last told of.
+    told: Option<Version>,
 }
 
-fn version(instance: &NodeInstance) -> (Option<String>, Option<i64>) {
-    (instance.metadata.uid.clone(), instance.metadata.generation)
+type Version = (Option<String>, Option<i64>, Vec<PeerAddresses>);
+
+fn version(instance: &NodeInstance) -> Version {
+    (instance.metadata.uid.clone(), instance.metadata.generation, instance.peers())
 }
 
 impl Host {

@@ -85,13 +85,13 @@ impl Worker {
         let has_containers =
             self.record.built.as_ref().is_some_and(|built| !built.vm.containers.is_empty());
         let wanted =
-            self.record.claimant().map(|instance| &instance.spec.peers).filter(|_| has_containers);
+            self.record.claimant().map(|instance| instance.peers()).filter(|_| has_containers);
         if let Some(peers) = wanted.filter(|peers| self.told_peers.as_ref() != Some(peers)) {
             let each = peers.iter().flat_map(|peer| {
                 peer.addresses.iter().map(|address| (peer.name.as_str(), *address))
             });
             self.home.vm().tell_peers(each).map_err(cause_of)?;
-            self.told_peers = Some(peers.clone());
+            self.told_peers = Some(peers);
         }
         Ok(())
     }

@@ -2,10 +2,11 @@
 
 use std::net::IpAddr;
 
+use kube::ResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Artifact, EnvVar, Pinned, SecretRef};
+use crate::{Artifact, EnvVar, NodeInstance, Pinned, SecretRef};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -51,11 +52,28 @@ pub struct PeerName {
 }
 
 /// Where a [`PeerName`] leads from one VM.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PeerAddresses {
     pub name: String,
-    #[schemars(with = "Vec<String>")]
     pub addresses: Vec<IpAddr>,
+}
+
+impl NodeInstance {
+    /// Outside the spec, as a new generation would make the instance's status count as out of date.
+    pub const PEERS: &str = "nodeboot.dev/peers";
+
+    pub fn peers(&self) -> Vec<PeerAddresses> {
+        self.annotations()
+            .get(Self::PEERS)
+            .and_then(|json| serde_json::from_str(json).ok())
+            .unwrap_or_default()
+    }
+
+    pub fn set_peers(&mut self, peers: &[PeerAddresses]) {
+        if self.peers() != peers {
+            self.annotations_mut().insert(Self::PEERS.into(), serde_json::json!(peers).to_string());
+        }
+    }
 }
 
 /// A container as its host is told of it. Its command and variables are sealed.

@@ -8,8 +8,8 @@ use schemars::{JsonSchema, Schema, transform::transform_subschemas};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, Join, Mac, PeerAddresses, Reason,
-    Size, Sources, Span, VmContainer, is_default,
+    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, Join, Mac, Reason, Size, Sources,
+    Span, VmContainer, is_default,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -75,9 +75,6 @@ pub struct NodeInstanceSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<i32>")]
     pub ports: Vec<u16>,
-    /// For its containers. They reach a running guest, and are no part of a revision.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub peers: Vec<PeerAddresses>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

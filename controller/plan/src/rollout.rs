@@ -47,7 +47,7 @@ impl<'a> Pass<'_, 'a> {
             let mut changed = instance.clone();
             instances::follow(&mut changed, template.config);
             changed.spec.moving_to = None;
-            changed.spec.peers = peers::of(world, template.config, instance);
+            changed.set_peers(&peers::of(world, template.config, instance));
             let is_frozen = world.host(&instance.spec.host).is_some_and(liveness::is_frozen);
             if !is_frozen && !self.leaves_its_host(instance, &mut budget, &mut changed) {
                 if held {

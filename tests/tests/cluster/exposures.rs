@@ -140,7 +140,7 @@ for _ in {{1..53}}; do cat one; done | cmp - all"
     let lost = in_state(SubscriberState::Waiting);
     assert_eq!(lost.subscriber.unwrap().close_code, Some(1006));
     assert!(!lost.conditions.holds(ConditionType::IngressRegistered));
-    let_the_leader_renew(&cluster, 1);
+    cluster.wait_to_see("get exposure public -o yaml", &["refused"]);
     let writes = cluster.writes_to(&["exposures"]);
     let_the_leader_renew(&cluster, 2);
     assert_eq!(cluster.writes_to(&["exposures"]), writes, "further tries are no news");

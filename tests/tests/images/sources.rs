@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use nodeboot_tests::{Registry, Reply, SITE_ADDRESS, sha256};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{assert_is_the_disk, disk, pull, pull_anew, site, trust::make_certificates};
 

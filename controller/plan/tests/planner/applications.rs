@@ -46,7 +46,7 @@ fn a_host_local_network_keeps_its_services_together_and_a_bridge_lets_them_sprea
     let own = |name| {
         format!("{{metadata: {{name: {name}}}, spec: {{networkAddressPrefix: 10.0.0.4/22}}}}")
     };
-    let (x, y) = (own("x"), own("y"));
+    let (x, y) = (own("x"), own("z"));
     let chain = [
         format!("name: p, networks: [{x}]"),
         format!("name: q, networks: [{y}]"),
@@ -99,8 +99,7 @@ fn a_name_leads_only_to_replicas_in_reach_and_is_no_part_of_a_revision() {
     let peers = |fleet: &Fleet| {
         fleet
             .all(|one| {
-                one.spec
-                    .peers
+                one.peers()
                     .iter()
                     .map(|peer| format!("{} {:?}", peer.name, peer.addresses))
                     .collect::<Vec<_>>()
@@ -125,7 +124,10 @@ fn a_change_rolls_one_service_and_a_tag_is_pinned_for_its_revision() {
     };
     let first = fleet.declare(&shop(&["name: p, CODE", "name: q, CODE"])).settle().latest.clone();
     // A revision must be the same in every release.
-    assert_eq!(fleet.all(|one| one.spec.vm.clone().unwrap().revision)[0], "GOLDEN");
+    assert_eq!(
+        fleet.all(|one| one.spec.vm.clone().unwrap().revision)[0],
+        "v1-cb54857a457839d02052"
+    );
     fleet.latest = Digest::new(Algorithm::Sha256, &[2; 32]);
     let changed = format!("name: q, {}", CODE.replace("name: c", "name: c, command: [x]"));
     fleet.declare(&shop(&["name: p, replicaCount: 2, CODE", &changed])).pass(30);
