@@ -1,9 +1,10 @@
 # Holds each enrolled host to its own objects, which RBAC alone cannot say.
-# `nodeboot-controller enroll` applies it.
+# The chart and `nodeboot-controller enroll` apply it. It stays for as long as hosts' accounts may.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: nodeboot-hosts
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -44,6 +45,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: nodeboot-hosts
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   policyName: nodeboot-hosts
   validationActions: [Deny]

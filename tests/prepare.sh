@@ -8,16 +8,17 @@ lab=${CARGO_TARGET_DIR:-target}/lab
 # Takes what is on PATH, or else conda-forge's builds, or else the makers' own.
 install_kubernetes() {
     local folder=$lab/kubernetes program url etcd=etcd-v3.6.5-linux-amd64
-    local programs=(etcd kube-apiserver kube-controller-manager kubectl kubelet)
+    local programs=(etcd kube-apiserver kube-controller-manager kubectl kubelet helm)
     PATH=$PATH:$folder/bin type "${programs[@]}" >/dev/null 2>&1 && return
     echo "Installing into $folder: ${programs[*]}"
     if command -v micromamba >/dev/null; then
+        rm -rf "$folder"
         micromamba create -q -y -p "$(realpath -m "$folder")" -c conda-forge \
-            kubernetes-server kubernetes-client etcd
+            kubernetes-server kubernetes-client kubernetes-helm etcd
         return
     fi
     mkdir -p "$folder/bin"
-    for program in "${programs[@]:1}"; do
+    for program in "${programs[@]:1:4}"; do
         url=https://dl.k8s.io/release/v1.34.1/bin/linux/amd64/$program
         download "$url" "$folder/$program" "$url.sha256"
         install "$folder/$program" "$folder/bin"
@@ -25,13 +26,34 @@ install_kubernetes() {
     url=https://github.com/etcd-io/etcd/releases/download/v3.6.5
     download "$url/$etcd.tar.gz" "$folder/etcd.tar.gz" "$url/SHA256SUMS"
     tar -xzf "$folder/etcd.tar.gz" -C "$folder/bin" --strip-components 1 "$etcd/etcd"
+    url=https://get.helm.sh/helm-v4.2.0-linux-amd64.tar.gz
+    download "$url" "$folder/helm.tar.gz" "$url.sha256sum"
+    tar -xzf "$folder/helm.tar.gz" -C "$folder/bin" --strip-components 1 linux-amd64/helm
+}
+
+install_cargo_deny() {
+    PATH=$PATH:$(realpath -m "$lab/deny/bin")
+    command -v cargo-deny >/dev/null && return
+    echo "Installing into $lab/deny: cargo-deny"
+    if command -v micromamba >/dev/null; then
+        micromamba create -q -y -p "$(realpath -m "$lab/deny")" -c conda-forge cargo-deny=0.19
+    else
+        cargo install --locked --root "$lab/deny" cargo-deny@0.19.0
+    fi
+}
+
+build_guests() {
+    local guest
+    for guest in small debian worker; do
+        as_root env "PATH=$PATH:/usr/sbin" tests/guests/build "$guest" "$lab" >/dev/null
+    done
 }
 
 # prepare [PACKAGE...]
 prepare() {
-    install_packages apache2-utils busybox-static bzip2 docker-registry erofs-utils gpg gpg-agent ignition jq lbzip2 \
-        libcap2-bin nginx-light openssh-client openssl pigz procps prometheus shellcheck skopeo strace xz-utils \
-        zstd "$@"
+    install_packages apache2-utils busybox-static bzip2 docker-registry erofs-utils gpg gpg-agent \
+        ignition jq lbzip2 libcap2-bin lua-check lua5.1 nginx-light openssh-client openssl pigz procps \
+        prometheus shellcheck skopeo strace systemd xz-utils zstd "$@"
     install_rust
     mkdir -p "$lab"
     install_kubernetes

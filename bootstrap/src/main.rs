@@ -14,8 +14,5 @@ mod sharing;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    cli::run().unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        ExitCode::FAILURE
-    })
+    cli::run().unwrap_or_else(nodeboot_terminal::fail)
 }

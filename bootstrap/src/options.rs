@@ -35,7 +35,7 @@ pub struct HostOptions {
     /// Collect unused images when the cache is larger [default: than the free space]
     #[arg(long, env = "NODEBOOT_CACHE_HIGH_WATER", value_name = "SIZE")]
     pub cache_high_water: Option<Size>,
-    /// The OS that the containers of this host's own Applications run on. Changing it replaces their VMs
+    /// The OS that the containers of this host's own Applications run on. A change replaces no VM
     #[arg(
         long,
         env = "NODEBOOT_APPLICATION_IMAGE",

@@ -4,6 +4,7 @@ mod chores;
 mod cluster;
 mod election;
 mod enroll;
+mod kcp;
 mod monitor;
 mod relay;
 mod run;
@@ -13,10 +14,10 @@ mod term;
 mod view;
 mod watches;
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
-use anyhow::Context;
-use clap::Parser;
+use clap::{CommandFactory, Parser, builder::FalseyValueParser};
+use nodeboot_terminal::Documentation;
 
 /// Runs NodeConfigs as VMs on the hosts of a Kubernetes cluster.
 #[derive(Parser)]
@@ -25,11 +26,17 @@ enum Command {
     /// Run the controller, in a pod or with $KUBECONFIG
     Run(Box<settings::Settings>),
     /// Print the custom resource definitions, for `kubectl apply -f -`
-    Crds,
+    Crds {
+        /// Print them as kcp's APIResourceSchemas
+        #[arg(long, env = "NODEBOOT_KCP", value_parser = FalseyValueParser::new())]
+        kcp: bool,
+    },
     /// Make a host's account, and print the kubeconfig for its daemon
     Enroll(enroll::Enroll),
     /// Run a relay for Exposures in ingress mode. It needs no cluster
     Relay(relay::Relay),
+    #[command(flatten)]
+    Documentation(Documentation),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -39,19 +46,16 @@ async fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(settings) => run::run(*settings).await,
         Command::Relay(relay) => relay.run().await,
-        Command::Crds => print(&nodeboot_api::crds()),
+        Command::Crds { kcp: false } => print(&nodeboot_api::crds()),
+        Command::Crds { kcp: true } => {
+            print(&Vec::from_iter(nodeboot_api::crds().iter().map(kcp::schema)))
+        }
+        Command::Documentation(command) => command.run(Command::command()),
         Command::Enroll(enroll) => enroll.run().await.and_then(|kubeconfig| print(&[kubeconfig])),
     };
-    outcome.map_or_else(
-        |error| {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    outcome.map_or_else(nodeboot_terminal::fail, |()| ExitCode::SUCCESS)
 }
 
 fn print(documents: &[impl serde::Serialize]) -> anyhow::Result<()> {
-    let yaml = serde_saphyr::to_string_multiple(documents)?;
-    std::io::stdout().write_all(yaml.as_bytes()).context("cannot print the result")
+    nodeboot_terminal::print(&serde_saphyr::to_string_multiple(documents)?)
 }

@@ -27,7 +27,7 @@ pub struct Settings {
     /// After this long a silence, onHostLoss: Replace makes them anew elsewhere
     #[arg(long, env = "NODEBOOT_HOST_LOSS", value_name = "TIME", default_value = "5m", value_parser = long_enough)]
     host_loss: Span,
-    /// The OS that Applications' containers run on. Changing it replaces their VMs
+    /// The OS that Applications' containers run on. A change replaces no VM
     #[arg(
         long,
         env = "NODEBOOT_APPLICATION_IMAGE",

@@ -97,7 +97,15 @@ impl View {
                     self.world.listings.entry(kind).or_default(),
                 );
                 return table.hear(event, values, |one| {
-                    (Key::of(one), one.annotations().get(Listing::CONTENT).cloned())
+                    // A user's copy of ours has the annotation too.
+                    let is_ours = one
+                        .owner_references()
+                        .iter()
+                        .any(|owner| owner.kind == Kind::Exposure.to_string());
+                    (
+                        Key::of(one),
+                        one.annotations().get(Listing::CONTENT).filter(|_| is_ours).cloned(),
+                    )
                 });
             }
             News::Referable(..) | News::Lease(_) => return false,

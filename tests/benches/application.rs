@@ -1,6 +1,8 @@
 //! From cached images to a container that answers, beside a plain NodeConfig that is Ready.
 
-use nodeboot_tests::{AS_DOCKER_HUB, BUSYBOX, Registry, Site, application, report, side_by_side};
+use nodeboot_tests::{
+    AS_DOCKER_HUB, BUSYBOX, Registry, Site, Target::AtMost, application, compare, side_by_side,
+};
 use serde_json::json;
 
 const LARGE_MIB: u32 = 500;
@@ -24,9 +26,11 @@ format!("nodeboot up --wait running -f {manifest}; until curl -fs 127.0.0.1:8080
     let time = |script: &str| (host.time("", script), host.nodeboot("down shop").ok()).0;
     let [plain, small, large] =
         side_by_side(7, [&|| time(&plain), &|| time(&small), &|| time(&large)]);
-    println!(
-        "NodeConfig {plain:.2} s, Application {small:.2} s, with {LARGE_MIB} MiB more {large:.2} s"
+    compare("seconds to an answer", small, ("a NodeConfig's Ready", plain), AtMost(1.3));
+    compare(
+        &format!("the same, {LARGE_MIB} MiB image"),
+        large,
+        ("a 2 MiB image", small),
+        AtMost(1.1),
     );
-    report("a service's answer / a NodeConfig's Ready", small / plain, 1.3);
-    report("with the large image / with the small", large / small, 1.1);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nodeboot_tests::{Site, report, side_by_side};
+use nodeboot_tests::{Site, Target::AtMost, compare, report, side_by_side};
 use serde_json::json;
 
 const VMS: u32 = 20;
@@ -54,6 +54,5 @@ fn main() {
     let in_parallel = format!("ls same-*.xml | sed s/.xml// | xargs -n 1 -P {VMS} virsh start");
     let [ours, virsh] =
         side_by_side(3, [&|| time(&up, "nodeboot down fleet"), &|| time(&in_parallel, cut_all)]);
-    println!("{VMS} VMs: nodeboot up {ours:.2} s, virsh start in parallel {virsh:.2} s");
-    report("up / virsh start", ours / virsh, 1.25);
+    compare(&format!("seconds to start {VMS} VMs"), ours, ("virsh start", virsh), AtMost(1.25));
 }

@@ -1,7 +1,7 @@
 //! Pulls the Debian guest from nginx, beside the usual steps and the best shell pipeline.
 //! Every rival ends with the disk verified and synced.
 
-use nodeboot_tests::{Guest, Site, eventually, report, side_by_side};
+use nodeboot_tests::{Guest, Site, Target::AtMost, compare, eventually, report, side_by_side};
 
 /// A suffix, how it is packed, and how the usual steps and the pipeline unpack it.
 const FORMS: [[&str; 4]; 4] = [
@@ -68,24 +68,21 @@ fn main() {
             .zip(stages)
             .max_by(|a, b| a.1.total_cmp(&b.1))
             .unwrap();
-        println!(
-            "\n{form}: nodeboot {ours_took:.2} s, steps {steps:.2} s, pipeline {pipeline:.2} s"
+        eprintln!(
+            "{form}: the usual steps take {steps:.2} s, and the slowest stage, {stage}, {slowest:.2} s"
         );
-        println!(
-            "ratio to the slowest single stage ({stage}, {slowest:.2} s): {:.2}",
-            ours_took / slowest
-        );
-        report("ratio to the pipeline", ours_took / pipeline, 1.0);
+        compare(&format!("{form}: seconds"), ours_took, ("the pipeline", pipeline), AtMost(1.0));
+        eprintln!("{form}: ratio to that stage {:.2}", ours_took / slowest);
         product *= ours_took / pipeline;
 
         let most = if form == "xz" { 256.0 } else { 64.0 };
-        report("peak MiB", peak(&ours), most);
+        report(&format!("{form}: peak MiB"), peak(&ours), most);
         site.sh(&format!("for _ in {{1..10}}; do cat www/{form}; done >www/tenfold")).ok();
         let (tenfold, _) = pull("tenfold");
-        report("peak MiB at ten times the size", peak(&tenfold), most);
+        report(&format!("{form}: peak MiB, ten times the size"), peak(&tenfold), most);
         let [hit] = side_by_side(9, [&|| site.time("", &tenfold)]);
-        report("milliseconds for a cache hit on that", hit * 1000.0, 20.0);
+        report(&format!("{form}: ms for a cache hit"), hit * 1000.0, 20.0);
     }
-    println!();
+
     report("geometric mean of the ratios to the pipeline", f64::powf(product, 0.25), 0.8);
 }

@@ -1,6 +1,6 @@
 //! From a cached image to a running VM: `nodeboot up`, `virt-install`, and a bare `virsh start`.
 
-use nodeboot_tests::{Guest, Site, report, side_by_side};
+use nodeboot_tests::{Guest, Site, Target::AtMost, compare, side_by_side};
 use serde_json::json;
 
 fn main() {
@@ -33,7 +33,6 @@ fn main() {
             &|| time("virsh start same", "virsh destroy same"),
         ],
     );
-    println!("nodeboot up {ours:.3} s, virt-install {virt_install:.3} s, virsh start {virsh:.3} s");
-    report("up / virt-install", ours / virt_install, 0.4);
-    report("up / virsh start", ours / virsh, 1.15);
+    compare("seconds to a running VM", ours, ("virt-install", virt_install), AtMost(0.4));
+    compare("seconds to a running VM", ours, ("virsh start", virsh), AtMost(1.15));
 }

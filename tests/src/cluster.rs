@@ -1,10 +1,10 @@
 //! A real etcd, API server and controller manager at a site.
 
-use nodeboot_api::{NodeInstance, Phase};
+use nodeboot_api::{NodeHost, NodeInstance, Phase};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{Host, Process, Ran, SITE_ADDRESS, Site, eventually, eventually_some};
+use crate::{Host, Process, Ran, SITE_ADDRESS, Site, eventually, eventually_some, repository};
 
 pub struct Cluster<'a> {
     site: &'a Site,
@@ -16,20 +16,9 @@ pub struct Cluster<'a> {
 }
 
 impl<'a> Cluster<'a> {
-    /// With our definitions installed.
+    /// With the chart installed.
     pub fn new(site: &'a Site) -> Self {
-        let config = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "lab",
-            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "admin"}}],
-            "users": [{"name": "admin", "user": {"token": "lab"}}],
-            "clusters": [{"name": "lab", "cluster": {
-                "server": format!("https://{SITE_ADDRESS}:6443"),
-                "certificate-authority": site.path("ca.crt"),
-            }}],
-        });
-        let kubeconfig = site.write(".kube/config", config.to_string());
+        let kubeconfig = write_kubeconfig(site, ".kube/config", "lab");
         site.write("tokens.csv", "lab,admin,admin,system:masters\n");
         site.certificate("api", &format!("IP:{SITE_ADDRESS}"));
         site.sh("openssl ecparam -name prime256v1 -genkey -noout -out accounts.key").ok();
@@ -38,11 +27,26 @@ impl<'a> Cluster<'a> {
             --service-account-private-key-file accounts.key \
             --cluster-signing-cert-file ca.crt --cluster-signing-key-file ca.key \
             --controllers garbagecollector,namespace,serviceaccount,serviceaccount-token,disruption,csrapproving,csrsigning";
-        site.sh("nodeboot-controller crds | kubectl apply -f -").ok();
+        let cluster =
+            Self { site, kubeconfig, api_server, etcd, _manager: site.spawn("manager", manager) };
+        cluster.install(&format!("--set controller.joinEndpoint=https://{SITE_ADDRESS}:6443"));
+        cluster
+    }
+
+    /// Installs or upgrades the chart, and gets the controller's account a token.
+    pub fn install(&self, arguments: &str) {
+        let chart = repository().join("deploy/chart");
+        let helm = format!(
+            "helm upgrade --install nodeboot {} -n nodeboot-system --create-namespace {arguments}",
+            chart.display()
+        );
+        self.site.sh(&helm).ok();
         eventually("the definitions", || {
-            site.sh("kubectl wait --for condition=Established crd --all").succeeded()
+            self.kubectl("wait --for condition=Established crd --all").succeeded()
         });
-        Self { site, kubeconfig, api_server, etcd, _manager: site.spawn("manager", manager) }
+        let token =
+            self.kubectl("create token -n nodeboot-system nodeboot-controller --duration 24h").ok();
+        write_kubeconfig(self.site, "controller.kubeconfig", &token);
     }
 
     pub fn stop_api_server(&mut self) {
@@ -70,7 +74,23 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn controller_with(&self, arguments: &str) -> Process {
-        self.site.spawn("controller", &format!("nodeboot-controller run {arguments}"))
+        self.controller_as("controller", &format!("run {arguments}"))
+    }
+
+    /// Under the chart's account, so that a missing permission fails a test.
+    pub fn controller_as(&self, log: &str, arguments: &str) -> Process {
+        self.site.spawn(
+            log,
+            &format!("KUBECONFIG=controller.kubeconfig nodeboot-controller {arguments}"),
+        )
+    }
+
+    /// Returns once this many hosts can be placed on.
+    pub fn wait_for_hosts(&self, count: usize) {
+        let is_known = |host: &&NodeHost| host.status.is_some() && host.spec.membership.is_some();
+        eventually("the hosts", || {
+            self.list::<NodeHost>("nodehosts").iter().filter(is_known).count() == count
+        });
     }
 
     /// Gives the path of the host's own kubeconfig.
@@ -170,6 +190,17 @@ impl<'a> Cluster<'a> {
     }
 }
 
+fn write_kubeconfig(site: &Site, path: &str, token: &str) -> String {
+    let server = json!({"server": format!("https://{SITE_ADDRESS}:6443"), "certificate-authority": site.path("ca.crt")});
+    let config = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "lab",
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        "users": [{"name": "lab", "user": {"token": token}}],
+        "clusters": [{"name": "lab", "cluster": server}],
+    });
+    site.write(path, config.to_string())
+}
+
 fn etcd(site: &Site) -> Process {
     site.spawn("etcd", "etcd --data-dir etcd --unsafe-no-fsync")
 }
@@ -178,7 +209,7 @@ fn api_server(site: &Site) -> Process {
     let command = format!(
         "kube-apiserver --etcd-servers http://127.0.0.1:2379 --tls-cert-file api.crt --tls-private-key-file api.key \
         --advertise-address {SITE_ADDRESS} --bind-address {SITE_ADDRESS} --token-auth-file tokens.csv \
-        --client-ca-file ca.crt --enable-bootstrap-token-auth --enable-admission-plugins NodeRestriction \
+        --client-ca-file ca.crt --enable-bootstrap-token-auth --enable-admission-plugins NodeRestriction,OwnerReferencesPermissionEnforcement \
         --authorization-mode Node,RBAC --service-cluster-ip-range 10.96.0.0/24 \
         --service-account-issuer lab --service-account-key-file accounts.key \
         --service-account-signing-key-file accounts.key"

@@ -15,7 +15,7 @@ mod tripwire;
 pub use cluster::Cluster;
 pub use host::Host;
 pub use machine::{Machine, Process};
-pub use measure::{report, side_by_side};
+pub use measure::{Target, compare, report, side_by_side};
 pub use origin::{Origin, Reply, Request};
 pub use programs::{Guest, program, repository, sha256};
 pub use registry::{AS_DOCKER_HUB, BUSYBOX, Registry, application};

@@ -40,7 +40,36 @@ pub fn side_by_side<const N: usize>(rounds: usize, rivals: [&dyn Fn() -> f64; N]
     })
 }
 
-pub fn report(what: &str, value: f64, most: f64) {
-    let verdict = if value <= most { "met" } else { "MISSED" };
-    println!("{what}: {value:.3} (target: at most {most}, {verdict})");
+#[derive(Clone, Copy)]
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+/// Prints a row of the table that `tests/run --bench` lays out.
+fn row(figure: &str, ours: f64, peer: &str, ratio: Option<f64>, target: Target) {
+    let (judged, program) = (ratio.unwrap_or(ours), std::env::current_exe().unwrap());
+    let benchmark = program.file_name().unwrap().to_str().unwrap().split('-').next().unwrap();
+    let (target, is_met) = match target {
+        Target::AtMost(most) => (format!("at most {most}"), judged <= most),
+        Target::AtLeast(least) => (format!("at least {least}"), judged >= least),
+    };
+    let (ratio, verdict) = (
+        ratio.map(|ratio| format!("{ratio:.2}")).unwrap_or_default(),
+        if is_met { "met" } else { "MISSED" },
+    );
+    println!("{benchmark}\t{figure}\t{}\t{peer}\t{ratio}\t{target}\t{verdict}", rounded(ours));
+}
+
+fn rounded(value: f64) -> String {
+    format!("{value:.*}", if value < 100.0 { 2 } else { 0 })
+}
+
+pub fn report(figure: &str, ours: f64, most: f64) {
+    row(figure, ours, "", None, Target::AtMost(most));
+}
+
+/// The target is for the ratio of ours to theirs.
+pub fn compare(figure: &str, ours: f64, (peer, theirs): (&str, f64), target: Target) {
+    row(figure, ours, &format!("{} {peer}", rounded(theirs)), Some(ours / theirs), target);
 }

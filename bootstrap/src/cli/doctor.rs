@@ -137,11 +137,12 @@ fn judge_confinement(data_dir: &Path, label: &str, models: &[String]) -> Finding
         data_dir.components().any(|part| part.as_os_str().as_encoded_bytes().starts_with(b"."));
     let is_system =
         ["/etc", "/usr", "/boot", "/root"].iter().any(|prefix| data_dir.starts_with(prefix));
-    if has("selinux") && !label.contains(":virt_image_t:") {
+    if has("selinux") && !label.contains(":virt_var_lib_t:") {
+        // Libvirt relabels disks by itself, but its log daemon may create files only under this type.
         let remedy = format!(
-            "mkdir -p {folder} && semanage fcontext -a -t virt_image_t '{folder}(/.*)?' && restorecon -R {folder}"
+            "mkdir -p {folder} && semanage fcontext -a -t virt_var_lib_t '{folder}(/.*)?' && restorecon -R {folder}"
         );
-        Unfit(format!("SELinux is on and {folder} is not labelled virt_image_t"), remedy)
+        Unfit(format!("SELinux is on and {folder} is not labelled virt_var_lib_t"), remedy)
     } else if has("apparmor") && (is_hidden || is_system) {
         Unfit(
             format!("AppArmor's helper for libvirt refuses disks in {folder}"),
@@ -203,7 +204,7 @@ mod tests {
             matches!(judge_confinement(Path::new(folder), label, &[model.into()]), Unfit(..))
         };
         assert!(is_unfit("/var/lib/nodeboot", "system_u:object_r:var_lib_t:s0", "selinux"));
-        assert!(!is_unfit("/var/lib/nodeboot", "system_u:object_r:virt_image_t:s0", "selinux"));
+        assert!(!is_unfit("/var/lib/nodeboot", "system_u:object_r:virt_var_lib_t:s0", "selinux"));
         assert!(is_unfit("/home/me/.nodeboot", "", "apparmor"));
         assert!(!is_unfit("/var/lib/nodeboot", "", "apparmor"));
     }

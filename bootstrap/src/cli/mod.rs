@@ -21,6 +21,7 @@ use std::{
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, builder::FalseyValueParser};
 use client::Client;
 use nodeboot_api::{Object, manifest};
+use nodeboot_terminal::{DataDir, Documentation, print, table};
 
 use crate::{
     daemon::Daemon,
@@ -32,15 +33,8 @@ use crate::{
 #[derive(Parser)]
 #[command(name = "nodeboot", version)]
 struct Arguments {
-    /// The folder that holds the cache, disks and state
-    #[arg(
-        long,
-        global = true,
-        env = "NODEBOOT_DATA_DIR",
-        value_name = "DIR",
-        default_value = "/var/lib/nodeboot"
-    )]
-    data_dir: PathBuf,
+    #[command(flatten)]
+    data_dir: DataDir,
     #[command(subcommand)]
     command: Command,
 }
@@ -96,11 +90,14 @@ enum Command {
     Tunnel(tunnel::Tunnel),
     /// Run this host's VMs, for itself and for a cluster
     Daemon(Daemon),
+    #[command(flatten)]
+    Documentation(Documentation),
 }
 
 pub fn run() -> anyhow::Result<ExitCode> {
     let matches = Arguments::command().get_matches();
-    let Arguments { data_dir, command } = Arguments::from_arg_matches(&matches)?;
+    let Arguments { data_dir: DataDir { data_dir }, command } =
+        Arguments::from_arg_matches(&matches)?;
     let order = |request, done: String| {
         Client::ask(&data_dir, &request)?.finish()?;
         print(&done)
@@ -128,6 +125,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Command::Doctor(options) => doctor::run(&data_dir, &options),
         Command::Did(command) => command.run(),
         Command::Tunnel(tunnel) => tunnel.run(),
+        Command::Documentation(command) => command.run(Arguments::command()),
         Command::Daemon(daemon) => daemon.run(&data_dir),
     }?;
     Ok(ExitCode::SUCCESS)
@@ -141,24 +139,6 @@ fn logs(data_dir: &Path, request: &Request) -> anyhow::Result<()> {
         }
     }
     Ok(())
-}
-
-/// Prints a result. A reader that has seen enough, as `head` does, is no error.
-fn print(text: &str) -> anyhow::Result<()> {
-    match writeln!(io::stdout(), "{}", text.trim_end()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
-fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING);
-    table.set_header(header).add_rows(rows);
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 3));
-    }
-    table.trim_fmt()
 }
 
 fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Vec<Object>> {

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, ensure};
 use jiff::Timestamp;
 use nodeboot_api::{
-    Application, Artifact, ExposureStatus, Key, Kind, NodeConfig, NodeConfigStatus,
-    NodeInstanceStatus, OWNER_LABEL, Object, VmStatus, digest_of,
+    Artifact, ExposureStatus, Key, Kind, NodeConfig, NodeConfigStatus, NodeInstanceStatus,
+    OWNER_LABEL, Object, VmStatus, digest_of,
 };
 use nodeboot_plan::{Change, Effect, Stamp, World, preview, preview_application};
 
@@ -125,16 +125,8 @@ pub fn is_of(config: &NodeConfig, kind: Kind, key: &Key) -> bool {
 /// Takes every stored instance's VM to be what its spec says.
 pub fn check_without_daemon(data_dir: &Path, objects: Vec<Object>) -> anyhow::Result<Vec<Change>> {
     let mut world = load(data_dir, "", "host")?;
-    // The daemon's --application-image is taken to be what it was, or to be given when it starts.
-    let is_inherited = |application: &&Application| application.spec.os_image.is_none();
-    let services = world
-        .applications
-        .values()
-        .filter(is_inherited)
-        .flat_map(|one| one.spec.services.iter().map(|service| one.config_key(service)));
-    let earlier =
-        services.into_iter().find_map(|key| world.configs.get(&key)?.spec.os_image.clone());
-    world.application_image = earlier.or(Some(Artifact { url: "/".into(), ..<_>::default() }));
+    // The daemon is taken to get its --application-image when it starts.
+    world.application_image = Some(Artifact { url: "/".into(), ..<_>::default() });
     world.own_bridges = crate::host::bridges();
     for instance in world.instances.values_mut() {
         let vm = instance.spec.vm.as_ref().map(|vm| VmStatus {

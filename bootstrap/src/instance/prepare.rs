@@ -40,7 +40,11 @@ pub fn prepare(
     let payload = open_payload(host, &identity.namespace, &vm.sealed)?;
     let platform = host.hypervisor.platform().map_err(cause_of)?;
     platform.boots_uefi(vm.firmware == Firmware::Uefi).map_err(cause_of)?;
-    host.hypervisor.check_links(&interfaces(identity, vm)).map_err(cause_of)?;
+    let links = interfaces(identity, vm);
+    host.hypervisor
+        .check_links(&links)
+        .and_then(|()| host.hypervisor.check_owners(identity, &links))
+        .map_err(cause_of)?;
     host.volumes.check(identity, &vm.shape.volumes)?;
 
     let authority = host.authority(&identity.site);

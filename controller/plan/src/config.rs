@@ -7,7 +7,7 @@ use nodeboot_api::{Cause, DeletionPolicy, Key, NodeConfig, NodeInstance, Reason,
 
 use crate::{
     draft::Draft,
-    exposures, instances, moves,
+    exposures, instances, moves, peers,
     pins::Gate,
     placement::{self, Placer, Siblings},
     status::{self, Summary},
@@ -65,14 +65,16 @@ pub(crate) fn plan<'a>(
             staying.push(*instance);
         }
     }
-    if refusal.is_none() {
-        exposures::generate(draft, config);
+    match refusal {
+        None => exposures::generate(draft, config),
+        Some(_) => exposures::suspend_outdated(draft, config),
     }
 
     let mut summary = Summary::new(world, config, all, &staying);
     let template = match refusal.map_or_else(|| Template::new(world, config), Err) {
         Ok(template) => template,
         Err(cause) => {
+            staying.iter().for_each(|instance| peers::refresh(draft, config, instance));
             summary.blocked = Some(cause);
             return status::report(draft, config, summary);
         }

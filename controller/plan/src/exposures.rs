@@ -70,6 +70,20 @@ pub(crate) fn generate(draft: &mut Draft, config: &NodeConfig) {
     }
 }
 
+/// A refused NodeConfig's Exposures stay as they were, but none that it wants guarded otherwise serves on.
+pub(crate) fn suspend_outdated(draft: &mut Draft, config: &NodeConfig) {
+    for (service, exposure) in
+        config.settings().services.iter().zip(of_services(draft.world, config))
+    {
+        let Some(exposure @ Exposure { spec, .. }) = exposure else { continue };
+        let ExposureSpec { auth, tls, suspend, .. } = &service.expose;
+        if !spec.suspend && (*suspend || *auth != spec.auth || *tls != spec.tls) {
+            let spec = ExposureSpec { suspend: true, ..spec.clone() };
+            draft.push(Write::Update(Exposure { spec, ..exposure.clone() }.into()));
+        }
+    }
+}
+
 pub(crate) fn sweep(draft: &mut Draft) {
     let world = draft.world;
     for exposure in world.exposures.values().filter(|exposure| owner(exposure).is_some()) {

@@ -4,12 +4,22 @@ use std::net::IpAddr;
 
 use nodeboot_api::{ConditionType, Key, NodeConfig, NodeInstance, PeerAddresses, Phase};
 
-use crate::World;
+use crate::{World, Write, draft::Draft};
 
 /// A client tries only a few, and each change is a write to every instance that lists it.
 const MOST_ADDRESSES: usize = 8;
 /// Keeps a plan's time from growing with the square of the replicas.
 const MOST_LOOKED_AT: usize = 64;
+
+/// For a NodeConfig that cannot be acted on, whose VMs run on.
+pub(crate) fn refresh(draft: &mut Draft, config: &NodeConfig, instance: &NodeInstance) {
+    let peers = of(draft.world, config, instance);
+    if peers != instance.peers() {
+        let mut changed = instance.clone();
+        changed.set_peers(&peers);
+        draft.push(Write::Update(changed.into()));
+    }
+}
 
 pub(crate) fn of(
     world: &World,

@@ -10,8 +10,8 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 use nodeboot_api::{
-    Availability, Cause, Feature, Firmware, Interface, Key, NodeHost, NodeHostStatus, NodeInstance,
-    Orphan, Reason, Settings, Shape, Spread, VolumeId,
+    Availability, Cause, Feature, Firmware, Interface, Key, NodeConfig, NodeHost, NodeHostStatus,
+    NodeInstance, Orphan, Reason, Settings, Shape, Spread, VolumeId,
 };
 
 use crate::{
@@ -128,6 +128,19 @@ impl<'a> Placer<'a> {
             one.host.spec.availability != Availability::Drained && matching.refusal(one).is_none()
         };
         self.hosts.iter().filter(|(_, one)| fits(one)).map(|(name, _)| *name).collect()
+    }
+
+    /// Why an instance that was placed before its group changed cannot reach the others.
+    pub fn apart(&self, config: &NodeConfig, instance: &NodeInstance) -> Option<Cause> {
+        let (own, home) =
+            (instance.spec.host.as_str(), self.groups.get(&groups::key(config)?)?.host?);
+        let message = || {
+            format!(
+                "it is on {own}, and its placementGroup on {home}\nhint: delete the NodeInstance, and it is made anew there"
+            )
+        };
+        (own != home && self.is_open(own))
+            .then(|| Cause::new(Reason::Unschedulable, message()).about(Key::of(instance)))
     }
 
     /// Whether a host still takes new VMs.

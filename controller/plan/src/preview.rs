@@ -80,9 +80,7 @@ pub fn preview_application(
         let key = application.config_key(service);
         let previewed = wanted.and_then(|wanted| {
             let write = match after.configs.get(&key) {
-                Some(config) => {
-                    Write::Update(NodeConfig { spec: wanted.spec, ..config.clone() }.into())
-                }
+                Some(config) => Write::Update(applications::updated(config, &wanted).into()),
                 None => Write::Create(wanted.into()),
             };
             later.apply(write, stamp);

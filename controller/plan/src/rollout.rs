@@ -44,6 +44,11 @@ impl<'a> Pass<'_, 'a> {
                 continue;
             }
 
+            self.summary.blocked = self
+                .summary
+                .blocked
+                .take()
+                .or_else(|| self.placer.apart(template.config, instance));
             let mut changed = instance.clone();
             instances::follow(&mut changed, template.config);
             changed.spec.moving_to = None;

@@ -32,7 +32,7 @@ const CAPABILITY: &[u8] = b"capability";
 pub(super) struct Writer {
     file: BufWriter<File>,
     length: u64,
-    limit: Limit,
+    pub limit: Limit,
 }
 
 /// A node that can still be reached from the root.

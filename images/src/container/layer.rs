@@ -23,8 +23,6 @@ const OPAQUE: &[u8] = b".wh..wh..opq";
 const LONGEST_HEADERS: u64 = 1 << 20;
 /// Linux's limit.
 const LONGEST_PATH: usize = 4096;
-/// Hard links and whiteouts make no node, and must be bounded too.
-const MOST_ENTRIES: usize = 1_000_000;
 const CAPABILITIES: &[u8] = b"SCHILY.xattr.security.capability";
 /// Its newest form has 24 bytes.
 const LONGEST_CAPABILITIES: usize = 64;
@@ -55,18 +53,18 @@ pub(super) fn apply(
 
 fn apply_archive(input: impl Read, tree: &mut Tree, disk: &mut Writer) -> io::Result<()> {
     let (position, allowed) = (Cell::new(0), Cell::new(LONGEST_HEADERS));
+    let limit = disk.limit;
     let check = |count| {
         position.set(count);
+        limit.admit(count)?;
         (count <= allowed.get())
             .then_some(())
             .ok_or_else(|| refused("a file's headers are over the limit of 1 MiB"))
     };
     let mut archive = Archive::new(Counted::new(input, check));
     tree.begin_layer();
-    for (count, entry) in archive.entries()?.enumerate() {
-        if count >= MOST_ENTRIES {
-            return Err(io::Error::other(format!("it has more than {MOST_ENTRIES} entries")));
-        }
+    for entry in archive.entries()? {
+        tree.step().map_err(io::Error::other)?;
         let mut entry = entry?;
         let is_file = matches!(
             entry.header().entry_type(),

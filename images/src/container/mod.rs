@@ -17,6 +17,7 @@ mod tree;
 use std::{
     cell::Cell,
     io::{self, Read},
+    time::{Duration, Instant},
 };
 
 pub use launch::Launch;
@@ -28,9 +29,12 @@ use crate::{
     cache::{Grant, Partial, Record, ensure_room},
     failure::{CANNOT_WRITE, Explain, failed},
     options::Limit,
-    origin::{Answer, Ask, Origin, Origins, Resuming},
+    origin::{Answer, Ask, ContainerImage, Origin, Origins, Resuming},
     stream::{Counted, Hasher},
 };
+
+/// A registry's token need last only a minute.
+const TOKEN_LIFE: Duration = Duration::from_secs(45);
 
 /// Also says whether it was downloaded.
 pub(crate) fn pull(
@@ -59,11 +63,10 @@ pub(crate) fn pull(
         return Ok((entry, false));
     }
     let total = image.layers.iter().fold(0, |sum: u64, (_, size)| sum.saturating_add(*size));
+    let digest = image.digest.clone();
     let build = Build { options, origins: &origins, progress, total, done: Cell::new(0) };
-    match build.run(&partial, &image.layers, &image.config, &request.source) {
-        Ok(record) => {
-            Ok((partial.commit(Content::Container, &image.digest, record, &grant)?, true))
-        }
+    match build.run(&partial, image, &request.source) {
+        Ok(record) => Ok((partial.commit(Content::Container, &digest, record, &grant)?, true)),
         Err(cause) => {
             partial.discard();
             Err(cause)
@@ -84,8 +87,7 @@ impl Build<'_> {
     fn run(
         &self,
         partial: &Partial,
-        layers: &[(Origin, u64)],
-        config: &[u8],
+        mut image: ContainerImage,
         source: &Source,
     ) -> Result<Record, Cause> {
         Limit(self.options.max_download_size, "--max-download-size").admit(self.total)?;
@@ -94,11 +96,16 @@ impl Build<'_> {
         let limit = Limit(self.options.max_unpacked_size, "--max-unpacked-size");
         let (mut tree, mut disk) =
             (Tree::default(), Writer::create(&partial.disk(), limit).explain(CANNOT_WRITE)?);
-        for (number, (origin, size)) in (1..).zip(layers) {
+        let mut logged_in = Instant::now();
+        for index in 0..image.layers.len() {
+            if logged_in.elapsed() > TOKEN_LIFE {
+                (image, logged_in) = (self.origins.container(Some(&image.digest))?, Instant::now());
+            }
+            let (origin, size) = &image.layers[index];
             self.add(origin, *size, &mut tree, &mut disk)
-                .map_err(|cause| cause.about(format!("layer {number}")))?;
+                .map_err(|cause| cause.about(format!("layer {}", index + 1)))?;
         }
-        let launch = Launch::of(config, &mut tree, &mut disk)?;
+        let launch = Launch::of(&image.config, &mut tree, &mut disk)?;
         let length = disk.finish(&tree).explain(CANNOT_WRITE)?;
         Ok(Record {
             source: source.to_string(),

@@ -6,7 +6,11 @@ use nodeboot_api::{Cause, Size};
 use proptest::{prelude::*, test_runner::RngSeed};
 use tar::{Builder, EntryType, Header};
 
-use super::{erofs::Writer, layer, tree::Tree};
+use super::{
+    erofs::Writer,
+    layer,
+    tree::{ROOT, Tree},
+};
 use crate::options::Limit;
 
 /// Each line is a path, and then `/` for a folder, `-> TARGET`, `=> TARGET` for a hard link, or contents.
@@ -104,6 +108,12 @@ fn what_no_file_system_could_hold_is_refused() {
         let layer = [header.as_bytes(), &vec![0; 2 << 20][..]].concat();
         assert!(flatten(&[layer]).unwrap_err().message.contains(why));
     }
+}
+
+#[test]
+fn links_that_take_no_room_on_the_disk_are_bounded_too() {
+    let (mut tree, name) = (Tree::default(), [b'a'; 255]);
+    assert!((0..1_000_000).any(|_| tree.link(ROOT, &name, ROOT).is_err()));
 }
 
 #[test]

@@ -6,8 +6,11 @@ use nodeboot_api::Cause;
 
 use crate::failure::refused;
 
-/// Several times what the largest published images have, and some 250 MiB of memory.
-const MOST_NODES: usize = 1_000_000;
+/// Of the whole image's names, links and nodes: about a million files, several times what the largest have.
+const MOST_MEMORY: usize = 256 << 20;
+const MEMORY_OF_A_NAME: usize = 200;
+/// Through folders and links, for the whole image. A million files take a fifth of it.
+const MOST_STEPS: u32 = 50_000_000;
 /// Linux's own limits.
 const MOST_LINKS: u32 = 40;
 const LONGEST_NAME: usize = 255;
@@ -59,6 +62,8 @@ pub(super) struct Node {
 pub(super) struct Tree {
     pub nodes: Vec<Node>,
     layer: u32,
+    memory: usize,
+    steps: u32,
 }
 
 /// What to do about a folder that is missing on the way.
@@ -70,7 +75,7 @@ pub(super) enum Missing {
 
 impl Default for Tree {
     fn default() -> Self {
-        Self { nodes: vec![plain_folder()], layer: 0 }
+        Self { nodes: vec![plain_folder()], layer: 0, memory: 0, steps: 0 }
     }
 }
 
@@ -85,6 +90,21 @@ pub(super) fn segments(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
 impl Tree {
     pub fn begin_layer(&mut self) {
         self.layer += 1;
+    }
+
+    /// For each entry of a layer too, whether or not it leaves anything.
+    pub fn step(&mut self) -> Result<(), Cause> {
+        self.steps += 1;
+        (self.steps <= MOST_STEPS)
+            .then_some(())
+            .ok_or_else(|| refused("its paths are too many and too long to follow"))
+    }
+
+    fn hold(&mut self, text: &[u8]) -> Result<(), Cause> {
+        self.memory += MEMORY_OF_A_NAME + text.len();
+        (self.memory <= MOST_MEMORY)
+            .then_some(())
+            .ok_or_else(|| refused("it has too many files; the limit is about a million"))
     }
 
     fn folder(&mut self, id: Id) -> Option<&mut Folder> {
@@ -104,6 +124,7 @@ impl Tree {
         let mut ahead: VecDeque<Vec<u8>> = segments(path).map(Into::into).collect();
         let (mut behind, mut links, layer) = (Vec::<(Id, Vec<u8>)>::new(), 0, self.layer);
         while let Some(name) = ahead.pop_front() {
+            self.step()?;
             let parent = behind.last().map_or(ROOT, |(id, _)| *id);
             if name == b".." {
                 behind.pop();
@@ -139,16 +160,19 @@ impl Tree {
         let merged = self
             .child(parent, name)
             .filter(|old| matches!(node.kind, Kind::Folder(_)) && self.folder(*old).is_some());
+        if let Kind::Symlink(target, _) = &node.kind {
+            self.hold(target)?;
+        }
         let id = merged.unwrap_or(self.nodes.len());
         match merged {
             Some(id) => self.nodes[id].about = node.about,
-            None if id < MOST_NODES => self.nodes.push(node),
-            None => return Err(refused(format!("it has more than {MOST_NODES} files"))),
+            None => self.nodes.push(node),
         }
         self.link(parent, name, id).map(|()| id)
     }
 
     pub fn link(&mut self, parent: Id, name: &[u8], id: Id) -> Result<(), Cause> {
+        self.hold(name)?;
         let (layer, is_name) =
             (self.layer, name.len() <= LONGEST_NAME && name != b".." && !name.contains(&0));
         let folder = self.folder(parent).filter(|_| is_name);

@@ -10,7 +10,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use nodeboot_api::{ConditionType, NodeConfig};
-use nodeboot_tests::{Cluster, Site, eventually, report};
+use nodeboot_tests::{Cluster, Site, Target::AtMost, compare, eventually, report};
 use serde_json::json;
 
 const REPLICAS: u32 = 100;
@@ -28,27 +28,22 @@ struct Cost {
 
 fn main() {
     let [small, large] = [1_000, 10_000].map(converge);
-    println!();
     report("writes for each of 10,000 instances", large.writes / 1e4, 6.0);
+    report("the same with a real daemon, of 6", with_a_real_daemon(6), 6.0);
     report("writes at rest, heartbeats aside", large.writes_at_rest, 0.0);
     report("the controller's peak MiB", large.peak_mib, 150.0);
-    report(
-        "its processor time / the API server's",
-        large.controller_seconds / large.api_server_seconds,
-        0.5,
+    compare(
+        "its processor seconds",
+        large.controller_seconds,
+        ("the API server", large.api_server_seconds),
+        AtMost(0.5),
     );
-    report(
-        "growth in its time for each instance",
-        large.controller_seconds / small.controller_seconds / 10.0,
-        1.3,
-    );
-    report(
-        "growth in the API server's",
-        large.api_server_seconds / small.api_server_seconds / 10.0,
-        1.3,
-    );
-    report("growth in writes for each instance", large.writes / small.writes / 10.0, 1.3);
-    report("writes for each of 6 instances on a real daemon", with_a_real_daemon(6), 6.0);
+    let growth = |figure, of: fn(&Cost) -> f64| {
+        compare(figure, of(&large) / 1e4, ("at 1,000", of(&small) / 1e3), AtMost(1.3))
+    };
+    growth("its ms for each instance", |cost| cost.controller_seconds * 1e3);
+    growth("the API server's ms for each", |cost| cost.api_server_seconds * 1e3);
+    growth("writes for each", |cost| cost.writes);
 }
 
 fn converge(instances: u32) -> Cost {
@@ -87,13 +82,7 @@ fn converge(instances: u32) -> Cost {
         client
     };
     let client = runtime.block_on(runtime.spawn(set_up)).unwrap();
-    eventually("the hosts to be told of the cluster", || {
-        cluster
-            .list::<nodeboot_api::NodeHost>("nodehosts")
-            .iter()
-            .all(|host| host.spec.membership.is_some())
-    });
-
+    cluster.wait_for_hosts((instances / INSTANCES_A_HOST) as usize);
     let (began, writes_before, before) =
         (Instant::now(), cluster.writes(), pids.map(|pid| site.processor_seconds(pid)));
     runtime.block_on(runtime.spawn(declare_and_wait(client, configs))).unwrap();
@@ -108,10 +97,10 @@ fn converge(instances: u32) -> Cost {
         api_server_seconds: after[1] - before[1],
     };
     let Cost { writes, peak_mib, controller_seconds, api_server_seconds, .. } = cost;
-    println!(
+    eprintln!(
         "{instances} instances in {took} s: {writes} writes, API server {api_server_seconds:.1} s, controller {controller_seconds:.1} s and {peak_mib:.0} MiB"
     );
-    println!(
+    eprintln!(
         "{}",
         site.sh("curl -fsS 127.0.0.1:9090/metrics | grep ^nodeboot_controller_[pw]").ok()
     );

@@ -1,6 +1,6 @@
 //! Applications in a cluster.
 
-use nodeboot_api::{Application, NodeHost, Phase};
+use nodeboot_api::{Application, Phase};
 use nodeboot_tests::{BUSYBOX, Cluster, Registry, Site, application, eventually};
 use serde_json::json;
 
@@ -19,10 +19,7 @@ fn services_share_a_host_and_a_crashing_container_halts_the_roll_out_of_its_own(
             ),
         )
     });
-    eventually("the hosts", || {
-        cluster.list::<NodeHost>("nodehosts").iter().filter(|host| host.status.is_some()).count()
-            == 2
-    });
+    cluster.wait_for_hosts(2);
     let apply = |script: &str| {
         let package = |image: &str, script: &str| {
             json!([{"name": "Main", "image": image, "secretRef": {"name": "login"}, "command": ["sh", "-c", script],

@@ -4,16 +4,6 @@ use nodeboot_tests::{Cluster, Site, repository};
 use serde_json::json;
 
 #[test]
-fn the_committed_definitions_are_those_of_the_code() {
-    let printed = Site::default().sh("nodeboot-controller crds").ok();
-    let committed = std::fs::read_to_string(repository().join("deploy/crds.yaml")).unwrap();
-    assert!(
-        printed == committed.trim_end(),
-        "run `cargo run --bin nodeboot-controller crds >deploy/crds.yaml`"
-    );
-}
-
-#[test]
 fn the_api_server_and_the_command_line_agree() {
     let site = Site::default();
     let cluster = Cluster::new(&site);
@@ -83,7 +73,7 @@ fn the_api_server_and_the_command_line_agree() {
     }
 
     let examples = repository().join("deploy/examples");
-    cluster.kubectl(&format!("apply --dry-run=server -f {}", examples.display())).ok();
+    cluster.kubectl(&format!("apply --dry-run=server -R -f {}", examples.display())).ok();
     site.sh(&format!("nodeboot check -f {}", examples.display())).ok();
     cluster.apply(&site.config("plain", json!({"spec": null}))).ok();
     assert_eq!(cluster.kubectl("get nodeconfig plain -o jsonpath={.spec.replicas}").ok(), "1");

@@ -74,10 +74,7 @@ fn a_host_that_takes_no_connection_serves_through_a_relay_and_another_takes_over
     let _controller = cluster.controller_with(&format!("{IMPATIENT} --relay edge=relay.test"));
     let (ca, hosts) = (site.path("ca.crt").display().to_string(), [&a, &b]);
     let _daemons = hosts.map(|host| cluster.join(host, &format!("--ca-file {ca}")));
-    eventually("the hosts", || {
-        cluster.list::<NodeHost>("nodehosts").iter().filter(|host| host.status.is_some()).count()
-            == 2
-    });
+    cluster.wait_for_hosts(2);
     cluster
         .apply(&site.config("web", json!({"initFile": serving(CGI), "spec": {"replicas": 2}})))
         .ok();

@@ -18,11 +18,7 @@ pub fn three(site: &Site) -> [Host<'_>; 3] {
 /// Returns once all can be placed on.
 pub fn join_all(cluster: &Cluster, hosts: &[Host; 3], arguments: [&str; 3]) -> [Process; 3] {
     let daemons = [0, 1, 2].map(|index| cluster.join(&hosts[index], arguments[index]));
-    eventually("the hosts", || {
-        let known = cluster.list::<NodeHost>("nodehosts");
-        known.iter().filter(|host| host.status.is_some() && host.spec.membership.is_some()).count()
-            == 3
-    });
+    cluster.wait_for_hosts(3);
     daemons
 }
 

@@ -1,6 +1,7 @@
 //! A real API server, the controller, and hosts that have joined.
 
 mod applications;
+mod chart;
 mod definitions;
 mod exposures;
 mod fleet;

@@ -42,7 +42,7 @@ fn a_roll_out_outlives_its_leader_halts_at_a_failure_and_reverts_to_the_old_byte
     let (cluster, hosts) = (Cluster::new(&site), three(&site));
     let leader = cluster.controller();
     let _daemons = join_all(&cluster, &hosts, [""; 3]);
-    let standby = site.spawn("standby", "nodeboot-controller run --metrics-address 127.0.0.1:9090");
+    let standby = cluster.controller_as("standby", "run --metrics-address 127.0.0.1:9090");
     let image = std::fs::read(Guest::Small.image()).unwrap();
     let url = site.origin.publish("latest", image.clone());
     let apply = |init: &str| {

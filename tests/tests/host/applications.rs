@@ -80,14 +80,14 @@ fn a_published_manifest_runs_its_image_as_docker_would_on_a_network_of_its_own()
     let (registry, host) = (Registry::new(&site), site.host("a"));
     let lower = "mkdir -p srv/app/{gone,opaque} etc; ln -s /srv/app work; cd srv/app; touch gone/x opaque/old
 echo shared >one; ln one two; chown 7:8 one; chmod 4710 one; ln -s one link; mkfifo pipe
-cp /bin/busybox httpd; setcap cap_net_bind_service+ep httpd";
+cp /bin/busybox grep; setcap cap_net_raw+ep grep";
     let upper = r#"mkdir -p srv/app/opaque usr/local/bin; touch srv/app/{.wh.gone,opaque/.wh..wh..opq,opaque/new}
 cat >usr/local/bin/begin <<'END'
 #!/bin/sh
 [ -e /tmp/tried ] || { touch /tmp/tried; echo "token $TOKEN" >/dev/stderr; exit 9; }
-{ id -u; id -g; pwd; echo "$HOME $KEPT $OVERRIDDEN $1"; ls -A . opaque; stat -c '%n %a %u:%g %h %F' one link pipe; } | xargs >/tmp/facts
+{ id -u; id -g; pwd; echo "$HOME $KEPT $OVERRIDDEN $1"; ls -A . opaque; stat -c '%n %a %u:%g %h %F' one link pipe; ./grep CapEff /proc/self/status; } | xargs >/tmp/facts
 printf %s "$AWKWARD" >/tmp/awkward
-exec ./httpd -f -p 80 -h /tmp
+exec httpd -f -p 80 -h /tmp
 END
 chmod +x usr/local/bin/begin"#;
     let layers = [BUSYBOX, lower, upper].map(|script| registry.layer(script));
@@ -125,8 +125,8 @@ chmod +x usr/local/bin/begin"#;
             .concat();
         site.curl(&format!("{}/{path}", address.replace("tcp", "http"))).stdout
     };
-    let facts = "70 80 /srv/app /home/app kept yes first .: httpd link one opaque pipe two opaque: new \
-    one 4710 7:8 2 regular file link 777 0:0 1 symbolic link pipe 644 0:0 1 fifo\n";
+    let facts = "70 80 /srv/app /home/app kept yes first .: grep link one opaque pipe two opaque: new \
+    one 4710 7:8 2 regular file link 777 0:0 1 symbolic link pipe 644 0:0 1 fifo CapEff: 0000000000002000\n";
     assert_eq!([page("facts"), page("awkward")], [facts, AWKWARD]);
     host.nodeboot("logs shop-my--service")
         .says(&["[helloWorldCode] token ***", "exited with code 9; it starts again in 1 s"])
@@ -134,6 +134,10 @@ chmod +x usr/local/bin/begin"#;
     let status = host.instance("shop-my--service-0").status.unwrap();
     assert!(status.addresses[0].to_string().starts_with("10.9."), "{status:?}");
     assert_eq!(status.containers[0].digest.as_ref().unwrap().to_string(), digest);
+
+    let stranger = json!({"metadata": {"namespace": "other"}, "spec": {"networks": [{"network": "helloWorldNetwork"}], "services": []}});
+    host.up(&site.manifest("stranger", stranger)).fails(&["created for another namespace"]);
+    host.nodeboot("down other/stranger").ok();
 
     push("second");
     host.nodeboot("replace shop-my--service --wait running").ok();

@@ -113,7 +113,8 @@ fn the_containers_of_the_example_run_on_debian_too() {
     let (registry, host) = (Registry::new(&site), site.host("a"));
     registry.push_those_of_the_example();
     let mut shop = example();
-    let back = shop.spec.services.remove(1);
+    let mut back = shop.spec.services.remove(1);
+    back.code_packages[0].end_points.clear();
     let front = &mut shop.spec.services[0];
     // One boot is enough: the back end joins the front end's VM, under that one's name.
     front.code_packages.extend(back.code_packages);

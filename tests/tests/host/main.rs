@@ -9,4 +9,5 @@ mod failures;
 mod faults;
 mod inits;
 mod machines;
+mod package;
 mod spine;

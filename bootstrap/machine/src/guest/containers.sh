@@ -113,6 +113,8 @@ supervise() {
     # A port can be open only once, and the init's output may not have let go yet.
     until true >"$log"; do sleep 1; done
     exec >"$log" 2>&1 3>"$report"
+    # As under Docker, any user may take any port.
+    echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start
     copy_peers
     for file in "$state"/container.*; do
         keep_running "${file##*.}" 2>&1 | label_lines "${file##*.}" &
@@ -132,13 +134,14 @@ enter() {
         set -f
         IFS=:
         for folder in $search; do
-            found=$folder/$program
-            # A link's target is for the container to find.
-            [ -L "$root/$found" ] || [ -x "$root/$found" ] && break
-            found=
+            file=$root/$folder/$program
+            # Where a link leads only the container can tell. With no find here, nsenter looks.
+            if [ -L "$file" ] || { [ -f "$file" ] && [ -x "$file" ]; }; then
+                found=$folder/$program
+                break
+            fi
         done
         unset IFS
-        [ -n "$found" ] || { echo "$program is not in $search" && exit 127; }
         ;;
     esac
     # This shell stays as process 1, so the program gets signals as usual, and all ends with it.
@@ -155,7 +158,10 @@ case ${1-mount} in
 mount) mount_all ;;
 start) start ;;
 boot)
-    [ "$(cat "$state/id")" = "$(cat /var/lib/cloud/data/instance-id)" ] && mount_all && start
+    [ "$(cat "$state/id")" = "$(cat /var/lib/cloud/data/instance-id)" ] || exit 0
+    # Without their files the containers crash, and so the host hears of it.
+    mount_all
+    start
     ;;
 supervise) supervise ;;
 enter) enter "$2" ;;

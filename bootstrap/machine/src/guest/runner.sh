@@ -93,6 +93,13 @@ run() {
     return "$code"
 }
 
+# Of user-data that it cannot read, cloud-init only warns, and lists no error.
+dropped_user_data() {
+    awk '/running .init-local./ { found = "" }
+        /WARNING.*(Ignoring jinja template|Failed loading yaml blob)/ { found = $0 }
+        END { if (found == "") exit 1; print found }' /var/log/cloud-init.log
+}
+
 finish_with_cloud_init() {
     grep -q '"errors"' "$cloud_result" 2>/dev/null || return
     code=0
@@ -100,6 +107,8 @@ finish_with_cloud_init() {
     if ! grep -q '"errors": \[\]' "$cloud_result"; then
         code=$(cat "$state/failed" 2>/dev/null || echo 1)
         cat "$cloud_result" >>"$state/log"
+    elif dropped_user_data >>"$state/log"; then
+        code=1
     fi
     finish "$code"
 }

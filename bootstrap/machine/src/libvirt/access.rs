@@ -109,7 +109,7 @@ impl Hypervisor {
         });
         let answer = answer.map_err(|error| match error {
             Error::Host(why) if why.contains("not connected") => Error::Host(format!(
-                "{why}\nhint: the guest needs qemu-guest-agent; try `nodeboot console` or ssh"
+                "{why}\nhint: the guest needs qemu-guest-agent, with guest-exec allowed (on Red Hat systems, in /etc/sysconfig/qemu-ga); try `nodeboot console` or ssh"
             )),
             other => other,
         })?;

@@ -113,14 +113,14 @@ impl Hypervisor {
         let xml = domain_xml::render(machine, self.platform()?)?;
         self.with(|connect| {
             find(connect, &machine.identity)?;
-            let _kept = own_networks::provide(connect, &machine.interfaces)?;
+            let _kept = own_networks::provide(connect, machine)?;
             Domain::define_xml(connect, &xml).map(drop).explain("cannot define the domain")
         })
     }
 
     pub fn start(&self, machine: &Machine) -> Result<(), Error> {
         self.with(|connect| {
-            let _kept = own_networks::provide(connect, &machine.interfaces)?;
+            let _kept = own_networks::provide(connect, machine)?;
             networks::start_all(connect, &machine.interfaces)
         })?;
         self.on_domain(&machine.identity, "start the VM", |domain| domain.create().map(drop))

@@ -55,7 +55,8 @@ impl Hypervisor {
         let connection = alive.map_or_else(|| self.connect(), Ok)?;
         let result = call(&connection.0);
         let mut idle = idle();
-        if idle.len() < IDLE_CONNECTIONS {
+        // One that failed may lead to a network daemon that has been restarted, and never mends.
+        if result.is_ok() && idle.len() < IDLE_CONNECTIONS {
             idle.push(connection);
         }
         result

@@ -8,7 +8,7 @@ use serde_json::json;
 use virt::{connect::Connect, error::ErrorNumber, network::Network, sys};
 
 use super::Hypervisor;
-use crate::{Error, Interface, Link, error::Explain};
+use crate::{Error, Identity, Interface, Link, Machine, error::Explain};
 
 const METADATA_NAMESPACE: &str = "https://nodeboot.dev/network/v1";
 /// Libvirt's limit on one DHCP range.
@@ -24,7 +24,7 @@ fn alone() -> MutexGuard<'static, ()> {
 /// Defines those that are absent. They are not removed while the result lives.
 pub(super) fn provide(
     connect: &Connect,
-    interfaces: &[Interface],
+    Machine { identity, interfaces, .. }: &Machine,
 ) -> Result<Option<MutexGuard<'static, ()>>, Error> {
     let guard = interfaces.iter().any(|interface| interface.prefix.is_some()).then(alone);
     for interface in interfaces {
@@ -33,7 +33,7 @@ pub(super) fn provide(
         };
         let provided = match Network::lookup_by_name(connect, name) {
             Err(error) if error.code() == ErrorNumber::NoNetwork => {
-                Network::define_xml(connect, &render(name, prefix)?)
+                Network::define_xml(connect, &render(name, prefix, identity)?)
             }
             found => found,
         };
@@ -42,12 +42,12 @@ pub(super) fn provide(
     Ok(guard)
 }
 
-fn render(name: &str, prefix: Ipv4Net) -> Result<String, Error> {
+fn render(name: &str, prefix: Ipv4Net, owner: &Identity) -> Result<String, Error> {
     let mut addresses = prefix.hosts();
     let (own, first) = (addresses.next(), addresses.next());
     let network = json!({
         "name": name,
-        "metadata": {"nodeboot:network": {"@xmlns:nodeboot": METADATA_NAMESPACE}},
+        "metadata": {"nodeboot:network": {"@xmlns:nodeboot": METADATA_NAMESPACE, "@namespace": owner.namespace}},
         "forward": {"@mode": "nat"},
         "bridge": {"@stp": "off"},
         "ip": {
@@ -58,6 +58,25 @@ fn render(name: &str, prefix: Ipv4Net) -> Result<String, Error> {
     });
     quick_xml::se::to_string_with_root("network", &network)
         .map_err(|error| Error::Host(error.to_string()))
+}
+
+/// The namespace that a network was created for, if we created it.
+fn owner(network: &Network) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Definition {
+        metadata: Metadata,
+    }
+    #[derive(Deserialize)]
+    struct Metadata {
+        network: Ours,
+    }
+    #[derive(Deserialize)]
+    struct Ours {
+        #[serde(rename = "@namespace")]
+        namespace: String,
+    }
+    let xml = network.get_xml_desc(0).ok().filter(|xml| xml.contains(METADATA_NAMESPACE))?;
+    Some(quick_xml::de::from_str::<Definition>(&xml).ok()?.metadata.network.namespace)
 }
 
 /// The networks that a domain's XML names.
@@ -103,14 +122,29 @@ fn in_use(connect: &Connect) -> Result<Vec<String>, Error> {
 }
 
 impl Hypervisor {
+    /// Fails if one of the networks was created for another namespace.
+    pub fn check_owners(&self, identity: &Identity, interfaces: &[Interface]) -> Result<(), Error> {
+        self.with(|connect| {
+            for interface in interfaces {
+                let Link::Network(name) = &interface.link else { continue };
+                let owner =
+                    Network::lookup_by_name(connect, name).ok().and_then(|network| owner(&network));
+                if owner.is_some_and(|owner| owner != identity.namespace) {
+                    return Err(Error::Host(format!(
+                        "network {name} was created for another namespace"
+                    )));
+                }
+            }
+            Ok(())
+        })
+    }
+
     /// Removes the networks that we created and no domain uses, but for those that `wanted` will.
     pub fn remove_unused_networks(&self, wanted: &[&str]) -> Result<(), Error> {
         self.with(|connect| {
             let _alone = alone();
             let mut ours = connect.list_all_networks(0).explain("cannot list networks")?;
-            ours.retain(|network| {
-                network.get_xml_desc(0).is_ok_and(|xml| xml.contains(METADATA_NAMESPACE))
-            });
+            ours.retain(|network| owner(network).is_some());
             let used = if ours.is_empty() { Vec::new() } else { in_use(connect)? };
             for network in ours {
                 let name = network.get_name().explain("cannot read a network")?;

@@ -6,12 +6,14 @@ mod status;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::{Resource, ResourceExt};
 use nodeboot_api::{
-    Application, ApplicationService, Cause, Key, Kind, NodeConfig, OWNER_LABEL, Reason,
+    Application, ApplicationService, Artifact, Cause, Key, Kind, NodeConfig, OWNER_LABEL, Reason,
 };
 
-use crate::{World, Write, draft::Draft};
+use crate::{World, Write, draft::Draft, revision};
 
 const REGION_LABEL: &str = "topology.kubernetes.io/region";
+/// On a NodeConfig whose image is the default one, of now or of earlier.
+const INHERITS: &str = "nodeboot.dev/inherits-image";
 
 pub(crate) fn plan(draft: &mut Draft, application: &Application) {
     let world = draft.world;
@@ -39,10 +41,9 @@ pub(crate) fn plan(draft: &mut Draft, application: &Application) {
         match world.configs.get(&Key::of(wanted)) {
             None => draft.push(Write::Create(wanted.clone().into())),
             Some(config)
-                if config.spec == wanted.spec || config.metadata.deletion_timestamp.is_some() => {}
-            Some(config) => draft.push(Write::Update(
-                NodeConfig { spec: wanted.spec.clone(), ..config.clone() }.into(),
-            )),
+                if config.metadata.deletion_timestamp.is_some()
+                    || updated(config, wanted) == *config => {}
+            Some(config) => draft.push(Write::Update(updated(config, wanted).into())),
         }
     }
     let surplus: Vec<_> = surplus(world, application).filter(|_| compiled.is_ok()).collect();
@@ -76,11 +77,6 @@ fn node_config(
     if is_foreign || world.unreadable.contains(&(Kind::NodeConfig, key.clone())) {
         return Err(Cause::new(Reason::NameTaken, format!("NodeConfig {key} is somebody else's")));
     }
-    config.spec.os_image = config.spec.os_image.or_else(|| world.application_image.clone());
-    if config.spec.os_image.is_none() {
-        let message = "there is no OS image for its VMs\nhint: set spec.osImage, or --application-image and --application-image-hash";
-        return Err(Cause::new(Reason::ReferenceMissing, message));
-    }
     let location = &application.spec.location;
     let has_regions = world.hosts.values().any(|host| host.labels().contains_key(REGION_LABEL));
     config.spec.settings.host_selector =
@@ -89,6 +85,10 @@ fn node_config(
             match_expressions: None,
         });
     networks::find_bridges(world, &mut config);
+    if config.spec.os_image.is_none() {
+        config.spec.os_image = Some(inherited_image(world, &config)?);
+        config.annotations_mut().insert(INHERITS.into(), "true".into());
+    }
     config.labels_mut().insert(OWNER_LABEL.into(), application.uid().unwrap_or_default());
     config.metadata.owner_references =
         application.controller_owner_ref(&()).map(|owner| vec![owner]);
@@ -98,6 +98,43 @@ fn node_config(
     } else {
         Err(Cause::new(Reason::Invalid, problems.join("; ")))
     }
+}
+
+/// A new default is taken up only by VMs that are made anew anyway.
+fn inherited_image(world: &World, wanted: &NodeConfig) -> Result<Artifact, Cause> {
+    let would_stay = |existing: &&NodeConfig| {
+        let mut alike = wanted.clone();
+        alike.spec.os_image.clone_from(&existing.spec.os_image);
+        existing.annotations().contains_key(INHERITS)
+            && revision::of_template(&alike) == revision::of_template(existing)
+    };
+    let kept = with_a_vm(world, wanted)
+        .filter(would_stay)
+        .and_then(|existing| existing.spec.os_image.as_ref());
+    kept.or(world.application_image.as_ref()).cloned().ok_or_else(|| {
+        let hint = "hint: set spec.osImage, or --application-image and --application-image-hash";
+        Cause::new(Reason::ReferenceMissing, format!("there is no OS image for its VMs\n{hint}"))
+    })
+}
+
+/// The NodeConfig as it exists, if a VM has been made of it.
+fn with_a_vm<'a>(world: &'a World, wanted: &NodeConfig) -> Option<&'a NodeConfig> {
+    let has_one = world
+        .instances
+        .get(&wanted.instance_key(0))
+        .is_some_and(|first| first.spec.incarnation > 1 || first.built().is_some());
+    world.configs.get(&Key::of(wanted)).filter(|_| has_one)
+}
+
+/// `existing`, changed to what is wanted.
+pub(crate) fn updated(existing: &NodeConfig, wanted: &NodeConfig) -> NodeConfig {
+    let mut config = NodeConfig { spec: wanted.spec.clone(), ..existing.clone() };
+    config.metadata.annotations.iter_mut().for_each(|all| _ = all.remove(INHERITS));
+    wanted
+        .annotations()
+        .iter()
+        .for_each(|(name, value)| _ = config.annotations_mut().insert(name.clone(), value.clone()));
+    config
 }
 
 fn is_owned_by(config: &NodeConfig, application: &Application) -> bool {

@@ -3,16 +3,13 @@
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
-use nodeboot_api::{Application, Key, NodeConfig, shortened};
+use nodeboot_api::{Application, NodeConfig, shortened};
 
 use crate::{World, revision};
 
 /// A name is a bridge's if a host has such a bridge. Once a VM is on it, it stays what it was.
 pub(super) fn find_bridges(world: &World, config: &mut NodeConfig) {
-    let has_a_vm = |existing: &&NodeConfig| {
-        world.instances.get(&existing.instance_key(0)).is_some_and(|one| one.built().is_some())
-    };
-    let existing = world.configs.get(&Key::of(config)).filter(has_a_vm);
+    let existing = super::with_a_vm(world, config);
     let settled: Vec<_> =
         existing.iter().flat_map(|one| &one.settings().networks).flatten().collect();
     let rooms = || world.hosts.values().filter_map(|host| host.status.as_ref()?.room.as_ref());

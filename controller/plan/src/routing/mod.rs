@@ -40,6 +40,11 @@ pub(crate) fn plan<'a>(draft: &mut Draft<'a>, by_config: &ByConfig<'a>) {
         (one.creation_timestamp().map(|time| time.0), ports::recorded(one).is_none())
     });
     let mut ports = ports::Ports::held_by(&oldest_first);
+    let mut askers = BTreeMap::<_, u32>::new();
+    oldest_first
+        .iter()
+        .filter_map(|one| one.spec.port)
+        .for_each(|port| *askers.entry(port).or_default() += 1);
     let mut all = Vec::new();
     for exposure in oldest_first {
         let (wanted, refusal) = Wanted::of(world, exposure);
@@ -54,7 +59,8 @@ pub(crate) fn plan<'a>(draft: &mut Draft<'a>, by_config: &ByConfig<'a>) {
             hosts: BTreeMap::new(),
         };
         if routed.refusal.is_none() {
-            routed.refusal = routed.find_hosts(draft, by_config).err();
+            let is_shared = exposure.spec.port.is_some_and(|port| askers[&port] > 1);
+            routed.refusal = routed.find_hosts(draft, by_config, is_shared).err();
         }
         all.push(routed);
     }
@@ -69,7 +75,12 @@ pub(crate) fn plan<'a>(draft: &mut Draft<'a>, by_config: &ByConfig<'a>) {
 }
 
 impl<'a> Routed<'a> {
-    fn find_hosts(&mut self, draft: &mut Draft<'a>, by_config: &ByConfig<'a>) -> Result<(), Cause> {
+    fn find_hosts(
+        &mut self,
+        draft: &mut Draft<'a>,
+        by_config: &ByConfig<'a>,
+        is_shared: bool,
+    ) -> Result<(), Cause> {
         let (world, exposure) = (draft.world, self.exposure);
         let source = keys::Source::of(draft, exposure, &self.wanted)?;
         // A leased port is served only once it is recorded, so that a restart cannot move it.
@@ -92,7 +103,7 @@ impl<'a> Routed<'a> {
                 keys.map(|keys| {
                     self.route(&world.site, Some(Door { keys, ..self.wanted.door.clone() }))
                 })
-            } else if self.wanted.door.is_plain() {
+            } else if self.wanted.door.is_plain() && !is_shared {
                 Ok(self.route(&world.site, None))
             } else {
                 Err(Cause::new(
@@ -174,13 +185,32 @@ fn give_orders(draft: &mut Draft, all: &[Routed]) {
         for (host, route) in &routed.hosts {
             draft.orders_for(host).routes.extend(route.clone());
         }
-        for host in open.get(&routed.port).into_iter().flatten() {
-            if !routed.hosts.get(host).is_some_and(Result::is_ok) {
-                let route = routed.route(&world.site, Some(routed.wanted.door.shut()));
-                draft.orders_for(host).routes.push(route);
-            }
+        let Some((port, door)) = place(routed, all) else { continue };
+        for host in open
+            .get(&Some(port))
+            .into_iter()
+            .flatten()
+            .filter(|host| !routed.hosts.get(*host).is_some_and(Result::is_ok))
+        {
+            draft
+                .orders_for(host)
+                .routes
+                .push(Route { port, ..routed.route(&world.site, Some(door.clone())) });
         }
     }
+}
+
+/// Its port, and the door to keep shut there. One that has lost a clash keeps a place only if it is guarded.
+fn place(routed: &Routed, all: &[Routed]) -> Option<(u16, Door)> {
+    let door = routed.wanted.door.shut();
+    if let Some(port) = routed.port {
+        return Some((port, door));
+    }
+    let spec = &routed.exposure.spec;
+    let port = spec.port.filter(|_| spec.mode == Mode::Local && spec.auth.guards())?.get();
+    let winners = || all.iter().filter(|one| one.port == Some(port)).map(|one| &one.wanted.door);
+    let door = Door { tls: winners().next()?.tls, ..door };
+    winners().all(|winner| ports::clash(winner, &door).is_none()).then_some((port, door))
 }
 
 /// The Secrets that Exposures need.

@@ -85,7 +85,7 @@ impl Ports {
 }
 
 /// A host decides the same for the doors that it has, but it sees only those.
-fn clash(one: &Door, other: &Door) -> Option<&'static str> {
+pub(super) fn clash(one: &Door, other: &Door) -> Option<&'static str> {
     if one.protocol == Protocol::Tcp || other.protocol == Protocol::Tcp {
         Some("a TCP service cannot share its port")
     } else if one.tls != other.tls {

@@ -83,8 +83,8 @@ pub(super) fn report(draft: &mut Draft, routed: &Routed, service: Option<String>
         fault.unwrap_or(Reason::Ready.into()),
         draft.now,
     );
-    // Until its host has caught up, the conditions speak of the spec before.
-    let heard_of = best.and_then(|(_, _, report)| report.generation);
+    // Until all its hosts have caught up, the conditions speak of the spec before.
+    let heard_of = reports(world, routed).filter_map(|(_, _, report)| report.generation).min();
     status.conditions.observe(heard_of.or(exposure.metadata.generation));
     if exposure.status.as_ref() != Some(&status) {
         draft.push(Write::Status(Exposure { status: Some(status), ..exposure.clone() }.into()));

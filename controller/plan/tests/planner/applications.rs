@@ -138,6 +138,56 @@ fn a_change_rolls_one_service_and_a_tag_is_pinned_for_its_revision() {
 }
 
 #[test]
+fn a_new_default_image_replaces_no_vm_and_comes_with_the_next_change() {
+    let mut fleet = fleet();
+    let state = |fleet: &Fleet| {
+        fleet
+            .all(|one| (one.spec.incarnation, one.spec.vm.clone().unwrap().image.from.url))
+            .remove(0)
+    };
+    fleet.declare(&shop(&["name: p"])).settle().world.application_image =
+        Some(Artifact { url: "/new".into(), ..<_>::default() });
+    assert_eq!(state(fleet.declare(&shop(&["name: p, cpus: 2"])).pass(20)), (1, "/os".into()));
+    assert_eq!(state(fleet.declare(&shop(&["name: p, CODE"])).pass(20)), (2, "/new".into()));
+}
+
+#[test]
+fn a_service_that_joins_a_network_of_another_host_says_so_and_moves_when_told() {
+    let mut fleet = fleet();
+    let on = |service, network| {
+        format!(
+            "name: {service}, networks: [{{name: {network}, spec: {{networkAddressPrefix: 10.0.0.0/24}}}}]"
+        )
+    };
+    fleet
+        .declare(&shop(&[&on("p", "one"), &on("q", "two")]))
+        .settle()
+        .declare(&shop(&[&on("p", "one"), &on("q", "one")]))
+        .pass(20);
+    assert!(fleet.shop_cause().contains("delete the NodeInstance"));
+    assert!(
+        ["aa", "bb"]
+            .contains(&fleet.delete(Kind::NodeInstance, "shop-q-0").pass(20).placed().as_str())
+    );
+}
+
+#[test]
+fn names_follow_replicas_even_while_a_secret_is_missing() {
+    let mut fleet = fleet();
+    let private =
+        format!("name: p, {}", CODE.replace("name: c", "name: c, secretRef: {name: gone}"));
+    fleet
+        .declare(&shop(&["name: p, CODE"]))
+        .settle()
+        .declare(&shop(&[&private, "name: q"]))
+        .settle();
+    assert!(
+        fleet.shop_cause().starts_with("ReferenceMissing")
+            && fleet.all(|one| one.peers().len())[0] == 2
+    );
+}
+
+#[test]
 fn a_service_that_cannot_be_run_keeps_its_vm_and_holds_up_no_other() {
     let mut fleet = fleet();
     fleet
@@ -156,7 +206,11 @@ fn a_service_that_cannot_be_run_keeps_its_vm_and_holds_up_no_other() {
     );
     fleet.world.application_image = None;
     assert!(
-        fleet.declare(&shop(&["name: q"])).settle().shop_cause().contains("--application-image")
+        fleet
+            .declare(&shop(&["name: q, CODE"]))
+            .settle()
+            .shop_cause()
+            .contains("--application-image")
     );
     assert_eq!(fleet.all(|one| one.spec.config.clone()), ["shop-q"]);
 }

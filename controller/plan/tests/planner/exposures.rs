@@ -74,6 +74,7 @@ fn one_that_is_not_served_keeps_its_path_from_a_laxer_one() {
     fleet.expose("open", "port: 80");
     for (fields, reason) in [
         ("suspend: true", "Suspended"),
+        ("tls: {enabled: true}, auth: {required: true}", "PortTaken"),
         ("auth: {allowedDIDs: [nobody]}", "Invalid"),
         ("serviceRef: gone/http", "ServiceMissing"),
     ] {
@@ -106,6 +107,41 @@ fn a_daemon_of_the_first_release_is_given_nothing_that_it_would_serve_unguarded(
             (fields.is_empty(), fields.is_empty().into())
         );
     }
+}
+
+#[test]
+fn a_guard_that_is_not_yet_in_place_everywhere_is_never_said_to_be() {
+    let mut fleet = serving();
+    fleet
+        .expose("open", "port: 80")
+        .cut(&["b"])
+        .expose("open", "port: 80, auth: {allowedDIDs: ['*']}");
+    assert_eq!(
+        fleet.exposure("open").conditions.get(ConditionType::Ready).unwrap().observed_generation,
+        Some(1)
+    );
+
+    fleet.cut(&[]).status("b").features.clear();
+    fleet
+        .expose("open", "port: 80")
+        .expose("admin", "port: 80, path: /admin, auth: {allowedDIDs: ['*']}");
+    assert_eq!(fleet.host("b").spec.routes, []);
+
+    let with = |expose| {
+        web(&format!("spec: {{services: [{{name: own, port: 80, expose: {{{expose}}}}}]}}"))
+    };
+    let mut tenant = Fleet::cluster(&["a"]);
+    tenant.world.privileged = Some([].into());
+    assert_eq!(tenant.declare(&with("")).settle().host("a").spec.routes.len(), 1);
+    assert_eq!(
+        tenant
+            .declare(&with("hostname: a.test, auth: {required: true}"))
+            .settle()
+            .host("a")
+            .spec
+            .routes,
+        []
+    );
 }
 
 #[test]

@@ -6,28 +6,18 @@ mod pull;
 mod tend;
 mod warm;
 
-use std::{
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use nodeboot_images::Cache;
+use nodeboot_terminal::{DataDir, Documentation};
 
 /// Fetches, verifies and unpacks OS images into nodeboot's cache.
 #[derive(Parser)]
 #[command(name = "nodeboot-images", version)]
 struct Arguments {
-    /// The folder that holds the cache
-    #[arg(
-        long,
-        global = true,
-        env = "NODEBOOT_DATA_DIR",
-        value_name = "DIR",
-        default_value = "/var/lib/nodeboot"
-    )]
-    data_dir: PathBuf,
+    #[command(flatten)]
+    data_dir: DataDir,
     /// How to print the result
     #[arg(short, long, global = true, env = "NODEBOOT_OUTPUT", default_value = "table")]
     output: Output,
@@ -51,6 +41,8 @@ enum Command {
     Gc(tend::Gc),
     /// Let gc remove an entry that was pulled with --pin
     Unpin { digest: String },
+    #[command(flatten)]
+    Documentation(Documentation),
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -60,17 +52,21 @@ enum Output {
 }
 
 impl Output {
-    fn print(self, json: &impl serde::Serialize, text: impl FnOnce() -> String) -> io::Result<()> {
-        let text = if self == Self::Json { serde_json::to_string_pretty(json)? } else { text() };
-        match if text.is_empty() { Ok(()) } else { writeln!(io::stdout(), "{text}") } {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            other => other,
-        }
+    fn print(
+        self,
+        json: &impl serde::Serialize,
+        text: impl FnOnce() -> String,
+    ) -> anyhow::Result<()> {
+        nodeboot_terminal::print(&if self == Self::Json {
+            serde_json::to_string_pretty(json)?
+        } else {
+            text()
+        })
     }
 }
 
 fn main() -> ExitCode {
-    let Arguments { data_dir, output, fetch, command } = Arguments::parse();
+    let Arguments { data_dir: DataDir { data_dir }, output, fetch, command } = Arguments::parse();
     // QEMU runs as a user of its own, who must be able to enter the data folder.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let cache = Cache::at(&data_dir);
@@ -81,9 +77,7 @@ fn main() -> ExitCode {
         Command::Verify => tend::verify(&cache, output),
         Command::Gc(gc) => gc.run(&cache, output),
         Command::Unpin { digest } => cache.unpin(&digest).map_err(Into::into),
+        Command::Documentation(command) => command.run(Arguments::command()),
     };
-    if let Err(error) = &outcome {
-        eprintln!("error: {error:#}");
-    }
-    ExitCode::from(u8::from(outcome.is_err()))
+    outcome.map_or_else(nodeboot_terminal::fail, |()| ExitCode::SUCCESS)
 }

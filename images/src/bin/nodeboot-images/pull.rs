@@ -74,8 +74,7 @@ impl Pull {
         if self.pin {
             pulled.entry.pin()?;
         }
-        Ok(output
-            .print(&describe(&request, &pulled), || pulled.entry.path().display().to_string())?)
+        output.print(&describe(&request, &pulled), || pulled.entry.path().display().to_string())
     }
 }
 

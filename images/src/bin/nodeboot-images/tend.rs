@@ -1,7 +1,7 @@
 //! `list`, `verify` and `gc`
 
 use anyhow::ensure;
-use comfy_table::{Table, presets};
+
 use nodeboot_api::{Size, Span};
 use nodeboot_images::{Cache, Collection, Content, Listed};
 
@@ -9,17 +9,10 @@ use crate::Output;
 
 pub fn list(cache: &Cache, output: Output) -> anyhow::Result<()> {
     let entries = cache.list()?;
-    let table = || {
-        let mut table = Table::new();
-        table.load_style(presets::NOTHING);
-        table.set_header(["DIGEST", "FORMAT", "ON DISK", "LAST USED", "KEPT BY", "SOURCE"]);
-        table.add_rows(entries.iter().rev().map(row));
-        for column in table.column_iter_mut() {
-            column.set_padding((0, 3));
-        }
-        table.trim_fmt()
-    };
-    Ok(output.print(&entries, table)?)
+    let header = ["DIGEST", "FORMAT", "ON DISK", "LAST USED", "KEPT BY", "SOURCE"];
+    output.print(&entries, || {
+        nodeboot_terminal::table(&header, entries.iter().rev().map(|entry| row(entry).into()))
+    })
 }
 
 fn row(entry: &Listed) -> [String; 6] {

@@ -1,5 +1,5 @@
 //! Doors beside nginx and haproxy, under wrk, against one nginx backend. Each proxy has one
-//! thread. Rounds are interleaved and the median counts. Words on the command line choose rows.
+//! thread. Rounds are interleaved and the median counts.
 
 use std::{
     fs,
@@ -15,9 +15,10 @@ use nodeboot_exposure::{
     Door, Entrance, Gateway, Guard, Ingress, Outcome, Protocol, Settings, SubscriberState, Tls,
 };
 use nodeboot_relay::{Relay, RelayAddress, RelaySettings};
+use nodeboot_tests::{Target::AtLeast, compare, side_by_side};
 use nodeboot_trust::{AllowList, Authority, Claims, Curve, DidKey};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
 const ROUND: &str = "1s";
 const BULK_MIB: usize = 16;
 
@@ -164,24 +165,8 @@ fn main() {
         ("token, requests/s", with(guarded, "", &bearer), "no guard", plain(http, ""), 0.9),
         ("relay, MiB/s", with(relay, "bulk", &public_host), "local", plain(http, "bulk"), 0.4),
     ];
-    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    for (name, ours, peer, theirs, target) in rows {
-        if !words.is_empty() && !words.iter().any(|word| name.starts_with(word)) {
-            continue;
-        }
-        let rounds = [(); ROUNDS].map(|()| (wrk(&ours), wrk(&theirs)));
-        let sorted = |figure: fn((f64, f64)) -> f64| {
-            let mut figures = rounds.map(figure);
-            figures.sort_by(f64::total_cmp);
-            figures
-        };
-        let (ours, theirs) = (sorted(|pair| pair.0)[ROUNDS / 2], sorted(|pair| pair.1)[ROUNDS / 2]);
-        let ratios = sorted(|pair| pair.0 / pair.1);
-        let (least, ratio, most) = (ratios[0], ratios[ROUNDS / 2], ratios[ROUNDS - 1]);
-        let verdict = if ratio >= target { "met" } else { "MISSED" };
-        println!(
-            "{name:<18} {ours:>7.0}  {peer:<8} {theirs:>7.0}  \
-             ratio {ratio:.2} ({least:.2} to {most:.2})  target {target:.1} {verdict}"
-        );
+    for (figure, ours, peer, theirs, least) in rows {
+        let [ours, theirs] = side_by_side(ROUNDS, [&|| wrk(&ours), &|| wrk(&theirs)]);
+        compare(figure, ours, (peer, theirs), AtLeast(least));
     }
 }

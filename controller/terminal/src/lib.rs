@@ -1,0 +1,70 @@
+//! What the three programs' command lines have in common.
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::Context;
+use clap_complete::Shell;
+
+#[derive(clap::Args)]
+pub struct DataDir {
+    /// The folder that holds the cache, disks and state
+    #[arg(
+        long,
+        global = true,
+        env = "NODEBOOT_DATA_DIR",
+        value_name = "DIR",
+        default_value = "/var/lib/nodeboot"
+    )]
+    pub data_dir: PathBuf,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Documentation {
+    /// Print the completions for a shell
+    Completions { shell: Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
+}
+
+impl Documentation {
+    pub fn run(self, mut program: clap::Command) -> anyhow::Result<()> {
+        match self {
+            Self::Completions { shell } => {
+                let (name, mut script) = (program.get_name().to_owned(), Vec::new());
+                clap_complete::generate(shell, &mut program, name, &mut script);
+                print(&String::from_utf8(script)?)
+            }
+            Self::Manual { folder } => clap_mangen::generate_to(program, &folder)
+                .with_context(|| format!("cannot write to {}", folder.display())),
+        }
+    }
+}
+
+/// Prints a result, if there is one. A reader that has seen enough, as `head` does, is no error.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    match if text.is_empty() { Ok(()) } else { writeln!(io::stdout(), "{}", text.trim_end()) } {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot print the result"),
+    }
+}
+
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING);
+    table.set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    table.trim_fmt()
+}
+
+/// Says what went wrong, and gives the exit code for it.
+pub fn fail(error: anyhow::Error) -> ExitCode {
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
