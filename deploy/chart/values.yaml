@@ -4,6 +4,9 @@ image:
   tag: "" # Default: the chart's appVersion.
   pullSecrets: []
 
+# What the pods listen on. Use 0.0.0.0 where the kernel has no IPv6.
+listenAddress: "[::]"
+
 # Install and upgrade the CRDs. An uninstall keeps them either way.
 crds: true
 

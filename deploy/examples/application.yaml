@@ -53,4 +53,5 @@ spec:
           image: busybox:1.37
           command: [sh, -c, 'echo "$NODEBOOT_NAME" >/tmp/index.html && exec httpd -f -p 8080 -h /tmp']
           endPoints:
+            # It must answer for the service to be Ready, and is not published.
             - {name: api, port: 8080, expose: {suspend: true}}

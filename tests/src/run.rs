@@ -68,13 +68,14 @@ impl Ran {
 pub fn eventually_some<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
+        let looking = Instant::now();
         if let Some(found) = look() {
             return found;
         }
         assert!(began.elapsed() < patience(), "waited in vain for {what}");
-        std::thread::sleep(
-            (began.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_secs(1)),
-        );
+        // Looking must leave the processors to what is waited for.
+        let pause = (began.elapsed() / 10).max(looking.elapsed() * 4);
+        std::thread::sleep(pause.clamp(Duration::from_millis(10), Duration::from_secs(1)));
     }
 }
 

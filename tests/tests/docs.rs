@@ -82,7 +82,7 @@ fn every_command_in_the_manual_is_one_that_the_programs_take() {
                 // With --help last, all before it is parsed and nothing is done.
                 let words =
                     command.split(['#', '>', ')']).next().unwrap().split(" -- ").next().unwrap();
-                let ran = site.sh(&format!("set +u; {words} --help"));
+                let ran = site.sh(&format!("set +u; URL=a HASH=a.sum; {words} --help"));
                 assert!(ran.succeeded(), "{page}: {command}\n{}", ran.stderr);
                 count += 1;
             }

@@ -122,3 +122,15 @@ pub struct RouteStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subscriber: Option<SubscriberStatus>,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_route_that_the_first_release_stored_is_still_a_port_passed_on() {
+        let stored = r#"{"exposure":"a","port":1,"site":"s","config":{"namespace":"n","name":"c"},"targetPort":2}"#;
+        let route: Route = serde_json::from_str(stored).unwrap();
+        assert_eq!((&route.door, serde_json::to_string(&route).unwrap().as_str()), (&None, stored));
+    }
+}

@@ -30,7 +30,7 @@ spec:
           args:
             - run
             - --namespace={{ .Release.Namespace }}
-            - --metrics-address=[::]:9090
+            - --metrics-address={{ .Values.listenAddress }}:9090
             {{- with $own.joinEndpoint }}
             - {{ print "--join-endpoint=" . | quote }}
             {{- end }}

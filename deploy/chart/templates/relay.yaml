@@ -24,7 +24,7 @@ spec:
           {{- include "nodeboot.container" . | nindent 10 }}
           args:
             - relay
-            - --listen=[::]:8443
+            - --listen={{ .Values.listenAddress }}:8443
             - {{ print "--domain=" (required "relay.domain is required" $own.domain) | quote }}
             {{- if $own.tlsSecret }}
             - --tls-cert=/tls/tls.crt
