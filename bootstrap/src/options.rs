@@ -6,10 +6,11 @@ use std::{
 };
 
 use anyhow::Context;
-use nodeboot_api::{Artifact, Checksum, Size, Source, named_relay};
+use nodeboot_api::Size;
 use nodeboot_exposure::Dialer;
 use nodeboot_images::FetchOptions;
 use nodeboot_machine::{Hypervisor, VirtType};
+use nodeboot_terminal::Planning;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Host")]
@@ -35,26 +36,8 @@ pub struct HostOptions {
     /// Collect unused images when the cache is larger [default: than the free space]
     #[arg(long, env = "NODEBOOT_CACHE_HIGH_WATER", value_name = "SIZE")]
     pub cache_high_water: Option<Size>,
-    /// The OS that the containers of this host's own Applications run on. A change replaces no VM
-    #[arg(
-        long,
-        env = "NODEBOOT_APPLICATION_IMAGE",
-        value_name = "URL",
-        requires = "application_image_hash",
-        hide_env_values = true
-    )]
-    application_image: Option<Source>,
-    /// Its SHA-256 or SHA-512, or the URL of a checksum file
-    #[arg(
-        long,
-        env = "NODEBOOT_APPLICATION_IMAGE_HASH",
-        value_name = "HASH",
-        requires = "application_image"
-    )]
-    application_image_hash: Option<Checksum>,
-    /// A relay for the ingressRef of this host's own Exposures to name
-    #[arg(long = "relay", env = "NODEBOOT_RELAY", value_name = "NAME=HOST[:PORT]", value_delimiter = ',', value_parser = named_relay)]
-    pub relays: Vec<(String, String)>,
+    #[command(flatten)]
+    pub planning: Planning,
     /// Where a caller's did:plc is looked up
     #[arg(long, env = "NODEBOOT_PLC_DIRECTORY", value_name = "URL", default_value_t = nodeboot_exposure::Settings::default().plc_directory)]
     pub plc_directory: String,
@@ -77,16 +60,6 @@ impl HostOptions {
             VirtChoice::Qemu => Some(VirtType::Qemu),
         };
         Hypervisor::new(&self.connect, virt_type)
-    }
-
-    pub fn application_image(&self) -> std::io::Result<Option<Artifact>> {
-        let Some((source, checksum)) =
-            self.application_image.clone().zip(self.application_image_hash.clone())
-        else {
-            return Ok(None);
-        };
-        let here = std::env::current_dir()?;
-        Ok(Some(Artifact::verified((&source.anchored(&here), &checksum.anchored(&here)))))
     }
 
     /// Equal for equal options, and shows none of them: a mirror's URL may hold a password.

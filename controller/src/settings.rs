@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 
 use anyhow::Context;
 use kube::Config;
-use nodeboot_api::{Artifact, Checksum, Source, Span, named_relay};
+use nodeboot_api::Span;
 use nodeboot_plan::{JoinPoint, World};
+use nodeboot_terminal::Planning;
 use nodeboot_trust::SigningKey;
 use rustls::{pki_types::CertificateDer, server::ParsedCertificate};
 use sha2::{Digest, Sha256};
@@ -27,26 +28,8 @@ pub struct Settings {
     /// After this long a silence, onHostLoss: Replace makes them anew elsewhere
     #[arg(long, env = "NODEBOOT_HOST_LOSS", value_name = "TIME", default_value = "5m", value_parser = long_enough)]
     host_loss: Span,
-    /// The OS that Applications' containers run on. A change replaces no VM
-    #[arg(
-        long,
-        env = "NODEBOOT_APPLICATION_IMAGE",
-        value_name = "URL",
-        requires = "application_image_hash",
-        hide_env_values = true
-    )]
-    application_image: Option<Source>,
-    /// Its SHA-256 or SHA-512, or the URL of a checksum file
-    #[arg(
-        long,
-        env = "NODEBOOT_APPLICATION_IMAGE_HASH",
-        value_name = "HASH",
-        requires = "application_image"
-    )]
-    application_image_hash: Option<Checksum>,
-    /// A relay for ingressRef to name
-    #[arg(long = "relay", env = "NODEBOOT_RELAY", value_name = "NAME=HOST[:PORT]", value_delimiter = ',', value_parser = named_relay)]
-    relays: Vec<(String, String)>,
+    #[command(flatten)]
+    planning: Planning,
     /// Serve /metrics, /healthz and /readyz here
     #[arg(long, env = "NODEBOOT_METRICS_ADDRESS", value_name = "IP:PORT")]
     pub metrics_address: Option<SocketAddr>,
@@ -91,12 +74,9 @@ impl Settings {
         World {
             site,
             privileged: Some([].into()),
-            application_image: self
-                .application_image
-                .as_ref()
-                .zip(self.application_image_hash.as_ref())
-                .map(Artifact::verified),
-            relays: self.relays.iter().cloned().collect(),
+            // A relative path starts at a host's --file-root.
+            application_image: self.planning.application_image("".as_ref()),
+            relays: self.planning.relays(),
             cluster: Some(cluster),
             ..World::default()
         }

@@ -45,9 +45,10 @@ impl Standalone {
         labels: BTreeMap<String, String>,
     ) -> anyhow::Result<Arc<Self>> {
         let saved = Mutex::new(store::lasting(&world));
-        world.application_image = host.surroundings.options.application_image()?;
+        let planning = &host.surroundings.options.planning;
+        world.application_image = planning.application_image(&std::env::current_dir()?);
         world.own_key = Some(host.surroundings.signing_key.clone());
-        world.relays = host.surroundings.options.relays.iter().cloned().collect();
+        world.relays = planning.relays();
         let mut own = NodeHost::new(&host.surroundings.name, NodeHostSpec::default());
         own.metadata.labels = Some(labels);
         store::stamped(|stamp| world.declare(own.into(), stamp));

@@ -75,11 +75,3 @@ pub fn split_port(address: &str) -> Option<(&str, Option<u16>)> {
     };
     url::Host::parse(host).is_ok().then_some((host, port))
 }
-
-/// Reads the value of `--relay`.
-pub fn named_relay(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text
-        .split_once('=')
-        .filter(|(name, address)| !name.is_empty() && split_port(address).is_some());
-    parts.map(|(name, address)| (name.into(), address.into())).ok_or("write NAME=HOST[:PORT]")
-}

@@ -35,7 +35,7 @@ pub use condition::{Cause, Condition, ConditionType, Conditions, Reason};
 pub use container::*;
 pub use crds::crds;
 pub use exposure::*;
-pub use exposure_rules::{LARGEST_PEM, named_relay, split_port};
+pub use exposure_rules::{LARGEST_PEM, split_port};
 pub use init_file::decode_init_file;
 pub use join::*;
 pub use key::Key;

@@ -122,14 +122,6 @@ pub struct Artifact {
 }
 
 impl Artifact {
-    pub fn verified((source, checksum): (&Source, &Checksum)) -> Self {
-        Self {
-            url: source.to_unredacted(),
-            hash: Some(checksum.to_unredacted()),
-            ..Self::default()
-        }
-    }
-
     pub fn source(&self) -> Result<Source, SourceError> {
         self.url.parse()
     }

@@ -1,5 +1,7 @@
 //! What the three programs' command lines have in common.
 
+mod planning;
+
 use std::{
     io::{self, Write},
     path::PathBuf,
@@ -8,6 +10,7 @@ use std::{
 
 use anyhow::Context;
 use clap_complete::Shell;
+pub use planning::Planning;
 
 #[derive(clap::Args)]
 pub struct DataDir {
