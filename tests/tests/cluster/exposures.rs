@@ -1,7 +1,7 @@
 //! Exposures across hosts: TLS from a Secret, Services, and a relay.
 
 use nodeboot_api::{ConditionType, Exposure, ExposureStatus, NodeHost, Phase, SubscriberState};
-use nodeboot_tests::{CGI, Cluster, Site, eventually, eventually_some, exposure, serving};
+use nodeboot_tests::{CGI, Cluster, Host, Site, eventually, eventually_some, exposure, serving};
 use serde_json::{Value, json};
 
 use crate::fleet::{IMPATIENT, let_the_leader_renew, three};
@@ -20,7 +20,7 @@ fn status(
     })
 }
 
-fn serve_tls_from_a_secret_to_pods(site: &Site, cluster: &Cluster) {
+fn serve_tls_from_a_secret_to_pods(site: &Site, cluster: &Cluster, [a, b]: [String; 2]) {
     cluster
         .apply(&exposure(
             "shop",
@@ -37,13 +37,11 @@ fn serve_tls_from_a_secret_to_pods(site: &Site, cluster: &Cluster) {
     assert_eq!(service, "shop.default.svc:443");
     let slices = "get endpointslices -l kubernetes.io/service-name=shop -o jsonpath='{..addresses[0]} {..port}'";
     let port = port.unwrap();
-    cluster.wait_to_see(slices, &[&format!("10.77.0.10 10.77.0.11 {port}")]);
+    cluster.wait_to_see(slices, &[&format!("{a} {b} {port}")]);
     assert_eq!(cluster.kubectl("get service shop -o jsonpath={..port}").ok(), "443");
     // The lab has no kube-proxy, so curl does what that would.
     let call = |name: &str| {
-        site.sh(&format!(
-            "curl -fsS --cacert ca.crt --connect-to ::10.77.0.11:{port} https://{name}"
-        ))
+        site.sh(&format!("curl -fsS --cacert ca.crt --connect-to ::{b}:{port} https://{name}"))
     };
     eventually("the second host", || call("shop.test").stdout == "hello\n");
     assert!(!call("shop.default.svc").succeeded());
@@ -79,7 +77,7 @@ fn a_host_that_takes_no_connection_serves_through_a_relay_and_another_takes_over
         .apply(&site.config("web", json!({"initFile": serving(CGI), "spec": {"replicas": 2}})))
         .ok();
     cluster.wait_for_phases("web", &[Phase::Ready; 2]);
-    serve_tls_from_a_secret_to_pods(&site, &cluster);
+    serve_tls_from_a_secret_to_pods(&site, &cluster, hosts.map(Host::address));
 
     let leased = cluster.kubectl("get exposures -o jsonpath={..status.address}").ok();
     for host in hosts {
