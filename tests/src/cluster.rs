@@ -109,7 +109,8 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn kubectl(&self, arguments: &str) -> Ran {
-        self.site.sh(&format!("kubectl {arguments}"))
+        // Collecting garbage is a quarter of what a short call costs.
+        self.site.sh(&format!("GOGC=800 kubectl {arguments}"))
     }
 
     pub fn apply(&self, object: &Value) -> Ran {

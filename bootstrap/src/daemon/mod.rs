@@ -1,6 +1,8 @@
 //! `nodeboot daemon`
 
 mod cluster;
+#[cfg(target_env = "gnu")]
+mod heap;
 mod logs;
 mod monitor;
 mod names;
@@ -65,6 +67,8 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn run(self, data_dir: &Path) -> anyhow::Result<()> {
+        #[cfg(target_env = "gnu")]
+        heap::use_one_arena();
         tracing_subscriber::fmt()
             .with_writer(std::io::stderr)
             .with_target(false)
@@ -115,6 +119,8 @@ impl Daemon {
         }
 
         let host = Host::start(surroundings).await?;
+        #[cfg(target_env = "gnu")]
+        tokio::spawn(heap::trim_after(host.surroundings.board.subscribe()));
         cluster::serve_stored_routes(&host)?;
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let doors = host.open_doors(async { _ = stopped.await })?;

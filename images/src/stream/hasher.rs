@@ -1,35 +1,28 @@
 use std::{fs::File, io, path::Path};
 
+use aws_lc_rs::digest::{Context, SHA256, SHA512};
 use nodeboot_api::{Algorithm, Digest};
-use sha2::{Digest as _, Sha256, Sha512};
 
 use super::chunks::Pool;
 
-pub(crate) enum Hasher {
-    Sha256(Sha256),
-    Sha512(Sha512),
-}
+/// On a processor without SHA instructions, AWS-LC's vector code is faster than the `sha2` crate.
+pub(crate) struct Hasher(Algorithm, Context);
 
 impl Hasher {
     pub fn new(algorithm: Algorithm) -> Self {
-        match algorithm {
-            Algorithm::Sha256 => Self::Sha256(Sha256::new()),
-            Algorithm::Sha512 => Self::Sha512(Sha512::new()),
-        }
+        let function = match algorithm {
+            Algorithm::Sha256 => &SHA256,
+            Algorithm::Sha512 => &SHA512,
+        };
+        Self(algorithm, Context::new(function))
     }
 
     pub fn update(&mut self, bytes: &[u8]) {
-        match self {
-            Self::Sha256(hasher) => hasher.update(bytes),
-            Self::Sha512(hasher) => hasher.update(bytes),
-        }
+        self.1.update(bytes);
     }
 
     pub fn finish(self) -> Digest {
-        match self {
-            Self::Sha256(hasher) => Digest::new(Algorithm::Sha256, &hasher.finalize()),
-            Self::Sha512(hasher) => Digest::new(Algorithm::Sha512, &hasher.finalize()),
-        }
+        Digest::new(self.0, self.1.finish().as_ref())
     }
 
     pub fn of_file(algorithm: Algorithm, path: &Path) -> io::Result<Digest> {

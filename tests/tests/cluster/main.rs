@@ -2,6 +2,7 @@
 
 mod applications;
 mod chart;
+mod debian;
 mod definitions;
 mod exposures;
 mod fleet;

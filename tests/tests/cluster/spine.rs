@@ -1,7 +1,7 @@
 //! The main job, through Kubernetes.
 
-use nodeboot_api::{ConditionType, Exposure, NodeConfig, NodeInstance};
-use nodeboot_tests::{Cluster, Guest, Site, eventually, eventually_some, serving, sha256};
+use nodeboot_api::{ConditionType, Exposure, NodeConfig};
+use nodeboot_tests::{Cluster, Site, eventually, eventually_some, serving, sha256};
 use serde_json::json;
 
 pub fn address(cluster: &Cluster) -> String {
@@ -20,40 +20,6 @@ pub fn wait_for_cause(cluster: &Cluster, name: &str, parts: &[&str]) {
         let cause = config.and_then(|config| config.status?.conditions.cause(ConditionType::Ready));
         cause.is_some_and(|cause| parts.iter().all(|part| cause.to_string().contains(part)))
     });
-}
-
-#[test]
-fn a_node_config_becomes_a_debian_vm_whose_service_answers() {
-    let site = Site::default();
-    let (cluster, host) = (Cluster::new(&site), site.host("a"));
-    let _running = (cluster.controller(), cluster.join(&host, ""));
-    let init = "#!/bin/bash\necho \"$GREETING from $(id -un), $(stat -c %a /etc/nodeboot/env)\" | tee -a /srv/index.html\n\
-        python3 -m http.server -d /srv 80 &\n";
-    let config = site.config(
-        "web",
-        json!({
-            "osImage": site.artifact("debian.qcow2", std::fs::read(Guest::Debian.image()).unwrap()),
-            "initFile": null,
-            "externalInitFile": site.artifact("init.sh", init),
-            "envVars": [{"name": "GREETING", "value": "hello"}],
-            "spec": {"memory": "512Mi"},
-        }),
-    );
-    cluster.apply(&config).ok();
-    cluster.wait_until_ready("nodeconfig/web");
-
-    let init =
-        cluster.list::<NodeInstance>("nodeinstances").remove(0).status.unwrap().init.unwrap();
-    assert_eq!(init.exit_code, Some(0));
-    assert!(init.log_tail.starts_with("hello from root, 600\n"), "{init:?}");
-    let address = address(&cluster);
-    assert!(address.starts_with(&format!("http://{}:", host.address())));
-    assert_eq!(site.curl(&address).ok(), "hello from root, 600");
-    cluster.kubectl("get nodeboot").says(&["web-0", "nodehost.nodeboot.dev/a", &address]).ok();
-
-    cluster.kubectl("delete nodeconfig web").ok();
-    host.assert_empty();
-    assert_eq!(cluster.kubectl("get nodeinstances,exposures -o name").ok(), "");
 }
 
 #[test]
