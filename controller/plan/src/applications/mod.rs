@@ -40,10 +40,13 @@ pub(crate) fn plan(draft: &mut Draft, application: &Application) {
     for wanted in compiled.iter().flatten().flatten() {
         match world.configs.get(&Key::of(wanted)) {
             None => draft.push(Write::Create(wanted.clone().into())),
-            Some(config)
-                if config.metadata.deletion_timestamp.is_some()
-                    || updated(config, wanted) == *config => {}
-            Some(config) => draft.push(Write::Update(updated(config, wanted).into())),
+            Some(config) if config.metadata.deletion_timestamp.is_some() => {}
+            Some(config) => {
+                let changed = updated(config, wanted);
+                if changed != *config {
+                    draft.push(Write::Update(changed.into()));
+                }
+            }
         }
     }
     let surplus: Vec<_> = surplus(world, application).filter(|_| compiled.is_ok()).collect();

@@ -1,7 +1,6 @@
 //! `list`, `verify` and `gc`
 
 use anyhow::ensure;
-
 use nodeboot_api::{Size, Span};
 use nodeboot_images::{Cache, Collection, Content, Listed};
 
