@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use futures::{FutureExt, future::select};
 use tokio::time::timeout;
 use tokio_util::{
     sync::{CancellationToken, WaitForCancellationFuture},
     task::TaskTracker,
 };
+
+use super::Seldom;
 
 /// Owns a group of tasks. Dropping it cuts them.
 #[derive(Default)]
@@ -45,10 +48,10 @@ pub struct Tasks {
 
 impl Tasks {
     pub fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
-        // Boxed, or the wrapper would hold room for the future twice.
-        self.tracker.spawn(self.cut.clone().run_until_cancelled_owned(Box::pin(async {
-            task.await;
-        })));
+        if !self.cut.is_cancelled() {
+            let cut = Seldom::new(self.cut.clone().cancelled_owned());
+            self.tracker.spawn(select(Box::pin(task), cut).map(drop));
+        }
     }
 
     /// Resolves when the tasks are asked to end.

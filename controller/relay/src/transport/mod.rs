@@ -7,6 +7,7 @@ mod drain;
 mod hop;
 mod limits;
 mod seats;
+mod seldom;
 mod serve;
 mod tls;
 mod watched;
@@ -23,6 +24,7 @@ pub use hop::{
 };
 pub use limits::{LONGEST_HEAD, Limits, raise_descriptor_limit};
 pub(crate) use seats::{Seat, Seats};
+use seldom::Seldom;
 pub use serve::serve_http;
 pub use tls::{TlsError, certificates, provider, server_config};
 pub use watched::Watched;

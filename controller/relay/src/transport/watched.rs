@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
-use super::Seat;
+use super::{Seat, Seldom};
 
 /// Up to here, copying slices together for `send` costs less than `writev` does in the kernel.
 const SMALL_WRITE: usize = 1024;
@@ -23,14 +23,14 @@ pub struct Watched {
     limit: Duration,
     moved: Instant,
     /// Set anew only when it rings, so that traffic costs no timer work.
-    alarm: Pin<Box<Sleep>>,
+    alarm: Seldom<Sleep>,
     /// Rides with the socket, which outlives its first task when HTTP is upgraded.
     _seat: Option<Seat>,
 }
 
 impl Watched {
     pub fn new(stream: TcpStream, limit: Duration) -> Self {
-        Self { stream, limit, moved: Instant::now(), alarm: Box::pin(sleep(limit)), _seat: None }
+        Self { stream, limit, moved: Instant::now(), alarm: Seldom::new(sleep(limit)), _seat: None }
     }
 
     pub(crate) fn seated(self, seat: Seat) -> Self {
@@ -47,12 +47,12 @@ impl Watched {
             return Poll::Ready(outcome);
         }
         loop {
-            ready!(self.alarm.as_mut().poll(context));
+            ready!(Pin::new(&mut self.alarm).poll(context));
             let deadline = self.moved + self.limit;
             if deadline <= Instant::now() {
                 return Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "idle too long")));
             }
-            self.alarm.as_mut().reset(deadline);
+            self.alarm.inner().reset(deadline);
         }
     }
 }
