@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nodeboot_tests::{Site, Target::AtMost, compare, report, side_by_side};
+use nodeboot_tests::{Cluster, Site, Target::AtMost, compare, report, side_by_side};
 use serde_json::json;
 
 const VMS: u32 = 20;
@@ -55,4 +55,12 @@ fn main() {
     let [ours, virsh] =
         side_by_side(3, [&|| time(&up, "nodeboot down fleet"), &|| time(&in_parallel, cut_all)]);
     compare(&format!("seconds to start {VMS} VMs"), ours, ("virsh start", virsh), AtMost(1.25));
+
+    let (cluster, member) = (Cluster::new(&site), site.host("b"));
+    let (_controller, joined) = (cluster.controller(), cluster.join(&member, ""));
+    cluster.apply(&site.config("web", json!({}))).ok();
+    cluster.wait_until_ready("nodeconfig/web");
+    settle();
+    let in_a_cluster = member.mebibytes(&joined.pid, "VmRSS");
+    report("resident MiB, idle in a cluster, with 1 VM", in_a_cluster, 30.0);
 }
