@@ -58,8 +58,7 @@ fn main() {
 fn profile(host: &Host, arguments: &str, work: impl FnOnce()) -> HashSet<String> {
     let callgrind =
         "valgrind --tool=callgrind --demangle=no --compress-strings=no --callgrind-out-file=calls";
-    let mut daemon = host.spawn("daemon", &format!("{callgrind} nodeboot daemon {arguments}"));
-    eventually("the daemon", || host.nodeboot("get").succeeded());
+    let mut daemon = host.daemon_under(callgrind, arguments);
     work();
     host.sh(&format!("kill {}", daemon.pid)).ok();
     eventually("the profile", || daemon.has_ended());
