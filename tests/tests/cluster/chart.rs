@@ -80,6 +80,9 @@ fn the_chart_runs_as_installed_and_uninstalling_it_destroys_no_vm() {
     // The plain manifests take over where the chart left off.
     let deploy = repository().join("deploy").display().to_string();
     cluster.kubectl(&format!("apply -f {deploy}/crds.yaml -f {deploy}/install.yaml")).ok();
+    let deployment = "-n nodeboot-system deployment/nodeboot-controller";
+    cluster.kubectl(&format!("set image {deployment} controller=registry.test/ours:1")).ok();
+    cluster.kubectl(&format!("get {deployment} -o wide")).says(&["registry.test/ours:1"]).ok();
     assert_eq!((host.qemu_pid(&domain), host.files()), before);
     assert_eq!(
         (site.curl(&page).ok(), cluster.list::<Value>("deployments").len()),
