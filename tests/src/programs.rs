@@ -32,9 +32,11 @@ pub fn program(name: &str) -> PathBuf {
 pub enum Guest {
     /// Busybox. It boots in seconds and runs `#!` user-data.
     Small,
-    /// Debian with cloud-init.
+    /// Debian 12 with cloud-init and ifupdown.
     Debian,
-    /// That, with containerd and a kubelet.
+    /// Debian 13 with cloud-init and netplan. Only the slow tests boot it.
+    Debian13,
+    /// Debian 12 with containerd and a kubelet.
     Worker,
 }
 
@@ -43,6 +45,7 @@ impl Guest {
         let name = match self {
             Self::Small => "small",
             Self::Debian => "debian",
+            Self::Debian13 => "debian13",
             Self::Worker => "worker",
         };
         Command::new(repository().join("tests/guests/build"))
