@@ -4,6 +4,7 @@ mod actions;
 
 mod containers;
 mod guest;
+pub mod init;
 mod machine;
 mod mask;
 mod prepare;

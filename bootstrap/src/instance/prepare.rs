@@ -7,7 +7,7 @@ use nodeboot_api::{Cause, Firmware, Payload, Reason, Settings, Size, Sources, Vm
 use nodeboot_machine::{Format, Identity, Init, Provisioning, Seed};
 
 use super::{
-    containers,
+    containers, init,
     machine::{cause_of, interfaces},
 };
 use crate::{
@@ -54,7 +54,7 @@ pub fn prepare(
         Some(pulled) => Some(fs::read(pulled.entry.path())?),
         None => payload.init_file.clone().map(|bytes| bytes.0),
     };
-    let init = bytes.map(|bytes| Init::parse(&bytes)).transpose().map_err(cause_of)?;
+    let init = bytes.map(|bytes| init::parse(&bytes, vm.init_format)).transpose()?;
 
     let containers = fetcher.containers(vm.containers.iter().map(|one| &one.image))?;
     let image = fetcher.image(&vm.image)?;
@@ -83,7 +83,7 @@ fn disk_size(asked: Option<Size>, image: Size) -> Result<Size, Cause> {
 
 impl Prepared {
     pub fn has_init(&self) -> bool {
-        self.init.is_some() || !self.files.containers.is_empty()
+        self.init.as_ref().is_some_and(init::reports) || !self.files.containers.is_empty()
     }
 
     pub fn seed(

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Cause, Conditions, Count, EnvVar, ExposureSpec, Protocol, SecretRef, Size,
-    exposure::without_service_ref, is_default, node_instance::without_rules,
+    Artifact, Cause, Conditions, Count, EnvVar, ExposureSpec, Protocol, SecretRef, Size, Volume,
+    VolumeMount, exposure::without_service_ref, is_default, node_instance::without_rules,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -80,6 +80,10 @@ pub struct ApplicationService {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>", extend("items" = {"x-kubernetes-preserve-unknown-fields": true}))]
     pub networks: Vec<NetworkRef>,
+    /// Disks that outlive each VM, for the code packages to mount.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub volumes: Vec<Volume>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -98,6 +102,10 @@ pub struct CodePackage {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(transform = without_rules)]
     pub env: Vec<EnvVar>,
+    /// Which of the service's volumes it sees, and where.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub volume_mounts: Vec<VolumeMount>,
     /// Each gets an Exposure.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub end_points: Vec<Endpoint>,

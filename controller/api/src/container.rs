@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Artifact, EnvVar, NodeInstance, Pinned, SecretRef};
+use crate::{Artifact, EnvVar, NodeInstance, Pinned, SecretRef, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -26,6 +26,23 @@ pub struct Container {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1024))]
     pub env: Vec<EnvVar>,
+    /// Which of the NodeConfig's volumes it sees, and where.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub volume_mounts: Vec<VolumeMount>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct VolumeMount {
+    /// The volume's name. An empty volume is formatted.
+    #[schemars(length(max = 20))]
+    pub name: String,
+    /// An absolute path in the container.
+    #[schemars(length(max = 1024))]
+    pub mount_path: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub read_only: bool,
 }
 
 impl Container {
@@ -36,7 +53,7 @@ impl Container {
             url: format!("docker://{image}"),
             hash: image.split_once('@').map(|(_, digest)| digest.to_owned()),
             secret_ref: self.secret_ref.clone(),
-            signature: None,
+            ..Artifact::default()
         }
     }
 }
@@ -78,7 +95,10 @@ impl NodeInstance {
 
 /// A container as its host is told of it. Its command and variables are sealed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct VmContainer {
     pub name: String,
     pub image: Pinned,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volume_mounts: Vec<VolumeMount>,
 }

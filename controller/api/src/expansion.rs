@@ -59,6 +59,7 @@ impl Application {
             cpus: service.cpus,
             memory: service.memory,
             networks: (!networks.is_empty()).then_some(networks),
+            volumes: service.volumes.clone(),
             update: Update { min_ready: MIN_READY, ..Update::default() },
             services: services(&service.code_packages),
             containers: service.code_packages.iter().map(container).collect(),
@@ -91,8 +92,8 @@ impl Application {
 }
 
 fn container(package: &CodePackage) -> Container {
-    let CodePackage { name, image, secret_ref, command, env, .. } = package.clone();
-    Container { name, image, secret_ref, command, env }
+    let CodePackage { name, image, secret_ref, command, env, volume_mounts, .. } = package.clone();
+    Container { name, image, secret_ref, command, env, volume_mounts }
 }
 
 /// An endpoint whose name an earlier code package has taken gets its own package's in front.

@@ -59,7 +59,7 @@ fn is_dns_word(word: &str) -> bool {
         && word.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
 }
 
-/// The name of a variable that any shell can set.
+/// The name of a variable: printable ASCII without `=`, as Kubernetes has it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EnvName(String);
 
@@ -72,12 +72,27 @@ impl EnvName {
         &self.0
     }
 
-    /// Why a NodeConfig may not use this name, if it may not.
+    /// Whether every shell can set it. Only a container's own variables may have other names.
+    pub fn is_shell_name(&self) -> bool {
+        !self.0.starts_with(|c: char| c.is_ascii_digit())
+            && self.0.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+    }
+
+    /// Why no variable may have this name, if none may.
     pub(crate) fn reservation(&self) -> Option<&'static str> {
-        if self.0.starts_with("NODEBOOT_") {
-            Some("names that start with NODEBOOT_ are set by nodeboot")
-        } else {
+        self.0
+            .starts_with("NODEBOOT_")
+            .then_some("names that start with NODEBOOT_ are set by nodeboot")
+    }
+
+    /// Why a variable that a shell reads may not have this name, if it may not.
+    pub(crate) fn shell_refusal(&self) -> Option<&'static str> {
+        if self.is_shell_name() {
             Self::SHELL_OWNED.contains(&self.as_str()).then_some("the shell keeps it for itself")
+        } else {
+            Some(
+                "it is not a variable name to a shell; use letters, digits and _, and no digit first",
+            )
         }
     }
 }
@@ -86,14 +101,12 @@ impl FromStr for EnvName {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let valid = name.starts_with(|c: char| !c.is_ascii_digit())
-            && name.len() <= 128
-            && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-        if valid {
+        let is_allowed = |b: u8| (b' '..=b'~').contains(&b) && b != b'=';
+        if (1..=128).contains(&name.len()) && name.bytes().all(is_allowed) {
             Ok(Self(name.to_owned()))
         } else {
             Err(format!(
-                "`{name}` is not a variable name; use up to 128 letters, digits and _, and no digit first"
+                "`{name}` is not a variable name; use up to 128 printable ASCII characters, and no ="
             ))
         }
     }
@@ -105,7 +118,7 @@ impl fmt::Display for EnvName {
     }
 }
 
-as_text!(EnvName, {"type": "string", "maxLength": 128, "pattern": "^[A-Za-z_][A-Za-z0-9_]*$"});
+as_text!(EnvName, {"type": "string", "maxLength": 128, "pattern": "^[ -<>-~]+$"});
 
 /// A unicast Ethernet address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -119,6 +119,10 @@ pub struct Artifact {
     /// Demands an OpenPGP signature on the checksum file or on the file itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<Signature>,
+    /// The path of the disk to take from an archive that holds several. Default: its boot disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub member: Option<String>,
 }
 
 impl Artifact {
@@ -161,6 +165,10 @@ pub struct Signature {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "!(has(self.value) && has(self.valueFrom))", "message": "give value or valueFrom, not both"},
+    {
+        "rule": "self.name.matches('^[A-Za-z_][A-Za-z0-9_]*$')",
+        "messageExpression": "self.name + ' is not a variable name to a shell'"
+    },
     {
         "rule": "!self.name.matches('^(NODEBOOT_.*|BASHOPTS|BASH_VERSINFO|EUID|OPTIND|PPID|SHELLOPTS|UID)$')",
         "messageExpression": "self.name + ' is kept by nodeboot or by the shell'"

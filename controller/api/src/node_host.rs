@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     CachedImage, Cause, ConditionType, Conditions, Key, PeerPort, Prewarm, PrewarmReport, Reason,
-    Route, RouteStatus, Size, Span, is_default,
+    Route, RouteStatus, Size, Span, is_default, open_enum::open_enum,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -80,13 +80,15 @@ impl NodeHost {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Availability {
-    #[default]
-    Active,
-    Cordoned,
-    Maintenance,
-    Drained,
+open_enum! {
+    #[derive(Default)]
+    pub enum Availability {
+        #[default]
+        Active = "Active",
+        Cordoned = "Cordoned",
+        Maintenance = "Maintenance",
+        Drained = "Drained",
+    }
 }
 
 /// What a host must know of its cluster.

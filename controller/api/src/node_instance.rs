@@ -8,8 +8,8 @@ use schemars::{JsonSchema, Schema, transform::transform_subschemas};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, Join, Mac, Reason, Size, Sources,
-    Span, VmContainer, is_default,
+    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, InitFormat, Join, Mac, Reason,
+    Size, Sources, Span, VmContainer, is_default, open_enum::open_enum,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -77,11 +77,13 @@ pub struct NodeInstanceSpec {
     pub ports: Vec<u16>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum State {
-    #[default]
-    Present,
-    Absent,
+open_enum! {
+    #[derive(Default)]
+    pub enum State {
+        #[default]
+        Present = "Present",
+        Absent = "Absent",
+    }
 }
 
 /// Everything that a host needs to make one VM.
@@ -93,6 +95,8 @@ pub struct Vm {
     pub image: Pinned,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub init_file: Option<Pinned>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub init_format: InitFormat,
     pub sealed: Sealed,
     pub firmware: Firmware,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -239,17 +243,19 @@ pub struct NodeInstanceStatus {
     pub conditions: Conditions,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Phase {
-    #[default]
-    Pending,
-    Fetching,
-    Starting,
-    Initializing,
-    Ready,
-    Failed,
-    Terminating,
-    Unknown,
+open_enum! {
+    #[derive(Default)]
+    pub enum Phase {
+        #[default]
+        Pending = "Pending",
+        Fetching = "Fetching",
+        Starting = "Starting",
+        Initializing = "Initializing",
+        Ready = "Ready",
+        Failed = "Failed",
+        Terminating = "Terminating",
+        Unknown = "Unknown",
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

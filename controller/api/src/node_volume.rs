@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Key, Reclaim, Size, VolumeId};
+use crate::{Key, Reclaim, Size, VolumeId, open_enum::open_enum};
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -41,13 +41,15 @@ pub struct NodeVolumeStatus {
     pub phase: VolumePhase,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum VolumePhase {
-    #[default]
-    Pending,
-    InUse,
-    Released,
-    Lost,
+open_enum! {
+    #[derive(Default)]
+    pub enum VolumePhase {
+        #[default]
+        Pending = "Pending",
+        InUse = "InUse",
+        Released = "Released",
+        Lost = "Lost",
+    }
 }
 
 impl NodeVolume {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Container, ExposureSpec, JoinCluster, Mac, PeerName, Size, Span, exposure::without_service_ref,
-    is_default,
+    is_default, open_enum::open_enum,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -41,7 +41,13 @@ pub struct Settings {
     pub disk: Option<Size>,
     /// Default: bios.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "Firmware::deserialize_known")]
     pub firmware: Firmware,
+    /// Script: the init file always runs under /bin/sh. Raw: it is the user-data, untouched, with no
+    /// variables and no report. Default: Auto, which goes by its first line.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "InitFormat::deserialize_known")]
+    pub init_format: InitFormat,
     /// One interface for each entry. Default: libvirt's network `default`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 8))]
@@ -132,12 +138,23 @@ impl<const DEFAULT: u32> Default for Count<DEFAULT> {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Firmware {
-    #[default]
-    Bios,
-    Uefi,
+open_enum! {
+    #[derive(Default)]
+    pub enum Firmware {
+        #[default]
+        Bios = "bios",
+        Uefi = "uefi",
+    }
+}
+
+open_enum! {
+    #[derive(Default)]
+    pub enum InitFormat {
+        #[default]
+        Auto = "Auto",
+        Script = "Script",
+        Raw = "Raw",
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -203,14 +220,17 @@ pub struct Volume {
     pub pool: Option<String>,
     /// Delete: the data goes with the NodeConfig or the replica. Default: Retain.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "Reclaim::deserialize_known")]
     pub reclaim: Reclaim,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Reclaim {
-    #[default]
-    Retain,
-    Delete,
+open_enum! {
+    #[derive(Default)]
+    pub enum Reclaim {
+        #[default]
+        Retain = "Retain",
+        Delete = "Delete",
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, fmt::Display};
 use kube::core::Selector;
 
 use crate::{
-    Artifact, EnvVar, ExposureSpec, JoinCluster, Key, Network, NodeConfig, Object, OnHostLoss,
-    Settings, Size, Source, Variable,
+    Artifact, EnvVar, ExposureSpec, InitFormat, JoinCluster, Key, Network, NodeConfig, Object,
+    OnHostLoss, Settings, Size, Source, Variable, Volume, VolumeMount,
     names::{is_dns_label, is_dns_subdomain, is_label, is_plain_name},
 };
 
@@ -114,6 +114,8 @@ impl NodeConfig {
         if let Some(external) = &fields.external_init_file {
             check_artifact(external, "externalInitFile", &mut problems);
             let alone = fields.init_file.is_none();
+            let is_whole = external.member.is_none();
+            problems.require(is_whole, "externalInitFile.member", "only an image has members");
             problems.require(alone, "initFile", "give initFile or externalInitFile, not both");
         }
         problems.require(
@@ -122,6 +124,12 @@ impl NodeConfig {
             "it is over the limit of 256 KiB; use externalInitFile",
         );
         check_variables(&fields.env_vars, "envVars", &mut problems);
+        for EnvVar { name, .. } in &fields.env_vars {
+            if let Some(why) = name.shell_refusal() {
+                problems.add("envVars", format_args!("`{name}` cannot be set: {why}"));
+            }
+        }
+        check_init_format(self, &mut problems);
         check_containers(self, &mut problems);
         for (kind, Key { name, .. }) in self.references() {
             let message = format_args!("`{name}` is not the name of a {kind} in this namespace");
@@ -180,8 +188,41 @@ fn check_variables(variables: &[EnvVar], field: &str, problems: &mut Problems) {
     }
 }
 
+fn check_init_format(config: &NodeConfig, problems: &mut Problems) {
+    let (fields, settings) = (&config.spec, config.settings());
+    if settings.init_format == InitFormat::Auto {
+        return;
+    }
+    let has_init = fields.init_file.is_some() || fields.external_init_file.is_some();
+    problems.require(has_init, "spec.initFormat", "there is no init file");
+    let added_to_the_init = [
+        ("envVars", !fields.env_vars.is_empty()),
+        ("spec.joinCluster", settings.join_cluster.is_some()),
+    ];
+    for (field, is_set) in added_to_the_init {
+        let is_lost = is_set && settings.init_format == InitFormat::Raw;
+        problems.require(!is_lost, field, "with initFormat: Raw the guest gets no variables");
+    }
+}
+
+fn check_mounts(mounts: &[VolumeMount], volumes: &[Volume], field: &str, problems: &mut Problems) {
+    problems.at_most(mounts.len(), 16, field);
+    problems.distinct(mounts.iter().map(|mount| mount.mount_path.trim_end_matches('/')), field);
+    for VolumeMount { name, mount_path: path, .. } in mounts {
+        let is_declared = volumes.iter().any(|volume| volume.name == *name);
+        problems.require(is_declared, field, format_args!("there is no volume `{name}`"));
+        let is_plain = path.starts_with('/')
+            && path.len() <= 1024
+            && !path.trim_matches('/').is_empty()
+            && !path.contains(char::is_control)
+            && path.split('/').all(|part| part != ".." && part != ".");
+        let message = format_args!("`{path}` is not an absolute path below /, without . and ..");
+        problems.require(is_plain, field, message);
+    }
+}
+
 fn check_containers(config: &NodeConfig, problems: &mut Problems) {
-    let Settings { containers, peers, .. } = config.settings();
+    let Settings { containers, peers, volumes, .. } = config.settings();
     let has_init = config.spec.init_file.is_some() || config.spec.external_init_file.is_some();
     problems.require(
         containers.is_empty() || !has_init,
@@ -212,6 +253,7 @@ fn check_containers(config: &NodeConfig, problems: &mut Problems) {
             "name it as Docker does, with no scheme",
         );
         check_variables(&container.env, &format!("{field}.env"), problems);
+        check_mounts(&container.volume_mounts, volumes, &format!("{field}.volumeMounts"), problems);
         if let Some(why) = container.command.iter().find_map(|word| Variable::refusal(word)) {
             problems.add(format_args!("{field}.command"), format_args!("a word of it {why}"));
         }

@@ -79,6 +79,7 @@ impl<'a> Placer<'a> {
                 Availability::Cordoned => Some("cordoned"),
                 Availability::Maintenance => Some("in maintenance"),
                 Availability::Drained => Some("drained"),
+                Availability::Other(_) => Some("of an unknown availability"),
             };
             let booked = Load::of_resources(status.taken);
             Some((key.name.as_str(), Candidate { host, status, booked, closed }))

@@ -4,7 +4,7 @@
 //! for the same inputs. A field added later joins the digest only where a user sets it.
 
 use nodeboot_api::{
-    Artifact, Container, EnvVar, Firmware, Interface, Network, NodeConfig, Settings,
+    Artifact, Container, EnvVar, Firmware, InitFormat, Interface, Network, NodeConfig, Settings,
     decode_init_file, digest_of,
 };
 
@@ -20,11 +20,9 @@ pub(crate) fn shared_inputs(config: &NodeConfig) -> [(&'static str, String); 5] 
         (None, Some(external)) => artifact(external),
         (None, None) => String::new(),
     };
-    let containers = &fields.settings.containers;
-    let firmware = match fields.settings.firmware {
-        Firmware::Bios => "",
-        Firmware::Uefi => "uefi",
-    };
+    let Settings { containers, firmware, init_format, .. } = &fields.settings;
+    let init = extended(init, (*init_format != InitFormat::Auto).then(|| init_format.as_str()));
+    let firmware = if *firmware == Firmware::Bios { "" } else { firmware.as_str() };
     [
         ("image", fields.os_image.as_ref().map(artifact).unwrap_or_default()),
         ("init file", init),
@@ -103,19 +101,30 @@ fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(" ")
 }
 
+/// Joins later fields to a digest. Where a user sets none, the digest stays as it was.
+fn extended<'a>(digest: String, later: impl IntoIterator<Item = &'a str>) -> String {
+    later.into_iter().fold(digest, |digest, part| digest_of([digest.as_str(), part]))
+}
+
 /// A digest names the bytes, so moving them to another URL changes nothing.
 fn artifact(artifact: &Artifact) -> String {
-    match artifact.given_digest() {
+    let file = match artifact.given_digest() {
         Some(digest) => digest.to_string(),
         None => {
             digest_of([artifact.url.trim(), artifact.hash.as_deref().unwrap_or_default().trim()])
         }
-    }
+    };
+    extended(file, artifact.member.as_deref())
 }
 
 fn container(container: &Container) -> String {
-    let Container { name, command, env, .. } = container;
-    digest_of([name, &artifact(&container.artifact()), &digest_of(command), &variables(env)])
+    let Container { name, command, env, volume_mounts, .. } = container;
+    let digest =
+        digest_of([name, &artifact(&container.artifact()), &digest_of(command), &variables(env)]);
+    let mounts = volume_mounts.iter().flat_map(|mount| {
+        [mount.name.as_str(), &mount.mount_path, if mount.read_only { "ro" } else { "rw" }]
+    });
+    extended(digest, mounts)
 }
 
 fn variables(declared: &[EnvVar]) -> String {

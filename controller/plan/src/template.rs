@@ -190,6 +190,7 @@ impl<'a> Template<'a> {
         let held = |(index, container): (usize, &Container)| VmContainer {
             name: container.name.clone(),
             image: pinned(&container.artifact(), pin.and_then(|pin| pin.containers.get(index))),
+            volume_mounts: container.volume_mounts.clone(),
         };
         containers.map(held).collect()
     }
@@ -231,6 +232,7 @@ impl<'a> Template<'a> {
             revision,
             image,
             init_file,
+            init_format: settings.init_format,
             sealed,
             firmware: settings.firmware,
             interfaces: revision::interfaces(settings, ordinal),

@@ -182,7 +182,7 @@ fn safety(
         names.collect::<Vec<_>>().join(", ")
     };
     let (done, under_way) = match availability {
-        Availability::Active | Availability::Cordoned => return None,
+        Availability::Active | Availability::Cordoned | Availability::Other(_) => return None,
         Availability::Maintenance => (Reason::Maintenance, Reason::Maintenance),
         Availability::Drained if !names(true).is_empty() => {
             let message = format!(

@@ -1,0 +1,1 @@
+//! Real container images, on both Debians.

@@ -1,0 +1,1 @@
+//! The Debian 13 guest.

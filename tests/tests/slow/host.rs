@@ -1,0 +1,1 @@
+//! An emulated host with systemd, KVM and AppArmor.

@@ -1,0 +1,5 @@
+//! Tests that take minutes each. `tests/run --all` runs them.
+
+mod containers;
+mod guests;
+mod host;
