@@ -28,6 +28,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Status
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: Serving
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -50,7 +53,7 @@ spec:
               properties:
                 name:
                   maxLength: 128
-                  pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                  pattern: ^[ -<>-~]+$
                   type: string
                 value:
                   nullable: true
@@ -96,6 +99,8 @@ spec:
               x-kubernetes-validations:
               - message: give value or valueFrom, not both
                 rule: "!(has(self.value) && has(self.valueFrom))"
+              - messageExpression: self.name + ' is not a variable name to a shell'
+                rule: self.name.matches('^[A-Za-z_][A-Za-z0-9_]*$')
               - messageExpression: self.name + ' is kept by nodeboot or by the shell'
                 rule: "!self.name.matches('^(NODEBOOT_.*|BASHOPTS|BASH_VERSINFO|EUID|OPTIND|PPID|SHELLOPTS|UID)$')"
             maxItems: 1024
@@ -117,6 +122,12 @@ spec:
                     give hex (SHA-256 or SHA-512), sha256:HEX, sha512:HEX, or the URL or path of a
                     checksum file
                   rule: "self.matches(r'(?i)^\\s*((sha256\\s*:\\s*)?[0-9a-f]{64}|(sha512\\s*:\\s*)?[0-9a-f]{128}|[^: ]*(\\.|sum)[^: ]*|.*/.*)?\\s*$')"
+              member:
+                description: "The path of the disk to take from an archive that holds several. Default: its boot disk."
+                maxLength: 1024
+                minLength: 1
+                nullable: true
+                type: string
               secretRef:
                 description: A Secret with credentials for the URL.
                 nullable: true
@@ -133,10 +144,12 @@ spec:
                 properties:
                   keys:
                     description: The public keys to trust, ASCII-armoured.
+                    maxLength: 524288
                     minLength: 1
                     type: string
                   url:
                     description: A detached signature. Leave it out when the checksum file is clear-signed.
+                    maxLength: 4096
                     nullable: true
                     type: string
                 required:
@@ -174,6 +187,12 @@ spec:
                     give hex (SHA-256 or SHA-512), sha256:HEX, sha512:HEX, or the URL or path of a
                     checksum file
                   rule: "self.matches(r'(?i)^\\s*((sha256\\s*:\\s*)?[0-9a-f]{64}|(sha512\\s*:\\s*)?[0-9a-f]{128}|[^: ]*(\\.|sum)[^: ]*|.*/.*)?\\s*$')"
+              member:
+                description: "The path of the disk to take from an archive that holds several. Default: its boot disk."
+                maxLength: 1024
+                minLength: 1
+                nullable: true
+                type: string
               secretRef:
                 description: A Secret with credentials for the URL.
                 nullable: true
@@ -190,10 +209,12 @@ spec:
                 properties:
                   keys:
                     description: The public keys to trust, ASCII-armoured.
+                    maxLength: 524288
                     minLength: 1
                     type: string
                   url:
                     description: A detached signature. Leave it out when the checksum file is clear-signed.
+                    maxLength: 4096
                     nullable: true
                     type: string
                 required:
@@ -236,7 +257,7 @@ spec:
                         properties:
                           name:
                             maxLength: 128
-                            pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                            pattern: ^[ -<>-~]+$
                             type: string
                           value:
                             nullable: true
@@ -296,6 +317,26 @@ spec:
                       required:
                       - name
                       type: object
+                    volumeMounts:
+                      description: Which of the NodeConfig's volumes it sees, and where.
+                      items:
+                        properties:
+                          mountPath:
+                            description: An absolute path in the container.
+                            maxLength: 1024
+                            type: string
+                          name:
+                            description: The volume's name. An empty volume is formatted.
+                            maxLength: 20
+                            type: string
+                          readOnly:
+                            type: boolean
+                        required:
+                        - mountPath
+                        - name
+                        type: object
+                      maxItems: 16
+                      type: array
                   required:
                   - image
                   - name
@@ -370,6 +411,15 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+              initFormat:
+                description: |-
+                  Script: the init file always runs under /bin/sh. Raw: it is the user-data, untouched, with no
+                  variables and no report. Default: Auto, which goes by its first line.
+                enum:
+                - Auto
+                - Script
+                - Raw
+                type: string
               initTimeout:
                 description: "How long the guest has to report its init's result. Default: 15m."
                 maxLength: 24
@@ -478,6 +528,7 @@ spec:
                       items:
                         pattern: ^[a-z0-9.-]{1,253}$
                         type: string
+                      maxItems: 32
                       type: array
                   type: object
                   x-kubernetes-validations:
@@ -604,6 +655,28 @@ spec:
                       maximum: 65535.0
                       minimum: 1.0
                       type: integer
+                    probe:
+                      description: "How its host checks that it is alive. Default: a TCP connection."
+                      properties:
+                        every:
+                          description: "At least 1s. Default: 10s, and as often as 1s for a service that is new or has just failed."
+                          maxLength: 24
+                          nullable: true
+                          pattern: ^([0-9]+(ms|s|m|h|d))+$
+                          type: string
+                        failures:
+                          description: "How many must fail in a row before the service counts as down. Default: 3."
+                          format: int32
+                          maximum: 100.0
+                          minimum: 1.0
+                          type: integer
+                        path:
+                          description: "An HTTP GET of this path must give a status from 200 to 399. Default: a TCP connection."
+                          maxLength: 256
+                          nullable: true
+                          pattern: ^/[!-~]*$
+                          type: string
+                      type: object
                     protocol:
                       description: "Default: http."
                       enum:
@@ -628,8 +701,10 @@ spec:
               sshAuthorizedKeys:
                 description: Keys for root and for the image's default user.
                 items:
+                  maxLength: 16384
                   pattern: ^[^\r\n]+\s*$
                   type: string
+                maxItems: 1024
                 type: array
               stopTimeout:
                 description: "How long the guest has to shut down before it is cut off. Default: 2m."
@@ -677,8 +752,18 @@ spec:
                       description: At most 20 characters, the length of a virtio serial number.
                       pattern: ^[a-z0-9]([a-z0-9-]{0,18}[a-z0-9])?$
                       type: string
+                    onForeignData:
+                      description: |-
+                        What to do when the volume is new here, and a host has one of its name from another
+                        standalone host or cluster. Adopt: take that over. Ignore: start empty. Default: Refuse.
+                      enum:
+                      - Refuse
+                      - Adopt
+                      - Ignore
+                      type: string
                     pool:
                       description: "A folder that the host's daemon names with `--pool`. Default: the data folder."
+                      maxLength: 253
                       nullable: true
                       type: string
                     reclaim:
@@ -958,6 +1043,12 @@ spec:
                                   maxLength: 4096
                                   nullable: true
                                   type: string
+                                member:
+                                  description: "The path of the disk to take from an archive that holds several. Default: its boot disk."
+                                  maxLength: 1024
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
                                 secretRef:
                                   description: A Secret with credentials for the URL.
                                   nullable: true
@@ -974,10 +1065,12 @@ spec:
                                   properties:
                                     keys:
                                       description: The public keys to trust, ASCII-armoured.
+                                      maxLength: 524288
                                       minLength: 1
                                       type: string
                                     url:
                                       description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                      maxLength: 4096
                                       nullable: true
                                       type: string
                                   required:
@@ -996,6 +1089,24 @@ spec:
                           type: object
                         name:
                           type: string
+                        volumeMounts:
+                          items:
+                            properties:
+                              mountPath:
+                                description: An absolute path in the container.
+                                maxLength: 1024
+                                type: string
+                              name:
+                                description: The volume's name. An empty volume is formatted.
+                                maxLength: 20
+                                type: string
+                              readOnly:
+                                type: boolean
+                            required:
+                            - mountPath
+                            - name
+                            type: object
+                          type: array
                       required:
                       - image
                       - name
@@ -1021,6 +1132,12 @@ spec:
                             maxLength: 4096
                             nullable: true
                             type: string
+                          member:
+                            description: "The path of the disk to take from an archive that holds several. Default: its boot disk."
+                            maxLength: 1024
+                            minLength: 1
+                            nullable: true
+                            type: string
                           secretRef:
                             description: A Secret with credentials for the URL.
                             nullable: true
@@ -1037,10 +1154,12 @@ spec:
                             properties:
                               keys:
                                 description: The public keys to trust, ASCII-armoured.
+                                maxLength: 524288
                                 minLength: 1
                                 type: string
                               url:
                                 description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                maxLength: 4096
                                 nullable: true
                                 type: string
                             required:
@@ -1073,6 +1192,12 @@ spec:
                             maxLength: 4096
                             nullable: true
                             type: string
+                          member:
+                            description: "The path of the disk to take from an archive that holds several. Default: its boot disk."
+                            maxLength: 1024
+                            minLength: 1
+                            nullable: true
+                            type: string
                           secretRef:
                             description: A Secret with credentials for the URL.
                             nullable: true
@@ -1089,10 +1214,12 @@ spec:
                             properties:
                               keys:
                                 description: The public keys to trust, ASCII-armoured.
+                                maxLength: 524288
                                 minLength: 1
                                 type: string
                               url:
                                 description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                maxLength: 4096
                                 nullable: true
                                 type: string
                             required:
@@ -1109,6 +1236,12 @@ spec:
                     required:
                     - from
                     type: object
+                  initFormat:
+                    enum:
+                    - Auto
+                    - Script
+                    - Raw
+                    type: string
                   interfaces:
                     items:
                       properties:
@@ -1203,6 +1336,10 @@ spec:
                       volumes:
                         items:
                           properties:
+                            adoptFrom:
+                              description: The site whose volume of this name the host is to take over.
+                              nullable: true
+                              type: string
                             exists:
                               description: The volume has held data, so a missing file is a loss and no empty one is made.
                               type: boolean
@@ -1243,6 +1380,40 @@ spec:
                 items:
                   format: int32
                   type: integer
+                type: array
+              probes:
+                description: For those of the ports that do not have the default probe.
+                items:
+                  description: A service's probe, as its host is told of it.
+                  properties:
+                    port:
+                      format: int32
+                      type: integer
+                    probe:
+                      properties:
+                        every:
+                          description: "At least 1s. Default: 10s, and as often as 1s for a service that is new or has just failed."
+                          maxLength: 24
+                          nullable: true
+                          pattern: ^([0-9]+(ms|s|m|h|d))+$
+                          type: string
+                        failures:
+                          description: "How many must fail in a row before the service counts as down. Default: 3."
+                          format: int32
+                          maximum: 100.0
+                          minimum: 1.0
+                          type: integer
+                        path:
+                          description: "An HTTP GET of this path must give a status from 200 to 399. Default: a TCP connection."
+                          maxLength: 256
+                          nullable: true
+                          pattern: ^/[!-~]*$
+                          type: string
+                      type: object
+                  required:
+                  - port
+                  - probe
+                  type: object
                 type: array
               site:
                 description: >-
@@ -1322,6 +1493,12 @@ spec:
                                   maxLength: 4096
                                   nullable: true
                                   type: string
+                                member:
+                                  description: "The path of the disk to take from an archive that holds several. Default: its boot disk."
+                                  maxLength: 1024
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
                                 secretRef:
                                   description: A Secret with credentials for the URL.
                                   nullable: true
@@ -1338,10 +1515,12 @@ spec:
                                   properties:
                                     keys:
                                       description: The public keys to trust, ASCII-armoured.
+                                      maxLength: 524288
                                       minLength: 1
                                       type: string
                                     url:
                                       description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                      maxLength: 4096
                                       nullable: true
                                       type: string
                                   required:
@@ -1360,6 +1539,24 @@ spec:
                           type: object
                         name:
                           type: string
+                        volumeMounts:
+                          items:
+                            properties:
+                              mountPath:
+                                description: An absolute path in the container.
+                                maxLength: 1024
+                                type: string
+                              name:
+                                description: The volume's name. An empty volume is formatted.
+                                maxLength: 20
+                                type: string
+                              readOnly:
+                                type: boolean
+                            required:
+                            - mountPath
+                            - name
+                            type: object
+                          type: array
                       required:
                       - image
                       - name
@@ -1385,6 +1582,12 @@ spec:
                             maxLength: 4096
                             nullable: true
                             type: string
+                          member:
+                            description: "The path of the disk to take from an archive that holds several. Default: its boot disk."
+                            maxLength: 1024
+                            minLength: 1
+                            nullable: true
+                            type: string
                           secretRef:
                             description: A Secret with credentials for the URL.
                             nullable: true
@@ -1401,10 +1604,12 @@ spec:
                             properties:
                               keys:
                                 description: The public keys to trust, ASCII-armoured.
+                                maxLength: 524288
                                 minLength: 1
                                 type: string
                               url:
                                 description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                maxLength: 4096
                                 nullable: true
                                 type: string
                             required:
@@ -1437,6 +1642,12 @@ spec:
                             maxLength: 4096
                             nullable: true
                             type: string
+                          member:
+                            description: "The path of the disk to take from an archive that holds several. Default: its boot disk."
+                            maxLength: 1024
+                            minLength: 1
+                            nullable: true
+                            type: string
                           secretRef:
                             description: A Secret with credentials for the URL.
                             nullable: true
@@ -1453,10 +1664,12 @@ spec:
                             properties:
                               keys:
                                 description: The public keys to trust, ASCII-armoured.
+                                maxLength: 524288
                                 minLength: 1
                                 type: string
                               url:
                                 description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                maxLength: 4096
                                 nullable: true
                                 type: string
                             required:
@@ -1473,6 +1686,12 @@ spec:
                     required:
                     - from
                     type: object
+                  initFormat:
+                    enum:
+                    - Auto
+                    - Script
+                    - Raw
+                    type: string
                   interfaces:
                     items:
                       properties:
@@ -1567,6 +1786,10 @@ spec:
                       volumes:
                         items:
                           properties:
+                            adoptFrom:
+                              description: The site whose volume of this name the host is to take over.
+                              nullable: true
+                              type: string
                             exists:
                               description: The volume has held data, so a missing file is a loss and no empty one is made.
                               type: boolean
@@ -1910,6 +2133,10 @@ spec:
                       volumes:
                         items:
                           properties:
+                            adoptFrom:
+                              description: The site whose volume of this name the host is to take over.
+                              nullable: true
+                              type: string
                             exists:
                               description: The volume has held data, so a missing file is a loss and no empty one is made.
                               type: boolean
@@ -1931,6 +2158,10 @@ spec:
                     - cpus
                     - memory
                     type: object
+                  sshKeys:
+                    description: A digest of the `sshAuthorizedKeys` that it was made with.
+                    nullable: true
+                    type: string
                   sshUser:
                     description: The account that was given SSH keys, if any were given.
                     nullable: true
@@ -1989,6 +2220,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -2029,12 +2264,16 @@ spec:
           status:
             nullable: true
             properties:
+              message:
+                description: What is about to happen to the data, and how to call that off.
+                type: string
               phase:
                 enum:
                 - Pending
                 - InUse
                 - Released
                 - Lost
+                - Terminating
                 type: string
             required:
             - phase
@@ -2425,6 +2664,12 @@ spec:
                                 maxLength: 4096
                                 nullable: true
                                 type: string
+                              member:
+                                description: "The path of the disk to take from an archive that holds several. Default: its boot disk."
+                                maxLength: 1024
+                                minLength: 1
+                                nullable: true
+                                type: string
                               secretRef:
                                 description: A Secret with credentials for the URL.
                                 nullable: true
@@ -2441,10 +2686,12 @@ spec:
                                 properties:
                                   keys:
                                     description: The public keys to trust, ASCII-armoured.
+                                    maxLength: 524288
                                     minLength: 1
                                     type: string
                                   url:
                                     description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                    maxLength: 4096
                                     nullable: true
                                     type: string
                                 required:
@@ -2477,6 +2724,12 @@ spec:
                               maxLength: 4096
                               nullable: true
                               type: string
+                            member:
+                              description: "The path of the disk to take from an archive that holds several. Default: its boot disk."
+                              maxLength: 1024
+                              minLength: 1
+                              nullable: true
+                              type: string
                             secretRef:
                               description: A Secret with credentials for the URL.
                               nullable: true
@@ -2493,10 +2746,12 @@ spec:
                               properties:
                                 keys:
                                   description: The public keys to trust, ASCII-armoured.
+                                  maxLength: 524288
                                   minLength: 1
                                   type: string
                                 url:
                                   description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                  maxLength: 4096
                                   nullable: true
                                   type: string
                               required:
@@ -2529,6 +2784,12 @@ spec:
                               maxLength: 4096
                               nullable: true
                               type: string
+                            member:
+                              description: "The path of the disk to take from an archive that holds several. Default: its boot disk."
+                              maxLength: 1024
+                              minLength: 1
+                              nullable: true
+                              type: string
                             secretRef:
                               description: A Secret with credentials for the URL.
                               nullable: true
@@ -2545,10 +2806,12 @@ spec:
                               properties:
                                 keys:
                                   description: The public keys to trust, ASCII-armoured.
+                                  maxLength: 524288
                                   minLength: 1
                                   type: string
                                 url:
                                   description: A detached signature. Leave it out when the checksum file is clear-signed.
+                                  maxLength: 4096
                                   nullable: true
                                   type: string
                               required:
@@ -2893,6 +3156,9 @@ spec:
                       - name
                       - namespace
                       type: object
+                    owner:
+                      description: The UID of the NodeInstance that it was made for.
+                      type: string
                     resources:
                       default:
                         cpus: 0
@@ -3093,6 +3359,9 @@ spec:
                   diskIsFull:
                     description: Less than the reserve is really free.
                     type: boolean
+                  lacksContainerRuntime:
+                    description: The host has no container runtime to hand to its guests.
+                    type: boolean
                   networks:
                     default: []
                     items:
@@ -3194,6 +3463,9 @@ spec:
                 description: The volumes on this host's disks.
                 items:
                   properties:
+                    claimed:
+                      description: An instance that the reader of this status does not know has it.
+                      type: boolean
                     id:
                       properties:
                         instance:
@@ -3300,6 +3572,12 @@ spec:
                         give hex (SHA-256 or SHA-512), sha256:HEX, sha512:HEX, or the URL or path of a
                         checksum file
                       rule: "self.matches(r'(?i)^\\s*((sha256\\s*:\\s*)?[0-9a-f]{64}|(sha512\\s*:\\s*)?[0-9a-f]{128}|[^: ]*(\\.|sum)[^: ]*|.*/.*)?\\s*$')"
+                  member:
+                    description: "The path of the disk to take from an archive that holds several. Default: its boot disk."
+                    maxLength: 1024
+                    minLength: 1
+                    nullable: true
+                    type: string
                   secretRef:
                     description: A Secret with credentials for the URL.
                     nullable: true
@@ -3316,10 +3594,12 @@ spec:
                     properties:
                       keys:
                         description: The public keys to trust, ASCII-armoured.
+                        maxLength: 524288
                         minLength: 1
                         type: string
                       url:
                         description: A detached signature. Leave it out when the checksum file is clear-signed.
+                        maxLength: 4096
                         nullable: true
                         type: string
                     required:
@@ -3428,6 +3708,28 @@ spec:
                                   maximum: 65535.0
                                   minimum: 1.0
                                   type: integer
+                                probe:
+                                  description: "How its host checks that it is alive. Default: a TCP connection."
+                                  properties:
+                                    every:
+                                      description: "At least 1s. Default: 10s, and as often as 1s for a service that is new or has just failed."
+                                      maxLength: 24
+                                      nullable: true
+                                      pattern: ^([0-9]+(ms|s|m|h|d))+$
+                                      type: string
+                                    failures:
+                                      description: "How many must fail in a row before the service counts as down. Default: 3."
+                                      format: int32
+                                      maximum: 100.0
+                                      minimum: 1.0
+                                      type: integer
+                                    path:
+                                      description: "An HTTP GET of this path must give a status from 200 to 399. Default: a TCP connection."
+                                      maxLength: 256
+                                      nullable: true
+                                      pattern: ^/[!-~]*$
+                                      type: string
+                                  type: object
                                 protocol:
                                   description: "Default: tcp."
                                   enum:
@@ -3518,6 +3820,28 @@ spec:
                                   maximum: 65535.0
                                   minimum: 1.0
                                   type: integer
+                                probe:
+                                  description: "How its host checks that it is alive. Default: a TCP connection."
+                                  properties:
+                                    every:
+                                      description: "At least 1s. Default: 10s, and as often as 1s for a service that is new or has just failed."
+                                      maxLength: 24
+                                      nullable: true
+                                      pattern: ^([0-9]+(ms|s|m|h|d))+$
+                                      type: string
+                                    failures:
+                                      description: "How many must fail in a row before the service counts as down. Default: 3."
+                                      format: int32
+                                      maximum: 100.0
+                                      minimum: 1.0
+                                      type: integer
+                                    path:
+                                      description: "An HTTP GET of this path must give a status from 200 to 399. Default: a TCP connection."
+                                      maxLength: 256
+                                      nullable: true
+                                      pattern: ^/[!-~]*$
+                                      type: string
+                                  type: object
                                 protocol:
                                   description: "Default: tcp."
                                   enum:
@@ -3537,7 +3861,7 @@ spec:
                               properties:
                                 name:
                                   maxLength: 128
-                                  pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                  pattern: ^[ -<>-~]+$
                                   type: string
                                 value:
                                   nullable: true
@@ -3593,6 +3917,26 @@ spec:
                             required:
                             - name
                             type: object
+                          volumeMounts:
+                            description: Which of the service's volumes it sees, and where.
+                            items:
+                              properties:
+                                mountPath:
+                                  description: An absolute path in the container.
+                                  maxLength: 1024
+                                  type: string
+                                name:
+                                  description: The volume's name. An empty volume is formatted.
+                                  maxLength: 20
+                                  type: string
+                                readOnly:
+                                  type: boolean
+                              required:
+                              - mountPath
+                              - name
+                              type: object
+                            maxItems: 16
+                            type: array
                         required:
                         - image
                         - name
@@ -3630,6 +3974,47 @@ spec:
                       format: int32
                       minimum: 0.0
                       type: integer
+                    volumes:
+                      description: Disks that outlive each VM, for the code packages to mount.
+                      items:
+                        properties:
+                          name:
+                            description: At most 20 characters, the length of a virtio serial number.
+                            pattern: ^[a-z0-9]([a-z0-9-]{0,18}[a-z0-9])?$
+                            type: string
+                          onForeignData:
+                            description: |-
+                              What to do when the volume is new here, and a host has one of its name from another
+                              standalone host or cluster. Adopt: take that over. Ignore: start empty. Default: Refuse.
+                            enum:
+                            - Refuse
+                            - Adopt
+                            - Ignore
+                            type: string
+                          pool:
+                            description: "A folder that the host's daemon names with `--pool`. Default: the data folder."
+                            maxLength: 253
+                            nullable: true
+                            type: string
+                          reclaim:
+                            description: "Delete: the data goes with the NodeConfig or the replica. Default: Retain."
+                            enum:
+                            - Retain
+                            - Delete
+                            type: string
+                          size:
+                            maxLength: 24
+                            pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                            type: string
+                            x-kubernetes-validations:
+                            - message: the least is 1Mi
+                              rule: "!quantity(self).isLessThan(quantity('1Mi'))"
+                        required:
+                        - name
+                        - size
+                        type: object
+                      maxItems: 16
+                      type: array
                   required:
                   - name
                   type: object

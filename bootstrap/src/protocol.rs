@@ -27,6 +27,8 @@ pub enum Request {
         objects: Vec<(Kind, Key)>,
     },
     Get,
+    /// Replies with `Cluster`.
+    Cluster,
     Locate {
         instance: String,
     },
@@ -56,9 +58,22 @@ pub enum Reply {
     Deleted(Vec<(Kind, Key)>),
     Objects(Vec<Object>),
     Located { identity: Identity, uri: String },
+    Cluster(ClusterLink),
     Text(String),
     Done,
     Failed(String),
+}
+
+/// How the daemon's last request to its cluster went.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum ClusterLink {
+    /// It has no kubeconfig.
+    #[default]
+    Standalone,
+    Connected,
+    Unreachable(String),
+    /// The cluster does not take the host's credentials, as after `unenroll`.
+    Refused(String),
 }
 
 /// The daemon's socket, by a path that fits a socket address however long the folder's name is.

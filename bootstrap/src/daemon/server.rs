@@ -88,7 +88,11 @@ impl Call {
         drop(line);
         let only_reads = matches!(
             request,
-            Request::Check { .. } | Request::Get | Request::Locate { .. } | Request::Logs { .. }
+            Request::Check { .. }
+                | Request::Get
+                | Request::Cluster
+                | Request::Locate { .. }
+                | Request::Logs { .. }
         );
         match request {
             Request::Apply { objects, may_replace } => self.apply(objects, may_replace).await,
@@ -109,6 +113,10 @@ impl Call {
                 let world = self.standalone.subscribe().borrow().clone();
                 self.reply(Reply::Objects(shown(&world).chain(self.clusters_instances()).collect()))
                     .await
+            }
+            Request::Cluster => {
+                let link = self.host.surroundings.board.read(|now| now.cluster.clone());
+                self.reply(Reply::Cluster(link)).await
             }
             Request::Locate { instance } => {
                 let (identity, uri) =

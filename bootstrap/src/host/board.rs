@@ -6,7 +6,7 @@ use nodeboot_api::{CachedImage, PrewarmReport, Room, RouteStatus, StoredVolume};
 use nodeboot_machine::Identity;
 use tokio::sync::watch;
 
-use crate::instance::Report;
+use crate::{instance::Report, protocol::ClusterLink};
 
 /// Who declares an instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +27,7 @@ pub struct Snapshot {
     pub prewarm: Vec<PrewarmReport>,
     /// What the daemon cannot reach, of libvirt and the cluster.
     pub out_of_reach: BTreeSet<&'static str>,
+    pub cluster: ClusterLink,
 }
 
 #[derive(Default)]

@@ -102,6 +102,7 @@ fn room(host: &Surroundings) -> Option<Room> {
         networks,
         bridges: bridges(),
         uefi: platform.uefi,
+        lacks_container_runtime: false,
     })
 }
 

@@ -4,6 +4,17 @@ use nodeboot_api::{Feature, NodeHostStatus, Resources};
 
 use super::{Authority, Snapshot, Surroundings};
 
+const FEATURES: [Feature; 8] = [
+    Feature::Doors,
+    Feature::Containers,
+    Feature::OciRuntime,
+    Feature::InitFormat,
+    Feature::ArchiveMember,
+    Feature::Probes,
+    Feature::VolumeAdoption,
+    Feature::NotReadyAddresses,
+];
+
 impl Surroundings {
     pub fn status(&self, authority: Authority, now: &Snapshot) -> NodeHostStatus {
         // The host's operator sees everything. A cluster is not told of the host's own VMs.
@@ -15,7 +26,7 @@ impl Surroundings {
             volumes: now.volumes.iter().filter(|volume| sees(&volume.id.site)).cloned().collect(),
             routes: now.routes.get(&authority).cloned().unwrap_or_default(),
             discarded: now.discarded.get(&authority).cloned().unwrap_or_default(),
-            features: vec![Feature::Doors, Feature::Containers],
+            features: FEATURES.into(),
             ..NodeHostStatus::default()
         };
         if let Ok(platform) = self.hypervisor.platform() {

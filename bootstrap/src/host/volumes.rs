@@ -139,7 +139,7 @@ impl Volumes {
         });
         let by_id: BTreeMap<VolumeId, Size> = stored.collect();
         let volumes: Vec<_> =
-            by_id.into_iter().map(|(id, size)| StoredVolume { id, size }).collect();
+            by_id.into_iter().map(|(id, size)| StoredVolume { id, size, claimed: false }).collect();
         board.change(|now| std::mem::replace(&mut now.volumes, volumes) != now.volumes);
     }
 }

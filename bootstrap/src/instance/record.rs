@@ -134,6 +134,7 @@ impl Record {
             }
             None => Wish::LeaveAlone,
             Some(State::Absent) => Wish::Destroy,
+            Some(State::Other(_)) => Wish::LeaveAlone,
             Some(State::Present) if self.stopped => Wish::Rest,
             Some(State::Present) => Wish::Run,
         }

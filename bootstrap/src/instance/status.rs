@@ -76,6 +76,7 @@ impl Worker {
                 .unwrap_or_default(),
             resources,
             superseded: wish == Wish::KeepOff,
+            owner: record.built.as_ref().map(|built| built.owner.clone()).unwrap_or_default(),
         });
         let built = record.built.as_ref().filter(|_| !is_orphan);
         let is_on = self.power == Some(Some(Power::On))
@@ -171,6 +172,7 @@ impl Worker {
                 values: built.vm.sealed.values.clone(),
                 shape: built.vm.shape.clone(),
                 ssh_user: built.ssh_user.clone(),
+                ssh_keys: Some(VmStatus::digest_of_keys(&built.vm.ssh_authorized_keys)),
             }),
             addresses: built.map(|_| self.guest.addresses.clone()).unwrap_or_default(),
             image,

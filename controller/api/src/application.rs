@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Cause, Conditions, Count, EnvVar, ExposureSpec, Protocol, SecretRef, Size, Volume,
-    VolumeMount, exposure::without_service_ref, is_default, node_instance::without_rules,
+    Artifact, Cause, Conditions, Count, EnvVar, ExposureSpec, Probe, Protocol, SecretRef, Size,
+    Volume, VolumeMount, exposure::without_service_ref, is_default, node_instance::without_rules,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -123,6 +123,9 @@ pub struct Endpoint {
     /// Default: tcp.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub protocol: Option<Protocol>,
+    /// How its host checks that it is alive. Default: a TCP connection.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub probe: Probe,
     /// The Exposure's spec, without `serviceRef`. Default: local mode.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(transform = without_service_ref)]

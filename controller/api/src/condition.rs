@@ -8,16 +8,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::abbreviate;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConditionType {
     Ready,
     /// A NodeConfig's instances are being created, updated or removed.
     Progressing,
-    /// Some instances were made before a Secret or ConfigMap that they use changed.
+    /// Some instances were made before a change that reaches only new VMs.
     Stale,
     /// The VM that the spec asks for is running.
     Running,
-    /// Every service of an instance has accepted a connection.
+    /// Every service of an instance, or of all a NodeConfig's instances, passes its probe.
     Serving,
     /// The host has carried out `state: Absent`.
     Destroyed,
@@ -27,6 +29,12 @@ pub enum ConditionType {
     SafeToReboot,
     /// An Exposure's subscriber is registered with its relay.
     IngressRegistered,
+    /// False while a NodeConfig's replicas share a host, and another host could take one.
+    Spread,
+    /// The data of one of a NodeConfig's volumes is deleted as soon as no VM has it.
+    VolumeDeletionPending,
+    /// The API server refuses, or does not answer, a write that the object needs.
+    WriteFailure,
 }
 
 /// Every reason that a condition can give. docs/operating.md has their remedies.
@@ -46,12 +54,18 @@ pub enum Reason {
     Stopped,
     Paused,
     ValuesChanged,
+    SettingsChanged,
+    NotSpread,
+    VolumeDeleted,
 
     Invalid,
     NotPrivileged,
     ReferenceMissing,
     ShrinkRefused,
     Unschedulable,
+    Unreadable,
+    WriteRefused,
+    VolumeConflict,
 
     OriginUnreachable,
     FetchFailed,
@@ -72,6 +86,8 @@ pub enum Reason {
     ServiceMissing,
     NoReadyReplica,
     ServiceNotAnswering,
+    ProbeFailed,
+    PeerUnreachable,
     PortTaken,
     Suspended,
     Unsupported,
@@ -118,8 +134,11 @@ pub struct Cause {
 }
 
 impl Cause {
+    /// Room for the end of a console and a hint.
+    const LONGEST_MESSAGE: usize = 6 << 10;
+
     pub fn new(reason: Reason, message: impl fmt::Display) -> Self {
-        Self { reason, message: message.to_string() }
+        Self { reason, message: abbreviate(&message.to_string(), Self::LONGEST_MESSAGE) }
     }
 
     /// The same cause, told of `subject`.

@@ -109,6 +109,7 @@ fn services(packages: &[CodePackage]) -> Vec<Service> {
         },
         port: endpoint.port,
         protocol: endpoint.protocol.unwrap_or(Protocol::Tcp),
+        probe: endpoint.probe.clone(),
         expose: endpoint.expose.clone(),
     })
     .collect()

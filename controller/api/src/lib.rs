@@ -13,6 +13,7 @@ mod exposure_rules;
 mod init_file;
 mod join;
 mod key;
+mod limits;
 pub mod manifest;
 mod names;
 mod node_config;
@@ -22,6 +23,7 @@ mod node_volume;
 mod object;
 mod open_enum;
 mod payload;
+mod probe;
 mod quantity;
 mod route;
 mod settings;
@@ -48,11 +50,13 @@ pub use node_volume::*;
 pub use object::{Kind, Object};
 pub use open_enum::UnknownValue;
 pub use payload::{ContainerPayload, Credentials, Payload, Variable};
+pub use probe::{PortProbe, Probe};
 pub use quantity::{Size, Span};
 pub use route::*;
 pub use settings::*;
 pub use sharing::*;
 pub use source::{Source, SourceError};
+pub use text::abbreviate;
 pub use validate::Problem;
 
 /// Keeps an object until the controller has dealt with what it stands for.
@@ -65,6 +69,8 @@ pub const CONFIG_LABEL: &str = "nodeboot.dev/config";
 pub const PRIVILEGED_LABEL: &str = "nodeboot.dev/privileged";
 /// On an instance: asks for the incarnation that the value names to be replaced.
 pub const REPLACE_ANNOTATION: &str = "nodeboot.dev/replace";
+/// On a NodeVolume that is being deleted, with the value `true`: its data stays after all.
+pub const KEEP_ANNOTATION: &str = "nodeboot.dev/keep";
 /// On an Exposure: each value gives it another key, and so another audience and public URL.
 pub const KEY_ANNOTATION: &str = "nodeboot.dev/key";
 

@@ -33,6 +33,7 @@ use crate::{
     printcolumn(name = "Ready", type_ = "integer", json_path = ".status.readyReplicas"),
     printcolumn(name = "Updated", type_ = "integer", json_path = ".status.updatedReplicas"),
     printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(name = "Serving", type_ = "string", json_path = ".status.conditions[?(@.type==\"Serving\")].status"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Prewarmed", type_ = "integer", priority = 1, json_path = ".status.prewarm.ready"),
     printcolumn(name = "Message", type_ = "string", priority = 1, json_path = ".status.conditions[?(@.type==\"Ready\")].message")
@@ -154,10 +155,11 @@ pub struct SecretRef {
 #[serde(deny_unknown_fields)]
 pub struct Signature {
     /// The public keys to trust, ASCII-armoured.
-    #[schemars(length(min = 1))]
+    #[schemars(length(min = 1, max = 524288))]
     pub keys: String,
     /// A detached signature. Leave it out when the checksum file is clear-signed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 4096))]
     pub url: Option<String>,
 }
 

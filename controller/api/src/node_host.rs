@@ -131,6 +131,11 @@ impl VolumeId {
     pub fn key(&self) -> Key {
         self.instance.sibling(format!("{}.{}", self.instance.name, self.name))
     }
+
+    /// Tells it from other sites' volumes of the same name.
+    pub fn qualified_name(&self) -> String {
+        format!("{}@{}", self.key(), &self.site[..self.site.floor_char_boundary(8)])
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -187,6 +192,13 @@ pub enum Feature {
     /// Routes that are more than a port passed on.
     Doors,
     Containers,
+    /// Containers with volumes, or with variables that no shell could set.
+    OciRuntime,
+    InitFormat,
+    ArchiveMember,
+    Probes,
+    VolumeAdoption,
+    NotReadyAddresses,
     /// One of a later release.
     #[serde(other)]
     Other,
@@ -211,6 +223,9 @@ pub struct Room {
     pub bridges: Vec<String>,
     #[serde(default)]
     pub uefi: bool,
+    /// The host has no container runtime to hand to its guests.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lacks_container_runtime: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -243,6 +258,9 @@ pub struct Orphan {
     /// It was stopped because its instance was made anew on another host.
     #[serde(default, skip_serializing_if = "is_default")]
     pub superseded: bool,
+    /// The UID of the NodeInstance that it was made for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub owner: String,
 }
 
 impl Orphan {
@@ -260,4 +278,7 @@ impl Orphan {
 pub struct StoredVolume {
     pub id: VolumeId,
     pub size: Size,
+    /// An instance that the reader of this status does not know has it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub claimed: bool,
 }

@@ -1,6 +1,6 @@
 //! NodeInstance: one VM. The controller writes its spec and its host writes its status.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::{IpNet, Ipv4Net};
 use kube::CustomResource;
@@ -8,8 +8,8 @@ use schemars::{JsonSchema, Schema, transform::transform_subschemas};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, InitFormat, Join, Mac, Reason,
-    Size, Sources, Span, VmContainer, is_default, open_enum::open_enum,
+    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, InitFormat, Join, Mac, PortProbe,
+    Reason, Size, Sources, Span, VmContainer, digest_of, is_default, open_enum::open_enum,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -75,6 +75,9 @@ pub struct NodeInstanceSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<i32>")]
     pub ports: Vec<u16>,
+    /// For those of the ports that do not have the default probe.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub probes: Vec<PortProbe>,
 }
 
 open_enum! {
@@ -108,6 +111,14 @@ pub struct Vm {
     pub join: Option<Join>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub containers: Vec<VmContainer>,
+}
+
+impl VmStatus {
+    /// What `ssh_keys` is for these keys, in whatever order.
+    pub fn digest_of_keys(keys: &[String]) -> String {
+        let sorted: BTreeSet<&str> = keys.iter().map(|key| key.trim()).collect();
+        digest_of(sorted)[..20].to_owned()
+    }
 }
 
 /// A file to fetch, held to the bytes that its revision first resolved to.
@@ -201,6 +212,7 @@ impl Shape {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Attachment {
     pub name: String,
     pub size: Size,
@@ -209,6 +221,9 @@ pub struct Attachment {
     /// The volume has held data, so a missing file is a loss and no empty one is made.
     #[serde(default, skip_serializing_if = "is_default")]
     pub exists: bool,
+    /// The site whose volume of this name the host is to take over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopt_from: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -273,6 +288,9 @@ pub struct VmStatus {
     /// The account that was given SSH keys, if any were given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ssh_user: Option<String>,
+    /// A digest of the `sshAuthorizedKeys` that it was made with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ssh_keys: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

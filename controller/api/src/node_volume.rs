@@ -20,7 +20,8 @@ use crate::{Key, Reclaim, Size, VolumeId, open_enum::open_enum};
     printcolumn(name = "Host", type_ = "string", json_path = ".spec.host"),
     printcolumn(name = "Size", type_ = "string", json_path = ".spec.size"),
     printcolumn(name = "Reclaim", type_ = "string", json_path = ".spec.reclaim"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Message", type_ = "string", priority = 1, json_path = ".status.message")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct NodeVolumeSpec {
@@ -39,6 +40,9 @@ pub struct NodeVolumeSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeVolumeStatus {
     pub phase: VolumePhase,
+    /// What is about to happen to the data, and how to call that off.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
 }
 
 open_enum! {
@@ -49,6 +53,7 @@ open_enum! {
         InUse = "InUse",
         Released = "Released",
         Lost = "Lost",
+        Terminating = "Terminating",
     }
 }
 

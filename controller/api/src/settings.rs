@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Container, ExposureSpec, JoinCluster, Mac, PeerName, Size, Span, exposure::without_service_ref,
-    is_default, open_enum::open_enum,
+    Container, ExposureSpec, JoinCluster, Mac, PeerName, Probe, Size, Span,
+    exposure::without_service_ref, is_default, open_enum::open_enum,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -58,7 +58,7 @@ pub struct Settings {
     pub volumes: Vec<Volume>,
     /// Keys for root and for the image's default user.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(inner(pattern(r"^[^\r\n]+\s*$")))]
+    #[schemars(length(max = 1024), inner(length(max = 16384), pattern(r"^[^\r\n]+\s*$")))]
     pub ssh_authorized_keys: Vec<String>,
     /// How long the guest has to report its init's result. Default: 15m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -191,7 +191,7 @@ pub struct Network {
     #[schemars(with = "Vec<Address>", length(max = 8))]
     pub nameservers: Vec<IpAddr>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(inner(pattern(r"^[a-z0-9.-]{1,253}$")))]
+    #[schemars(length(max = 32), inner(pattern(r"^[a-z0-9.-]{1,253}$")))]
     pub search_domains: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 576, max = 65535))]
@@ -206,7 +206,7 @@ pub struct Network {
 struct Address(#[expect(dead_code, reason = "only the schema is used")] String);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Volume {
     /// At most 20 characters, the length of a virtio serial number.
     #[schemars(pattern(r"^[a-z0-9]([a-z0-9-]{0,18}[a-z0-9])?$"))]
@@ -217,11 +217,24 @@ pub struct Volume {
     pub size: Size,
     /// A folder that the host's daemon names with `--pool`. Default: the data folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
     pub pool: Option<String>,
     /// Delete: the data goes with the NodeConfig or the replica. Default: Retain.
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(deserialize_with = "Reclaim::deserialize_known")]
     pub reclaim: Reclaim,
+    /// What to do when the volume is new here, and a host has one of its name from another
+    /// standalone host or cluster. Adopt: take that over. Ignore: start empty. Default: Refuse.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_foreign_data: OnForeignData,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnForeignData {
+    #[default]
+    Refuse,
+    Adopt,
+    Ignore,
 }
 
 open_enum! {
@@ -317,6 +330,9 @@ pub struct Service {
     /// Default: http.
     #[serde(default, skip_serializing_if = "is_default")]
     pub protocol: Protocol,
+    /// How its host checks that it is alive. Default: a TCP connection.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub probe: Probe,
     /// The Exposure's spec, without `serviceRef`. Default: local mode.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(transform = without_service_ref)]

@@ -27,3 +27,14 @@ macro_rules! as_text {
 }
 
 pub(crate) use as_text;
+
+/// `text`, with its middle left out if it is over `limit` bytes. A cause or a hint often comes last.
+pub fn abbreviate(text: &str, limit: usize) -> String {
+    const GAP: &str = " ... ";
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let half = limit.saturating_sub(GAP.len()) / 2;
+    let (start, end) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
+    format!("{}{GAP}{}", &text[..start], &text[end..])
+}

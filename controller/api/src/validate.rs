@@ -6,7 +6,8 @@ use kube::core::Selector;
 
 use crate::{
     Artifact, EnvVar, ExposureSpec, InitFormat, JoinCluster, Key, Network, NodeConfig, Object,
-    OnHostLoss, Settings, Size, Source, Variable, Volume, VolumeMount,
+    OnHostLoss, Settings, Size, Source, Variable, Volume, VolumeMount, abbreviate, is_default,
+    limits,
     names::{is_dns_label, is_dns_subdomain, is_label, is_plain_name},
 };
 
@@ -25,8 +26,16 @@ pub struct Problem {
 pub(crate) struct Problems(pub Vec<Problem>);
 
 impl Problems {
+    /// Both may quote what the user wrote, which can be of any size.
+    const LONGEST_TEXT: usize = 400;
+    /// Whoever has mended these is told of the rest.
+    const MOST: usize = 20;
+
     pub fn add(&mut self, field: impl Display, message: impl Display) {
-        self.0.push(Problem { field: field.to_string(), message: message.to_string() });
+        if self.0.len() < Self::MOST {
+            let short = |text: &dyn Display| abbreviate(&text.to_string(), Self::LONGEST_TEXT);
+            self.0.push(Problem { field: short(&field), message: short(&message) });
+        }
     }
 
     pub fn require(&mut self, holds: bool, field: impl Display, message: impl Display) {
@@ -135,6 +144,7 @@ impl NodeConfig {
             let message = format_args!("`{name}` is not the name of a {kind} in this namespace");
             problems.require(is_dns_subdomain(&name), "name", message);
         }
+        limits::check(self, &mut problems);
         check_settings(&fields.settings, &Key::of(self), &mut problems);
         problems.0
     }
@@ -322,6 +332,16 @@ fn check_settings(settings: &Settings, config: &Key, problems: &mut Problems) {
             format_args!(
                 "`{name}` is not a service name; use up to 63 lower-case letters, digits and -"
             ),
+        );
+        service.probe.check(&format!("spec.services[{name}].probe"), problems);
+        let same_port =
+            settings.services.iter().take(64).filter(|other| other.port == service.port);
+        problems.require(
+            same_port.map(|other| &other.probe).all(|probe| {
+                is_default(probe) || is_default(&service.probe) || *probe == service.probe
+            }),
+            format_args!("spec.services[{name}].probe"),
+            "another service has the same port and another probe",
         );
         check_expose(&service.expose, &format!("spec.services[{name}].expose"), config, problems);
     }

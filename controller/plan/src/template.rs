@@ -109,6 +109,7 @@ impl<'a> Template<'a> {
                     .map_or(&volume.pool, |r| &r.spec.pool)
                     .clone(),
                 exists: record.is_some_and(|record| record.has_existed()),
+                adopt_from: None,
             }
         });
         Shape {

@@ -130,7 +130,7 @@ fn report(draft: &mut Draft, volume: &NodeVolume) {
         (false, true) => VolumePhase::Lost,
         (false, false) => VolumePhase::Pending,
     };
-    let status = Some(NodeVolumeStatus { phase });
+    let status = Some(NodeVolumeStatus { phase, message: String::new() });
     if volume.status != status {
         draft.push(Write::Status(NodeVolume { status, ..volume.clone() }.into()));
     }

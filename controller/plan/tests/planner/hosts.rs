@@ -96,6 +96,7 @@ fn a_superseded_vm_draws_no_instance_back() {
         values: String::new(),
         resources: Resources::default(),
         superseded: true,
+        owner: String::new(),
     }];
     assert_eq!(fleet.declare(&web("")).settle().hosts(), ["b"]);
 }
