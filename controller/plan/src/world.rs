@@ -26,6 +26,8 @@ pub struct World {
     pub uninstalling: bool,
     /// Objects that exist but could not be decoded. What depends on them is left as it is.
     pub unreadable: BTreeSet<(Kind, Key)>,
+    /// The `spec` of each NodeConfig and Exposure among them.
+    pub unreadable_specs: BTreeMap<(Kind, Key), serde_json::Value>,
     pub applications: BTreeMap<Key, Application>,
     pub configs: BTreeMap<Key, NodeConfig>,
     pub instances: BTreeMap<Key, NodeInstance>,
@@ -59,6 +61,7 @@ macro_rules! tables {
             pub fn insert(&mut self, object: Object) {
                 let key = object.key();
                 self.unreadable.remove(&(object.kind(), key.clone()));
+                self.unreadable_specs.remove(&(object.kind(), key.clone()));
                 match object {
                     $(Object::$kind(object) => drop(self.$table.insert(key, *object))),*
                 }
@@ -66,6 +69,7 @@ macro_rules! tables {
 
             pub fn remove(&mut self, kind: Kind, key: &Key) -> Option<Object> {
                 self.unreadable.remove(&(kind, key.clone()));
+                self.unreadable_specs.remove(&(kind, key.clone()));
                 match kind {
                     $(Kind::$kind => self.$table.remove(key).map(Object::from)),*
                 }
