@@ -33,7 +33,7 @@ pub async fn hear(host: &Arc<Host>) -> anyhow::Result<()> {
     let (mut subscription, host) = (subscribe().await??, host.clone());
     tokio::spawn(async move {
         while let Some(event) = events.recv().await {
-            if let Event::Changed(domain) = event {
+            if let Event::Changed(domain) | Event::Rebooted(domain) = event {
                 host.tell(|identity| identity.domain() == domain, || Message::Look);
                 continue;
             }

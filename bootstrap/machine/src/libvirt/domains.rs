@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use virt::{connect::Connect, domain::Domain, error::ErrorNumber, sys};
 
-use super::{Hypervisor, networks, own_networks};
+use super::{Hypervisor, definitions, networks, own_networks};
 use crate::{
     Error, Identity, Machine,
     domain_xml::{self, METADATA_NAMESPACE},
@@ -14,6 +14,7 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Power {
+    /// Or saved to disk, which [`Hypervisor::is_saved`] tells.
     Off,
     On,
     /// By a person, or by libvirt for a moment.
@@ -108,6 +109,12 @@ impl Hypervisor {
         })
     }
 
+    /// Whether the guest was suspended to disk, as by `virsh managedsave` or `libvirt-guests`.
+    /// It has not shut down, and [`Self::start`] resumes it as it was.
+    pub fn is_saved(&self, identity: &Identity) -> Result<bool, Error> {
+        self.on_domain(identity, "read the domain's state", |domain| domain.has_managed_save(0))
+    }
+
     /// Defines the domain, or changes it for its next start.
     pub fn define(&self, machine: &Machine) -> Result<(), Error> {
         let xml = domain_xml::render(machine, self.platform()?)?;
@@ -115,7 +122,8 @@ impl Hypervisor {
             find(connect, &machine.identity)?;
             let _kept = own_networks::provide(connect, machine)?;
             Domain::define_xml(connect, &xml).map(drop).explain("cannot define the domain")
-        })
+        })?;
+        definitions::sync()
     }
 
     pub fn start(&self, machine: &Machine) -> Result<(), Error> {
@@ -148,7 +156,8 @@ impl Hypervisor {
         }
         self.on_domain(&machine.identity, "set autostart", |domain| {
             domain.set_autostart(on).map(drop)
-        })
+        })?;
+        definitions::sync()
     }
 
     /// Removes the domain, if there is one, and all that libvirt keeps for it.
@@ -161,7 +170,8 @@ impl Hypervisor {
             let undefined =
                 find(connect, identity)?.map(|domain| domain.undefine_flags(everything));
             undefined.unwrap_or(Ok(())).explain("cannot remove the domain")
-        })
+        })?;
+        definitions::sync()
     }
 }
 

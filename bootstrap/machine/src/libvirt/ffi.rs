@@ -15,6 +15,8 @@ use super::Connection;
 pub enum Event {
     /// The domain of this name was defined, started, paused, stopped or the like.
     Changed(String),
+    /// The guest of this domain has rebooted, and the domain runs on.
+    Rebooted(String),
     /// No more events will come.
     Closed,
 }
@@ -41,7 +43,7 @@ pub(super) fn initialise() {
 
 pub(super) struct Subscription {
     connection: Connection,
-    callback: c_int,
+    callbacks: Vec<c_int>,
 }
 
 impl Subscription {
@@ -59,33 +61,34 @@ impl Subscription {
         type Generic = unsafe extern "C" fn(sys::virConnectPtr, sys::virDomainPtr, *mut c_void);
         let (listener, connect) = (Listener::from(listener), connection.0.as_ptr());
         let share = || Box::into_raw(Box::new(listener.clone())).cast::<c_void>();
-        // SAFETY: the connection is open. Libvirt takes every callback as the generic type and
-        // calls it as the type of its event. Each `share` is released once, by `release`.
-        let callback = unsafe {
-            let changed = std::mem::transmute::<Lifecycle, Generic>(on_change);
-            let lifecycle = sys::VIR_DOMAIN_EVENT_ID_LIFECYCLE as c_int;
-            sys::virConnectDomainEventRegisterAny(
-                connect,
-                ptr::null_mut(),
-                lifecycle,
-                Some(changed),
-                share(),
-                Some(release),
-            )
-        };
-        // SAFETY: as above.
-        let watching = callback >= 0
-            && unsafe {
-                sys::virConnectRegisterCloseCallback(
+        // SAFETY: libvirt takes every callback as the generic type, and calls it as its event's.
+        let on_change = unsafe { std::mem::transmute::<Lifecycle, Generic>(on_change) };
+        let mut subscription = Self { connection, callbacks: Vec::new() };
+        for (event, handler) in [
+            (sys::VIR_DOMAIN_EVENT_ID_LIFECYCLE, on_change),
+            (sys::VIR_DOMAIN_EVENT_ID_REBOOT, on_reboot),
+        ] {
+            // SAFETY: the connection is open. Each `share` is released once, by `release`.
+            let callback = unsafe {
+                sys::virConnectDomainEventRegisterAny(
                     connect,
-                    Some(on_close),
+                    ptr::null_mut(),
+                    event as c_int,
+                    Some(handler),
                     share(),
                     Some(release),
                 )
-            } == 0;
-        let failure = (!watching).then(Error::last_error);
-        let subscription = Self { connection, callback };
-        failure.map_or(Ok(subscription), Err)
+            };
+            if callback < 0 {
+                return Err(Error::last_error());
+            }
+            subscription.callbacks.push(callback);
+        }
+        // SAFETY: as above.
+        let registered = unsafe {
+            sys::virConnectRegisterCloseCallback(connect, Some(on_close), share(), Some(release))
+        };
+        if registered == 0 { Ok(subscription) } else { Err(Error::last_error()) }
     }
 }
 
@@ -93,7 +96,9 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         // SAFETY: the connection is closed only after this, when its field is dropped.
         unsafe {
-            sys::virConnectDomainEventDeregisterAny(self.connection.0.as_ptr(), self.callback);
+            for callback in &self.callbacks {
+                sys::virConnectDomainEventDeregisterAny(self.connection.0.as_ptr(), *callback);
+            }
             sys::virConnectUnregisterCloseCallback(self.connection.0.as_ptr(), Some(on_close));
         }
     }
@@ -111,6 +116,17 @@ unsafe extern "C" fn on_change(
         unsafe { (text(sys::virDomainGetName(domain)), &*listener.cast::<Listener>()) };
     listener(Event::Changed(name));
     0
+}
+
+unsafe extern "C" fn on_reboot(
+    _: sys::virConnectPtr,
+    domain: sys::virDomainPtr,
+    listener: *mut c_void,
+) {
+    // SAFETY: the domain lives through the call, and `listener` came from `share`.
+    let (name, listener) =
+        unsafe { (text(sys::virDomainGetName(domain)), &*listener.cast::<Listener>()) };
+    listener(Event::Rebooted(name));
 }
 
 unsafe extern "C" fn on_close(_: sys::virConnectPtr, _: c_int, listener: *mut c_void) {

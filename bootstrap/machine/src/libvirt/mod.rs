@@ -1,6 +1,7 @@
 //! Connections to libvirt. A call that finds its connection dead gets a new one.
 
 mod access;
+mod definitions;
 mod domains;
 mod ffi;
 mod networks;
