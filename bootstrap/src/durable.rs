@@ -40,12 +40,25 @@ pub fn write(path: &Path, content: &impl Serialize) -> io::Result<()> {
         file.write_all(&serde_json::to_vec(&Versioned { version: VERSION, content })?)?;
         file.sync_all()?;
         fs::rename(&new, path)?;
-        File::open(folder)?.sync_all()
+        sync_folder(folder)
     };
     replace().map_err(|error| {
         let _ = fs::remove_file(&new);
         io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
     })
+}
+
+/// Makes the names that were added to a folder, or removed from it, last through a power cut.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+/// As [`fs::create_dir_all`], and the new folders last through a power cut.
+pub fn create_dir_all(folder: &Path) -> io::Result<()> {
+    let folder = std::path::absolute(folder)?;
+    let missing = folder.ancestors().take_while(|path| !path.exists()).count();
+    fs::create_dir_all(&folder)?;
+    folder.ancestors().skip(1).take(missing).try_for_each(sync_folder)
 }
 
 #[cfg(test)]

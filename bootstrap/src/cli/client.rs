@@ -7,9 +7,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 
+use super::systemd::{SERVICE, service_is_starting};
 use crate::protocol::{Reply, Request, SocketPath};
+
+/// At boot the service comes after the network, which systemd waits two minutes for.
+const START_TIMEOUT: Duration = Duration::from_secs(150);
+const CONNECT_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Client {
     stream: BufReader<UnixStream>,
@@ -18,8 +23,31 @@ pub struct Client {
 }
 
 impl Client {
-    /// Absent when no daemon runs.
+    /// Absent when no daemon runs. Waits for one that systemd is starting.
     pub fn connect(data_dir: &Path) -> anyhow::Result<Option<Self>> {
+        let began = Instant::now();
+        for attempt in 0.. {
+            if let Some(client) = Self::connect_now(data_dir)? {
+                return Ok(Some(client));
+            }
+            if !service_is_starting(data_dir) {
+                break;
+            }
+            ensure!(
+                began.elapsed() < START_TIMEOUT,
+                "{SERVICE} has not started\nhint: see `journalctl -u {SERVICE}`"
+            );
+            if attempt == 0 {
+                eprintln!("Waiting for {SERVICE} to start.");
+            }
+            std::thread::sleep(CONNECT_EVERY);
+        }
+        // It may have finished starting since the last attempt.
+        Self::connect_now(data_dir)
+    }
+
+    /// Absent when no daemon listens. One that is starting listens already, and answers when ready.
+    pub fn connect_now(data_dir: &Path) -> anyhow::Result<Option<Self>> {
         use io::ErrorKind::{ConnectionRefused, NotFound, PermissionDenied};
         match SocketPath::of(data_dir).and_then(|socket| UnixStream::connect(socket.path())) {
             Ok(stream) => Ok(Some(Self { stream: BufReader::new(stream), line: Vec::new() })),

@@ -13,7 +13,7 @@ use anyhow::{Context, bail};
 use clap::{ArgMatches, Args, parser::ValueSource};
 
 use super::client::Client;
-use crate::{daemon::ALREADY_RUNS, options::HostOptions};
+use crate::{daemon::ALREADY_RUNS, durable, options::HostOptions};
 
 /// For a daemon that another `up` started in the same moment.
 const RIVAL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -37,7 +37,7 @@ pub fn launch(data_dir: &Path, matches: &ArgMatches) -> anyhow::Result<Client> {
     let path = data_dir.join("daemon.log");
     let open = || {
         if !data_dir.exists() {
-            fs::create_dir_all(data_dir)?;
+            durable::create_dir_all(data_dir)?;
             fs::set_permissions(data_dir, fs::Permissions::from_mode(0o755))?;
         }
         File::options().append(true).create(true).mode(0o600).open(&path)

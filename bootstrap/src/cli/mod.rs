@@ -9,6 +9,8 @@ mod get;
 mod launch;
 mod outcome;
 mod progress;
+mod shutdown;
+mod systemd;
 mod tunnel;
 mod up;
 
@@ -90,6 +92,9 @@ enum Command {
     Tunnel(tunnel::Tunnel),
     /// Run this host's VMs, for itself and for a cluster
     Daemon(Daemon),
+    /// Shut every VM down, as nodeboot-guests.service does when the host shuts down
+    #[command(hide = true)]
+    ShutdownGuests(shutdown::ShutdownGuests),
     #[command(flatten)]
     Documentation(Documentation),
 }
@@ -127,6 +132,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Command::Tunnel(tunnel) => tunnel.run(),
         Command::Documentation(command) => command.run(Arguments::command()),
         Command::Daemon(daemon) => daemon.run(&data_dir),
+        Command::ShutdownGuests(command) => command.run(),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -12,18 +12,19 @@ mod store;
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File, TryLockError},
+    fs::{File, TryLockError},
     io::Write,
     net::SocketAddr,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, bail};
-
+use sd_notify::NotifyState;
 pub use store::{check_without_daemon, is_of};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
+    durable,
     host::{Host, Surroundings, Terms},
     options::{HostOptions, pair},
 };
@@ -81,7 +82,7 @@ impl Daemon {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
         nodeboot_relay::transport::raise_descriptor_limit();
         let unusable = || format!("cannot use {}", data_dir.display());
-        let data_dir = fs::create_dir_all(data_dir)
+        let data_dir = durable::create_dir_all(data_dir)
             .and_then(|()| data_dir.canonicalize())
             .with_context(unusable)?;
         let _lock = lock(&data_dir)?;
@@ -94,6 +95,8 @@ impl Daemon {
 
     async fn serve(self, data_dir: &Path) -> anyhow::Result<()> {
         let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+        // First, so that a command which comes while libvirt is still starting waits for its answer.
+        let socket = server::bind(data_dir).context("cannot open the daemon's socket")?;
         let labels: BTreeMap<_, _> = self.labels.into_iter().collect();
         let (config, enrolled) = match &self.kubeconfig {
             Some(path) => Some(
@@ -113,7 +116,6 @@ impl Daemon {
             Surroundings::open(data_dir, name, self.options, self.file_roots, self.terms, toward)?;
         surroundings.maintenance = cluster::recall_maintenance(data_dir)?.into();
         let stored = store::load(data_dir, &surroundings.site, &surroundings.name)?;
-        let socket = server::bind(data_dir).context("cannot open the daemon's socket")?;
         if let Some(why) = surroundings.hypervisor.platform()?.why_emulated {
             tracing::warn!("VMs are emulated, which is slow, because {why}");
         }
@@ -139,6 +141,7 @@ impl Daemon {
             let _ = writeln!(std::io::stdout(), "ready");
         }
         tokio::spawn(server::run(socket, host, standalone));
+        sd_notify::notify(&[NotifyState::Ready]).context("cannot notify systemd")?;
         either(&mut signals).await;
         tracing::info!("letting open connections finish; a second signal ends them");
         drop(stop);

@@ -95,8 +95,15 @@ fn doctor_names_each_fault_and_its_remedy() {
             "ok    firmware",
             "ok    network",
             "ok    permissions",
+            "ok    containers",
+            "warn  shutdown",
         ])
         .ok();
+    host.sh("PATH=$(dirname $(which nodeboot)) nodeboot doctor").fails(&[
+        "FAIL  qemu-img",
+        "warn  containers",
+        "install the package crun",
+    ]);
     host.sh("mkdir -m 700 closed; mkdir tiny; mount -t tmpfs -o size=1M tiny tiny; virsh net-undefine default").ok();
     host.nodeboot("doctor --data-dir closed/data").fails(&[
         "FAIL  permissions",

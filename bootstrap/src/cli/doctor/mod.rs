@@ -1,14 +1,17 @@
 //! `doctor`
 
+mod daemon;
+mod services;
+
 use std::{fs, os::unix::fs::MetadataExt, path::Path, process::Command};
 
 use anyhow::ensure;
 use nodeboot_api::Size;
 use nodeboot_images::Cache;
-use nodeboot_machine::{Hypervisor, Platform, VirtType};
-use rustix::fs::{Access, access};
+use nodeboot_machine::{ContainerRuntime, Hypervisor, Platform, VirtType};
+use services::LibvirtDaemons;
 
-use super::{client::Client, print};
+use super::print;
 use crate::options::HostOptions;
 
 /// Room for a typical cloud image and the first writes of a few VMs.
@@ -40,15 +43,21 @@ pub fn run(data_dir: &Path, options: &HostOptions) -> anyhow::Result<()> {
             ("confinement", confinement(data_dir, &existing, platform)),
         ]),
         Err(error) => {
-            let remedy = "install libvirt and QEMU, run `systemctl start libvirtd`, and be root or in the libvirt group";
-            findings.push(("libvirt", Unfit(error.to_string(), remedy.into())));
+            let remedy = format!(
+                "install libvirt and QEMU, run `{}`, and be root or in the libvirt group",
+                LibvirtDaemons::of_this_host().start_command()
+            );
+            findings.push(("libvirt", Unfit(error.to_string(), remedy)));
         }
     }
     findings.extend([
         ("qemu-img", qemu_img()),
         ("space", space(data_dir)),
-        ("daemon", daemon(data_dir, &existing)),
+        ("containers", container_runtime()),
+        ("shutdown", services::shutdown()),
     ]);
+    findings.extend(services::firewall().map(|finding| ("firewall", finding)));
+    findings.extend(daemon::check(data_dir, &existing));
     for (name, finding) in &findings {
         print(&match finding {
             Fine(what) => format!("ok    {name}: {what}"),
@@ -82,6 +91,11 @@ fn network(hypervisor: &Hypervisor) -> Finding {
         Ok(true) => Fine("`default` is up".into()),
         Ok(false) if has_dnsmasq => Fine("`default` will be started with the first VM".into()),
         Ok(false) => Unfit("`default` cannot start without dnsmasq".into(), "install dnsmasq-base".into()),
+        // With modular daemons, the one for networks can be down by itself.
+        Err(error) if hypervisor.networks().is_err() => Unfit(
+            error.to_string(),
+            format!("run `{}`", LibvirtDaemons::of_this_host().start_command()),
+        ),
         Err(error) => Poor(
             error.to_string(),
             "run `virsh net-define /usr/share/libvirt/networks/default.xml`, or name another in spec.networks".into(),
@@ -178,18 +192,13 @@ fn space(data_dir: &Path) -> Finding {
     }
 }
 
-fn daemon(data_dir: &Path, existing: &Path) -> Finding {
-    match Client::connect(data_dir) {
-        Ok(Some(_)) => Fine("it runs".into()),
-        Ok(None) if access(existing, Access::WRITE_OK).is_ok() => {
-            Fine("none runs; `nodeboot up` will start one".into())
-        }
-        Ok(None) => Unfit(
-            format!("none runs, and you cannot write to {}", existing.display()),
-            "use sudo".into(),
-        ),
-        Err(_) => {
-            Unfit("you may not talk to it".into(), "use sudo, or join the libvirt group".into())
+fn container_runtime() -> Finding {
+    match ContainerRuntime::find() {
+        Ok(runtime) => Fine(format!("they run under {}", runtime.path().display())),
+        Err(error) => {
+            let said = error.to_string();
+            let (what, remedy) = said.split_once("\nhint: ").unwrap_or((&said, "install crun"));
+            Poor(what.into(), remedy.into())
         }
     }
 }
