@@ -1,20 +1,26 @@
 # shellcheck shell=bash
-# Installs what deploy/quickstart and tests/run need, on Debian or Ubuntu. Source it.
+# Installs what building nodeboot, deploy/quickstart and tests/run need, on Debian or Ubuntu. Source it.
 
-# To build nodeboot, to run VMs, and to build the guests.
-base_packages=(build-essential pkg-config libvirt-dev ca-certificates curl
-    libvirt-daemon-system libvirt-clients qemu-system-x86 ovmf dnsmasq-base iptables iproute2
-    mmdebstrap debian-archive-keyring syslinux syslinux-common systemd-boot-efi mtools dosfstools
-    e2fsprogs fdisk cpio kmod)
+build_packages=(build-essential pkg-config libvirt-dev ca-certificates curl)
+
+# Prints what a host of this architecture needs to run VMs. nodeboot's package depends on these.
+host_packages() {
+    local qemu=qemu-system
+    case $(dpkg --print-architecture) in
+    amd64) qemu=qemu-system-x86 ;;
+    arm64) qemu="qemu-system-arm qemu-efi-aarch64" ;;
+    esac
+    echo "crun dnsmasq-base e2fsprogs libvirt-daemon-system $qemu"
+}
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
-# install_packages [PACKAGE...]: these and the base ones.
+# install_packages [PACKAGE...]: these, and those that build nodeboot.
 install_packages() {
     local package missing=()
-    for package in "${base_packages[@]}" "$@"; do
+    for package in "${build_packages[@]}" "$@"; do
         [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
             missing+=("$package")
     done
@@ -28,6 +34,20 @@ install_packages() {
     fi
     as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -qq -y --no-install-recommends --allow-downgrades "${missing[@]}" >/dev/null
+}
+
+# install_lab_packages [PACKAGE...]: these, and those that build and run the lab's guests.
+install_lab_packages() {
+    local host boot_loader=systemd-boot-efi
+    if [[ $(dpkg --print-architecture) != amd64 ]]; then
+        echo "error: the lab's guests need an x86-64 machine; to install a host, see docs/getting-started.md" >&2
+        return 1
+    fi
+    # Ubuntu 22.04 has it in systemd's own package.
+    ! grep -qx VERSION_CODENAME=jammy /etc/os-release || boot_loader=systemd
+    read -ra host < <(host_packages)
+    install_packages "${host[@]}" libvirt-clients ovmf iptables iproute2 mmdebstrap debian-archive-keyring \
+        syslinux syslinux-common "$boot_loader" mtools dosfstools e2fsprogs fdisk cpio kmod "$@"
 }
 
 # download URL FILE CHECKSUM_URL

@@ -10,4 +10,5 @@ mod faults;
 mod inits;
 mod machines;
 mod package;
+mod service;
 mod spine;

@@ -1,4 +1,4 @@
-//! The Debian packages. The lab has no systemd, so the test confines the daemon as the unit says to.
+//! The Debian packages. A plain lab host has no systemd, so the test confines the daemon as the unit says to.
 
 use nodeboot_tests::{Site, eventually, program, repository};
 use serde_json::json;
@@ -20,6 +20,7 @@ fn the_packages_run_the_main_job_and_an_upgrade_or_a_purge_leaves_the_vm_running
             host.sh(&format!("dpkg-deb -f debs/nodeboot-{name}_* Depends")).says(&["libc6"]).ok();
         assert!(!depends.contains("virt"), "{depends}");
     }
+    host.sh("dpkg-deb -f debs/nodeboot_* Depends").says(&["crun", "qemu-system-x86"]).ok();
     let dpkg = |what: &str| {
         let options = "--root $PWD/root --log /dev/null --force-depends --force-script-chrootless";
         host.sh(&format!("mkdir -p root/var/lib/dpkg; dpkg {options} {what}")).ok()
