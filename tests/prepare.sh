@@ -42,16 +42,29 @@ install_cargo_deny() {
     fi
 }
 
+# build_image SCRIPT [NAME]
+build_image() {
+    as_root env "PATH=$PATH:/usr/sbin" "$@" "$lab" >/dev/null
+}
+
 build_guests() {
     local guest
     for guest in small debian worker; do
-        as_root env "PATH=$PATH:/usr/sbin" tests/guests/build "$guest" "$lab" >/dev/null
+        build_image tests/guests/build "$guest"
     done
+}
+
+# What only the slow tests use.
+build_slow_images() {
+    build_image tests/guests/build debian13
+    build_image tests/images/build nginx
+    build_image tests/images/build postgres
+    build_image tests/lab/emulated/build
 }
 
 # prepare [PACKAGE...]
 prepare() {
-    install_packages apache2-utils busybox-static bzip2 docker-registry erofs-utils gpg gpg-agent \
+    install_lab_packages apache2-utils busybox-static bzip2 docker-registry erofs-utils gpg gpg-agent \
         ignition jq lbzip2 libcap2-bin lua-check lua5.1 nginx-light openssh-client openssl pigz procps \
         prometheus shellcheck skopeo strace systemd xz-utils zstd "$@"
     install_rust
