@@ -19,7 +19,7 @@ mod signature;
 mod stream;
 
 pub use cache::{Cache, Collection, Entry, Listed, Removal, Verdict};
-pub use container::Launch;
+pub use container::{Launch, ProcessSettings};
 pub use disk::{Disk, Format};
 pub use neighbours::{Loan, Neighbours, Offers};
 pub use nodeboot_api::Cause;

@@ -15,15 +15,15 @@ use super::tree::{Extent, Id, Kind, Node, ROOT, Tree};
 use crate::{failure::CANNOT_WRITE, options::Limit};
 
 const BLOCK_BITS: u8 = 12;
-const BLOCK: usize = 1 << BLOCK_BITS;
-const SUPERBLOCK_AT: u64 = 1024;
+pub(super) const BLOCK: usize = 1 << BLOCK_BITS;
+pub(super) const SUPERBLOCK_AT: u64 = 1024;
 const MAGIC: u32 = 0xE0F5_E1E2;
 /// An inode's number is its offset in these.
-const SLOT: usize = 32;
+pub(super) const SLOT: usize = 32;
 /// The extended form, with its data in whole blocks.
 const INODE_FORMAT: u16 = 1;
-const INODE: usize = 64;
-const FOLDER_ENTRY: usize = 12;
+pub(super) const INODE: usize = 64;
+pub(super) const FOLDER_ENTRY: usize = 12;
 const XATTR_HEADER: usize = 12;
 /// Stands for `security.`.
 const SECURITY_PREFIX: u8 = 6;

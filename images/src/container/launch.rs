@@ -10,7 +10,7 @@ use super::{
 use crate::failure::{CANNOT_WRITE, Explain, refused};
 
 /// Of /etc/passwd and /etc/group.
-const LARGEST_TABLE: u64 = 16 << 20;
+pub(super) const LARGEST_TABLE: u64 = 16 << 20;
 /// Linux starts no program with much more.
 const LARGEST_CONFIG: usize = 1 << 20;
 
@@ -34,19 +34,26 @@ struct Image {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Config {
+pub(super) struct Config {
     entrypoint: Option<Vec<String>>,
     cmd: Option<Vec<String>>,
     env: Option<Vec<String>>,
     working_dir: Option<String>,
-    user: Option<String>,
+    pub user: Option<String>,
+    pub stop_signal: Option<String>,
+}
+
+impl Config {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Cause> {
+        let image: Image = serde_json::from_slice(bytes)
+            .map_err(|error| refused(format!("its configuration: {error}")))?;
+        Ok(image.config.unwrap_or_default())
+    }
 }
 
 impl Launch {
     pub(super) fn of(config: &[u8], tree: &mut Tree, disk: &mut Writer) -> Result<Self, Cause> {
-        let image: Image = serde_json::from_slice(config)
-            .map_err(|error| refused(format!("its configuration: {error}")))?;
-        let Config { entrypoint, cmd, env, working_dir, user } = image.config.unwrap_or_default();
+        let Config { entrypoint, cmd, env, working_dir, user, .. } = Config::parse(config)?;
         let (command, env): (Vec<_>, _) =
             (entrypoint.into_iter().chain(cmd).flatten().collect(), env.unwrap_or_default());
         let words = || command.iter().chain(&env).chain(&working_dir);
@@ -84,13 +91,15 @@ fn table(tree: &mut Tree, disk: &mut Writer, path: &str) -> Result<String, Cause
     }
 }
 
+/// The columns of the line that has this name or number. Empty if there is none.
+pub(super) fn row<'a>(table: &'a str, name: &str) -> Vec<&'a str> {
+    let column = if name.parse::<u32>().is_ok() { 2 } else { 0 };
+    let mut rows = table.lines().map(|line| line.split(':').collect::<Vec<_>>());
+    rows.find(|row| row.get(column) == Some(&name)).unwrap_or_default()
+}
+
 /// The user, group and home that `USER[:GROUP]` stands for, each by name or number.
 fn account(asked: &str, users: &str, groups: &str) -> Result<(u32, u32, String), Cause> {
-    fn row<'a>(table: &'a str, name: &str) -> Vec<&'a str> {
-        let column = if name.parse::<u32>().is_ok() { 2 } else { 0 };
-        let mut rows = table.lines().map(|line| line.split(':').collect::<Vec<_>>());
-        rows.find(|row| row.get(column) == Some(&name)).unwrap_or_default()
-    }
     let number = |row: &[&str], name: &str, file| {
         let found = name.parse().ok().or_else(|| row.get(2)?.parse().ok());
         found.ok_or_else(|| refused(format!("it runs as `{name}`, which is not in its {file}")))

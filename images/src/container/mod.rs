@@ -10,6 +10,8 @@
 mod erofs;
 mod launch;
 mod layer;
+mod process;
+mod reader;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -22,8 +24,9 @@ use std::{
 
 pub use launch::Launch;
 use nodeboot_api::{Cause, Digest, Reason, Source, Transfer, digest_of};
+pub use process::ProcessSettings;
 
-use self::{erofs::Writer, tree::Tree};
+use self::{erofs::Writer, launch::Config, tree::Tree};
 use crate::{
     Cache, Content, Disk, Entry, FetchOptions, Format, Progress, Request,
     cache::{Grant, Partial, Record, ensure_room},
@@ -46,10 +49,16 @@ pub(crate) fn pull(
     let cached = |digest: &Digest| {
         cache.open(Content::Container, digest).filter(|entry| entry.permits(&request.requester))
     };
+    let origins = || Origins::new(options, request);
     if let Some(entry) = request.known_digest().and_then(cached) {
+        if entry.process_settings().is_none() {
+            // A cached image must run with no registry in reach, if only as it did in 0.1.0.
+            let image = origins().container(Some(&entry.digest));
+            let _ = image.and_then(|image| complete(&entry, &image.config));
+        }
         return Ok((entry, false));
     }
-    let origins = Origins::new(options, request);
+    let origins = origins();
     let image = origins.container(request.known_digest())?;
     // A tenant's own registry must not hold up another's pull of the same digest.
     let grant = Grant::new(image.public, &request.requester);
@@ -60,17 +69,28 @@ pub(crate) fn pull(
     )?;
     if let Some(entry) = cached(&image.digest) {
         partial.discard();
-        return Ok((entry, false));
+        return complete(&entry, &image.config).map(|()| (entry, false));
     }
     let total = image.layers.iter().fold(0, |sum: u64, (_, size)| sum.saturating_add(*size));
-    let digest = image.digest.clone();
+    let (digest, config) = (image.digest.clone(), image.config.clone());
     let build = Build { options, origins: &origins, progress, total, done: Cell::new(0) };
     match build.run(&partial, image, &request.source) {
-        Ok(record) => Ok((partial.commit(Content::Container, &digest, record, &grant)?, true)),
+        Ok(record) => {
+            let entry = partial.commit(Content::Container, &digest, record, &grant)?;
+            complete(&entry, &config).map(|()| (entry, true))
+        }
         Err(cause) => {
             partial.discard();
             Err(cause)
         }
+    }
+}
+
+/// Gives an entry its process settings, if it lacks them.
+fn complete(entry: &Entry, config: &[u8]) -> Result<(), Cause> {
+    match entry.process_settings() {
+        Some(_) => Ok(()),
+        None => process::record(entry, &Config::parse(config)?).explain(CANNOT_WRITE),
     }
 }
 

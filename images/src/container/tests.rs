@@ -9,6 +9,7 @@ use tar::{Builder, EntryType, Header};
 use super::{
     erofs::Writer,
     layer,
+    reader::Reader,
     tree::{ROOT, Tree},
 };
 use crate::options::Limit;
@@ -124,6 +125,24 @@ fn a_folder_of_many_blocks_is_whole() {
     let mut sorted = lines.clone();
     sorted.sort();
     assert_eq!(result(&[&lines.join("\n")]), sorted.join("\n"));
+}
+
+#[test]
+fn a_file_is_read_back_through_links_and_large_folders() {
+    let many: String = (1000..2000).map(|number| format!("usr/{number} {number}\n")).collect();
+    let lines = format!("{many}etc -> /usr\nusr/group -> ../../etc/1500\nloop -> loop");
+    let folder = tempfile::tempdir().unwrap();
+    let (mut tree, path) = (Tree::default(), folder.path().join("disk"));
+    let mut disk = Writer::create(&path, Limit(Size::mib(16), "--limit")).unwrap();
+    layer::apply(&archive(&lines)[..], Size::mib(8), &mut tree, &mut disk).unwrap();
+    disk.finish(&tree).unwrap();
+    let disk = Reader::open(&path).unwrap();
+    let read =
+        |path: &str| disk.read(path, 4).unwrap().map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!((1000..2000).all(|number| read(&format!("usr/{number}")) == Some(number.to_string())));
+    assert_eq!(read("etc/group").as_deref(), Some("1500"));
+    assert_eq!(["loop", "usr", "usr/1", "usr/1000/x", "zzz"].map(read), [const { None }; 5]);
+    assert_eq!(disk.read("usr/1000", 3).unwrap(), None);
 }
 
 proptest! {

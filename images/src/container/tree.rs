@@ -12,7 +12,7 @@ const MEMORY_OF_A_NAME: usize = 200;
 /// Through folders and links, for the whole image. A million files take a fifth of it.
 const MOST_STEPS: u32 = 50_000_000;
 /// Linux's own limits.
-const MOST_LINKS: u32 = 40;
+pub(super) const MOST_LINKS: u32 = 40;
 const LONGEST_NAME: usize = 255;
 
 pub(super) type Id = usize;
