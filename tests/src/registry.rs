@@ -1,8 +1,12 @@
 //! A real registry at a site, and the container images that tests build for it.
 
+use std::{fs, process::Command};
+
 use serde_json::{Value, json};
 
-use crate::{Process, SITE_ADDRESS, Site, eventually, sha256};
+use crate::{
+    Process, Run, SITE_ADDRESS, Site, eventually, programs::lab_folder, repository, sha256,
+};
 
 /// For a host's daemon: Docker Hub's names lead to the registry.
 pub const AS_DOCKER_HUB: &str =
@@ -11,7 +15,7 @@ pub const AS_DOCKER_HUB: &str =
 pub const BUSYBOX: &str = "mkdir -p bin etc; mkdir -m 1777 tmp; cp /bin/busybox bin
 for tool in $(bin/busybox --list | grep -vx busybox); do ln -s busybox bin/$tool; done
 printf 'root:x:0:0::/root:\\napp:x:70:80::/home/app:\\nnobody:x:65534:65534::/:\\n' >etc/passwd
-echo nogroup:x:65534: >etc/group";
+printf 'staff:x:50:other,app\\nnogroup:x:65534:\\n' >etc/group";
 /// One to go over it: this machine's nginx, with its libraries.
 const NGINX: &str = "mkdir -p var/{lib,log}/nginx run; ln -s /dev/stderr var/log/nginx/error.log
 cp -L --parents /usr/sbin/nginx $(ldd /usr/sbin/nginx | grep -o '/[^ ]*') .";
@@ -91,8 +95,15 @@ impl<'a> Registry<'a> {
         self.site.sh(&format!("rm -rf layer; mkdir layer; cd layer\n({script}\n)\n{pack}")).ok();
         self.blob(
             "application/vnd.oci.image.layer.v1.tar+gzip",
-            std::fs::read(self.site.path("layer.tgz")).unwrap(),
+            fs::read(self.site.path("layer.tgz")).unwrap(),
         )
+    }
+
+    /// Debian with `nginx` or `postgres`, as tests/images/build makes it.
+    pub fn debian_layer(&self, name: &str) -> Value {
+        let mut build = Command::new(repository().join("tests/images/build"));
+        let path = build.arg(name).arg(lab_folder()).run().ok();
+        self.blob("application/vnd.oci.image.layer.v1.tar+gzip", fs::read(path).unwrap())
     }
 
     /// Gives the digest. `name` is as REPOSITORY:TAG.
@@ -111,7 +122,10 @@ impl<'a> Registry<'a> {
     pub fn push_those_of_the_example(&self) {
         let layers = [self.layer(BUSYBOX), self.layer(NGINX)];
         self.push("library/busybox:1.37", self.index(json!({"Cmd": ["sh"]}), &layers[..1]));
-        self.push("library/nginx:1.27", self.index(json!({"Cmd": ["nginx"]}), &layers));
+        self.push(
+            "library/nginx:1.27",
+            self.index(json!({"Cmd": ["nginx"], "StopSignal": "SIGQUIT"}), &layers),
+        );
     }
 }
 

@@ -112,6 +112,10 @@ fn disks(machine: &Machine) -> Vec<Value> {
     });
     let mut seed = disk(Format::Raw, folder.seed());
     seed["readonly"] = json!({});
+    if machine.containers > 0 {
+        // The container runtime is on it.
+        seed["serial"] = "nodeboot.seed".into();
+    }
     let volumes = machine.volumes.iter().map(|volume| {
         let mut element = disk(Format::Raw, volume.path.clone());
         element["serial"] = volume.name.as_str().into();

@@ -1,6 +1,7 @@
 //! The files of one VM.
 
 use std::{
+    borrow::Cow,
     fs::{self, DirBuilder, File},
     io::{self, Write},
     net::IpAddr,
@@ -154,7 +155,12 @@ impl Folder {
     }
 
     fn write_seed(&self, seed: &Seed) -> io::Result<()> {
-        let image = crate::seed::fat_image(&seed.files)?;
+        let mut contents: Vec<_> =
+            seed.files.iter().map(|(name, bytes)| (*name, Cow::from(bytes))).collect();
+        for (name, content) in &seed.container_files {
+            contents.push((name, content.read()?));
+        }
+        let image = crate::seed::fat_image(&contents)?;
         let files = [(self.seed(), Some(&image)), (self.ignition(), seed.ignition.as_ref())];
         for (path, bytes) in files.into_iter().filter_map(|(path, bytes)| Some((path, bytes?))) {
             let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
@@ -195,8 +201,9 @@ fn base_name(format: Format) -> String {
     format!("base.{}", format.name())
 }
 
-fn run(qemu_img: &mut Command) -> Result<(), Error> {
-    let output = qemu_img.env("LC_ALL", "C").output().explain("cannot run qemu-img")?;
+pub(crate) fn run(command: &mut Command) -> Result<(), Error> {
+    let doing = format!("cannot run {}", command.get_program().display());
+    let output = command.env("LC_ALL", "C").output().explain(doing)?;
     let said = || Error::of_host(String::from_utf8_lossy(&output.stderr).trim().to_owned());
     output.status.success().then_some(()).ok_or_else(said)
 }

@@ -4,6 +4,7 @@
 
 mod domain_xml;
 mod error;
+mod file_system;
 mod folder;
 mod guest;
 mod host_program;
@@ -14,7 +15,7 @@ mod seed;
 
 pub use error::Error;
 pub use folder::{Base, Folder, Log};
-pub use guest::{Container, Init, Provisioning, Seed};
+pub use guest::{Container, ContainerOptions, GuestTools, Init, Provisioning, Seed, VolumeMount};
 pub use host_program::ContainerRuntime;
 pub use libvirt::{Console, Event, Executed, Found, Hypervisor, Lease, Platform, Power, VirtType};
 pub use machine::{Format, Identity, Interface, Link, Machine, Volume};

@@ -127,6 +127,7 @@ impl Worker {
             host.volumes.publish(&host.board);
             host.volumes.check(identity, &built.vm.shape.volumes)?;
         }
+        super::containers::format_volumes(host, identity, built)?;
         host.hypervisor.start(&describe(host, identity, built)?).map_err(
             |error| match cause_of(error) {
                 Cause { reason, message } if message.contains("Permission denied") => {

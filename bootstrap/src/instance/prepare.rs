@@ -4,7 +4,7 @@ use std::fs;
 
 use nodeboot_api::{Cause, Firmware, Payload, Reason, Settings, Size, Sources, Vm};
 
-use nodeboot_machine::{Format, Identity, Init, Provisioning, Seed};
+use nodeboot_machine::{Format, GuestTools, Identity, Init, Provisioning, Seed};
 
 use super::{
     containers, init,
@@ -21,6 +21,8 @@ pub struct Prepared {
     pub disk: Size,
     init: Option<Init>,
     payload: Payload,
+    /// Present if it has containers.
+    tools: Option<GuestTools>,
 }
 
 impl AsRef<Files> for Prepared {
@@ -46,6 +48,7 @@ pub fn prepare(
         .and_then(|()| host.hypervisor.check_owners(identity, &links))
         .map_err(cause_of)?;
     host.volumes.check(identity, &vm.shape.volumes)?;
+    let tools = containers::find_tools(vm)?;
 
     let authority = host.authority(&identity.site);
     let fetcher = Fetcher { host, authority, payload: &payload, sources, progress };
@@ -65,8 +68,8 @@ pub fn prepare(
         nodeboot_images::Format::Qcow2 => Format::Qcow2,
     };
     let disk = disk_size(vm.shape.disk, Size(base.virtual_size))?;
-    let prepared =
-        Prepared { files: Files { image, init_file, containers }, format, disk, init, payload };
+    let files = Files { image, init_file, containers };
+    let prepared = Prepared { files, format, disk, init, payload, tools };
     prepared.seed(host, identity, vm, 0, String::new())?;
     Ok(prepared)
 }
@@ -116,12 +119,8 @@ impl Prepared {
                 .map(String::as_str)
                 .collect(),
         };
+        let Some(tools) = &self.tools else { return provisioning.seed().map_err(cause_of) };
         let containers = containers::describe(vm, &self.payload, &self.files.containers)?;
-        if containers.is_empty() {
-            provisioning.seed()
-        } else {
-            provisioning.seed_with(&containers)
-        }
-        .map_err(cause_of)
+        provisioning.seed_with_containers(tools, &containers).map_err(cause_of)
     }
 }

@@ -1,8 +1,8 @@
 //! Applications on a host with no cluster.
 
-use nodeboot_api::{Application, Object, Size, manifest};
+use nodeboot_api::{Application, Artifact, Object, Size, manifest};
 use nodeboot_tests::{
-    AS_DOCKER_HUB, BUSYBOX, Host, Registry, Site, application, eventually, repository,
+    AS_DOCKER_HUB, BUSYBOX, Guest, Host, Registry, Site, application, eventually, repository,
 };
 use serde_json::json;
 
@@ -75,6 +75,37 @@ fn the_example_finds_its_back_end_as_replicas_come_and_go_and_after_a_power_cut(
 }
 
 #[test]
+fn the_example_runs_on_debian_and_each_container_stops_by_its_own_signal() {
+    let site = Site::default();
+    let (registry, host) = (Registry::new(&site), site.host("a"));
+    registry.push_those_of_the_example();
+    let mut shop = example();
+    let mut back = shop.spec.services.remove(1);
+    back.code_packages[0].end_points.clear();
+    let front = &mut shop.spec.services[0];
+    // One boot is enough: the back end joins the front end's VM, under that one's name.
+    front.code_packages.extend(back.code_packages);
+    front.volumes = back.volumes;
+    let page = &mut front.code_packages[1].command[2];
+    *page = page.replace("//back", "//front");
+    let nginx = &mut front.code_packages[0].command[2];
+    *nginx += " -g 'error_log stderr notice;'";
+    front.memory = Some(Size::mib(512));
+    shop.spec.os_image =
+        Some(Artifact { url: Guest::Debian.image().display().to_string(), ..<_>::default() });
+    host.up(&format!("{} {AS_DOCKER_HUB}", site.write("shop.json", json!(shop).to_string()))).ok();
+    wait_for_page(&host, "shop-front-0 asked, and shop-front-0 answered");
+    host.nodeboot("stop shop-front").ok();
+    assert_eq!(
+        host.sh("virsh domstate --reason $(virsh list --all --name)").ok(),
+        "shut off (shutdown)"
+    );
+    let stopped = ["1#1: signal 3 (SIGQUIT)", "[proxy] stopped with code 0", "[api] stopped"];
+    let log = host.nodeboot("logs shop-front").says(&stopped).ok();
+    assert!(!log.contains("SIGTERM") && !log.contains("code 137"), "{log}");
+}
+
+#[test]
 fn a_published_manifest_runs_its_image_as_docker_would_on_a_network_of_its_own() {
     let site = Site::default();
     let (registry, host) = (Registry::new(&site), site.host("a"));
@@ -87,6 +118,15 @@ cat >usr/local/bin/begin <<'END'
 [ -e /tmp/tried ] || { touch /tmp/tried; echo "token $TOKEN" >/dev/stderr; exit 9; }
 { id -u; id -g; pwd; echo "$HOME $KEPT $OVERRIDDEN $1"; ls -A . opaque; stat -c '%n %a %u:%g %h %F' one link pipe; ./grep CapEff /proc/self/status; } | xargs >/tmp/facts
 printf %s "$AWKWARD" >/tmp/awkward
+echo "process $$" >/proc/1/fd/1
+touch /dev/shm/x
+{
+id -G; hostname; cat /etc/hostname; echo "$HOSTNAME"; hostname -i; ulimit -n; ulimit -u; umask
+tr '\0' '\n' </proc/1/environ | grep '^[a-z]*[.]name='
+sed -n '/^Sig\(Blk\|Ign\)/p; /^Cap\(Eff\|Bnd\)/p' /proc/self/status; ls /dev /dev/shm
+} | xargs >/tmp/runtime
+{ stat -c '%a %u:%g' /data; ls -A /data; touch /data/mark /view/no; ls /view; } 2>&1 | xargs >/tmp/volume
+sync
 exec httpd -f -p 80 -h /tmp
 END
 chmod +x usr/local/bin/begin"#;
@@ -100,11 +140,13 @@ chmod +x usr/local/bin/begin"#;
     let token = json!({"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}});
     let package = json!({
         "name": "helloWorldCode", "image": "10.77.0.1:5000/a/b", "endpoints": [{"name": "helloWorldListener", "port": 80}],
-        "env": [{"name": "OVERRIDDEN", "value": "yes"}, {"name": "AWKWARD", "value": AWKWARD}, token],
+        "env": [{"name": "OVERRIDDEN", "value": "yes"}, {"name": "AWKWARD", "value": AWKWARD}, {"name": "cluster.name", "value": "c"}, token],
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}, {"name": "data", "mountPath": "/view", "readOnly": true}],
     });
     let network = json!({"metadata": {"name": "helloWorldNetwork"}, "spec": {"networkAddressPrefix": "10.9.0.4/22"}});
+    let volume = json!({"name": "data", "size": "16Mi", "reclaim": "Delete"});
     let mut shop = application(json!([
-        {"name": "my--service", "osType": "LINUX", "codePackages": [package], "networks": [network]},
+        {"name": "my--service", "osType": "LINUX", "codePackages": [package], "networks": [network], "volumes": [volume]},
         {"name": "legacy", "osType": "Windows", "networks": ["helloWorldNetwork"]},
     ]));
     (shop["spec"]["resourceGroup"], shop["spec"]["osImage"]) = ("group".into(), site.small_image());
@@ -113,11 +155,12 @@ chmod +x usr/local/bin/begin"#;
         "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {k: hunter2}",
     );
     let manifest = site.write("shop.json", shop.to_string());
-    host.up(&format!("{manifest} {secret} --insecure-registry 10.77.0.1:5000")).fails(&[
-        "shop-legacy: cannot be run",
-        "only Linux",
-        "tcp://",
-    ]);
+    let _daemon = host.daemon("--insecure-registry 10.77.0.1:5000");
+    let up = || host.up(&format!("{manifest} {secret}"));
+    let crun = host.sh("crun=$(command -v crun); mount --bind /dev/null $crun; echo $crun").ok();
+    up().fails(&["containers need crun", "install the package crun"]);
+    host.sh(&format!("umount {crun}")).ok();
+    up().fails(&["shop-legacy: cannot be run", "only Linux", "tcp://"]);
 
     let page = |path: &str| {
         let address = host.get::<Application>("applications").remove(0).status.unwrap().services[0]
@@ -130,10 +173,22 @@ chmod +x usr/local/bin/begin"#;
     assert_eq!([page("facts"), page("awkward")], [facts, AWKWARD]);
     host.nodeboot("logs shop-my--service")
         .says(&["[helloWorldCode] token ***", "exited with code 9; it starts again in 1 s"])
+        .says(&["[helloWorldCode] process 1\n"])
         .ok();
     let status = host.instance("shop-my--service-0").status.unwrap();
     assert!(status.addresses[0].to_string().starts_with("10.9."), "{status:?}");
     assert_eq!(status.containers[0].digest.as_ref().unwrap().to_string(), digest);
+    let (name, address) = ("shop-my--service-0", status.addresses[0]);
+    let runtime = format!(
+        "80 50 {name} {name} {name} {address} 1048576 unlimited 0022 cluster.name=c odd.name=x \
+        SigBlk: 0000000000000000 SigIgn: 0000000000000000 \
+        CapEff: 0000000000000000 CapBnd: 00000000a80425fb \
+        /dev: core fd full mqueue null ptmx pts random shm stderr stdin stdout tty urandom zero \
+        /dev/shm: x\n"
+    );
+    assert_eq!(page("runtime"), runtime);
+    let read_only = "touch: /view/no: Read-only file system";
+    assert_eq!(page("volume"), format!("777 70:80 {read_only} mark\n"));
 
     let stranger = json!({"metadata": {"namespace": "other"}, "spec": {"networks": [{"network": "helloWorldNetwork"}], "services": []}});
     host.up(&site.manifest("stranger", stranger)).fails(&["created for another namespace"]);
@@ -142,6 +197,7 @@ chmod +x usr/local/bin/begin"#;
     push("second");
     host.nodeboot("replace shop-my--service --wait running").ok();
     eventually("the same bytes", || page("facts") == facts);
+    assert_eq!(page("volume"), format!("777 70:80 mark {read_only} mark\n"));
     assert_eq!(host.sh("nodeboot-images gc >&2; nodeboot-images verify | grep -c ok").ok(), "2");
 
     shop["spec"]["services"] = json!([]);

@@ -6,12 +6,12 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::{Container, GuestFile, Init, Provisioning, STATE, init::Form, network, quote};
+use super::{GuestFile, Init, Provisioning, STATE, init::Form, network, quote};
 use crate::Error;
 
 pub(super) fn files(
     guest: &Provisioning,
-    containers: &[Container],
+    has_containers: bool,
 ) -> Result<Vec<(&'static str, Vec<u8>)>, Error> {
     let mut meta_data = json!({
         "instance-id": guest.instance_id,
@@ -23,9 +23,9 @@ pub(super) fn files(
         vendor_parts.push(json!({"type": "text/cloud-config", "content": "disable_root: false\n"}));
     }
     let user_data = match guest.init {
-        _ if !containers.is_empty() => {
-            let start = format!("run && exec /bin/sh {STATE}/containers start");
-            installer(guest, super::containers::files(containers, &guest.variables), &start).into()
+        _ if has_containers => {
+            let start = format!("run && exec /bin/sh {STATE}/init start");
+            installer(guest, super::containers::files(), &start).into()
         }
         Some(Init(Form::CloudInit(user_data))) => {
             let wrapper = GuestFile::of_ours("wrapper", 0o700, include_str!("wrapper.sh"));

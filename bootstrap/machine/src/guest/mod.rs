@@ -6,11 +6,11 @@ mod ignition;
 mod init;
 mod network;
 
-pub use containers::Container;
 pub(crate) use containers::peers_disk;
+pub use containers::{Container, ContainerOptions, GuestTools, VolumeMount};
 pub use init::Init;
 
-use crate::{Error, Identity, Interface};
+use crate::{Error, Identity, Interface, seed::Content};
 
 const STATE: &str = "/var/lib/nodeboot-init";
 const RUNNER: &str = include_str!("runner.sh");
@@ -27,6 +27,8 @@ pub struct Provisioning<'a> {
 
 pub struct Seed {
     pub(crate) files: Vec<(&'static str, Vec<u8>)>,
+    /// They go on the same disk.
+    pub(crate) container_files: Vec<(String, Content)>,
     pub(crate) ignition: Option<Vec<u8>>,
     /// The account that has the SSH keys, if there are any.
     pub ssh_user: Option<&'static str>,
@@ -54,16 +56,17 @@ impl GuestFile {
 impl Provisioning<'_> {
     pub fn seed(&self) -> Result<Seed, Error> {
         let Some(Init(init::Form::Ignition(config))) = self.init else {
-            return self.seed_with(&[]);
+            return self.cloud_init_seed(false);
         };
         let ssh_user = (!self.ssh_keys.is_empty()).then_some(ignition::USER);
-        Ok(Seed { files: Vec::new(), ignition: Some(ignition::merge(self, config)?), ssh_user })
+        let ignition = Some(ignition::merge(self, config)?);
+        Ok(Seed { files: Vec::new(), container_files: Vec::new(), ignition, ssh_user })
     }
 
-    /// With containers, they are run in place of the init.
-    pub fn seed_with(&self, containers: &[Container]) -> Result<Seed, Error> {
+    fn cloud_init_seed(&self, has_containers: bool) -> Result<Seed, Error> {
         let ssh_user = (!self.ssh_keys.is_empty()).then_some("root");
-        Ok(Seed { files: cloud_init::files(self, containers)?, ignition: None, ssh_user })
+        let files = cloud_init::files(self, has_containers)?;
+        Ok(Seed { files, container_files: Vec::new(), ignition: None, ssh_user })
     }
 
     /// What every form of init needs.
