@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header::AUTHORIZATION};
 use nodeboot_relay::{
     protocol::TUNNEL_PATH,
-    serve_tunnel,
+    serve_tunnel_with_query,
     transport::{
         Body, FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, Hop, bearer, drop_claims, refusal,
         websocket,
@@ -84,9 +84,10 @@ impl Service {
             return refusal(StatusCode::NOT_FOUND, hint);
         };
         let Some(replica) = self.backends.connect().await else { return unavailable() };
+        let query = request.uri().query().unwrap_or_default().to_owned();
         self.backends.tasks.spawn(async move {
             if let Ok(caller) = upgrade.await {
-                serve_tunnel(caller, replica).await;
+                serve_tunnel_with_query(caller, replica, &query).await;
             }
         });
         response

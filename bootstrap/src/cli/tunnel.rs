@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
-use nodeboot_relay::Target;
+use nodeboot_api::Span;
+use nodeboot_relay::{TUNNEL_LINGER, Target, TunnelEnd};
 use nodeboot_trust::Did;
 
 use super::did::Token;
 
 #[derive(clap::Args)]
 pub struct Tunnel {
-    /// The Exposure's status.address, or just its host
+    /// The Exposure's status.address, or just its host if that address is https
     url: String,
     /// For a guarded Exposure: a key that `did new` made
     #[arg(long, env = "NODEBOOT_KEY", value_name = "FILE", requires = "audience")]
@@ -26,6 +27,9 @@ pub struct Tunnel {
     /// Connect here, where DNS does not lead to the relay
     #[arg(long, env = "NODEBOOT_DIAL", value_name = "HOST[:PORT]")]
     dial: Option<String>,
+    /// Once input has ended, stop after this much silence from a subscriber that knows no half-close
+    #[arg(long, env = "NODEBOOT_LINGER", value_name = "TIME", default_value_t = Span(TUNNEL_LINGER))]
+    linger: Span,
 }
 
 impl Tunnel {
@@ -43,15 +47,22 @@ impl Tunnel {
             (token.transpose()?, crate::options::dialer(self.ca_file.as_deref())?);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (input, output) = (tokio::io::stdin(), tokio::io::stdout());
-        let outcome = runtime.block_on(nodeboot_relay::tunnel(
+        let outcome = runtime.block_on(nodeboot_relay::tunnel_with_linger(
             &dialer,
             &target,
             token.as_deref(),
             input,
             output,
+            self.linger.0,
         ));
         // A read of standard input cannot be cancelled.
         runtime.shutdown_background();
-        Ok(outcome?)
+        if outcome? == TunnelEnd::TimedOut {
+            eprintln!(
+                "note: closed after {} of silence, as the subscriber cannot be told that input has ended\nhint: if the service needs longer to answer, raise --linger",
+                self.linger
+            );
+        }
+        Ok(())
     }
 }

@@ -9,4 +9,7 @@ mod tunnel;
 pub use protocol::RelayAddress;
 pub use server::{Relay, RelayError, RelaySettings};
 pub use transport::{DialError, Dialer, Limits, Target, TlsError};
-pub use tunnel::{TunnelError, serve_tunnel, tunnel};
+pub use tunnel::{
+    TUNNEL_LINGER, TunnelEnd, TunnelError, serve_tunnel, serve_tunnel_with_query, tunnel,
+    tunnel_with_linger,
+};

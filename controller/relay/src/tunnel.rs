@@ -1,6 +1,10 @@
-//! A byte stream inside a WebSocket. An empty message stands for a half-close.
+//! A byte stream inside a WebSocket.
+//!
+//! An empty message stands for a half-close. Other implementations ignore it, and would wait for
+//! ever. So our caller offers half-close in the URL's query, our subscriber accepts in its first
+//! message, and without that agreement an end that has finished sending waits only for a while.
 
-use std::{io, pin::pin, time::Duration};
+use std::{future::ready, io, pin::pin, time::Duration};
 
 use bytes::Bytes;
 use futures::{Sink, SinkExt, Stream, StreamExt};
@@ -8,9 +12,10 @@ use http::{Request, header::AUTHORIZATION};
 use hyper::upgrade::Upgraded;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    time::timeout,
+    time::{sleep, timeout},
 };
 use tokio_tungstenite::tungstenite::{self, Message, protocol::Role};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     protocol::{LONGEST_MESSAGE, TUNNEL_PATH, code},
@@ -23,6 +28,38 @@ const PIECE: usize = 64 << 10;
 const OPENING: Duration = Duration::from_secs(30);
 /// For the other end to echo a close frame.
 const CLOSING: Duration = Duration::from_secs(5);
+/// How long an end that has finished sending waits in silence, if half-close is not agreed.
+pub const TUNNEL_LINGER: Duration = Duration::from_secs(10);
+/// A query and a message, because some relays pass no headers with a WebSocket.
+const HALF_CLOSE_OFFER: &str = "halfClose=1";
+const HALF_CLOSE_ACCEPTED: &[u8] = b"\0nodeboot tunnel: half-close\0";
+
+/// Why a tunnel's output ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TunnelEnd {
+    HalfClosed,
+    Closed,
+    /// The other end may not know that the input ended, and it sent nothing for the linger time.
+    TimedOut,
+}
+
+/// When to stop waiting for the other end.
+struct Linger {
+    /// Cancelled once this end has sent its half-close.
+    sent: CancellationToken,
+    /// Absent once half-close is agreed.
+    limit: Option<Duration>,
+    /// The next message may be [`HALF_CLOSE_ACCEPTED`].
+    is_offered: bool,
+}
+
+impl Linger {
+    async fn expired(&self) {
+        let Some(limit) = self.limit else { return std::future::pending().await };
+        self.sent.cancelled().await;
+        sleep(limit).await;
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum TunnelError {
@@ -51,7 +88,19 @@ pub async fn tunnel(
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Unpin,
 ) -> Result<(), TunnelError> {
-    let mut request = Request::get(TUNNEL_PATH);
+    tunnel_with_linger(dialer, target, token, input, output, TUNNEL_LINGER).await.map(drop)
+}
+
+/// [`tunnel`], with another limit than [`TUNNEL_LINGER`].
+pub async fn tunnel_with_linger(
+    dialer: &Dialer,
+    target: &Target,
+    token: Option<&str>,
+    input: impl AsyncRead + Unpin,
+    output: impl AsyncWrite + Unpin,
+    linger: Duration,
+) -> Result<TunnelEnd, TunnelError> {
+    let mut request = Request::get(format!("{TUNNEL_PATH}?{HALF_CLOSE_OFFER}"));
     if let Some(token) = token {
         request = request.header(AUTHORIZATION, format!("Bearer {token}"));
     }
@@ -61,10 +110,12 @@ pub async fn tunnel(
     let socket = websocket::open(connection, Role::Client, LONGEST_MESSAGE).await;
     let (mut sink, mut stream) = socket.split();
     let outcome = {
-        let mut receiving = pin!(receive(&mut stream, output));
+        let sent = CancellationToken::new();
+        let linger = Linger { sent: sent.clone(), limit: Some(linger), is_offered: true };
+        let mut receiving = pin!(receive(&mut stream, output, linger));
         tokio::select! {
             received = &mut receiving => received,
-            sent = send(input, &mut sink) => match sent {
+            outcome = send(input, &mut sink, sent) => match outcome {
                 Err(error @ TunnelError::Local(_)) => Err(error),
                 // If the socket is closed, reading tells why.
                 _ => receiving.await,
@@ -72,34 +123,41 @@ pub async fn tunnel(
         }
     };
     let _ = timeout(CLOSING, sink.send(websocket::close(code::NORMAL, ""))).await;
-    outcome.map(drop)
+    outcome
 }
 
 /// The service's end, on a connection that has been upgraded.
 pub async fn serve_tunnel(caller: Upgraded, service: impl Io) {
+    serve_tunnel_with_query(caller, service, "").await;
+}
+
+/// The same, for a caller whose URL had this query.
+pub async fn serve_tunnel_with_query(caller: Upgraded, service: impl Io, query: &str) {
     let socket = websocket::open(caller, Role::Server, LONGEST_MESSAGE).await;
     let ((mut sink, mut stream), (input, output)) = (socket.split(), tokio::io::split(service));
+    let is_agreed = query.split('&').any(|pair| pair == HALF_CLOSE_OFFER);
+    if is_agreed && sink.send(Message::binary(HALF_CLOSE_ACCEPTED)).await.is_err() {
+        return;
+    }
+    let (sent, limit) = (CancellationToken::new(), (!is_agreed).then_some(TUNNEL_LINGER));
+    let linger = Linger { sent: sent.clone(), limit, is_offered: false };
     let receiving = async {
-        match receive(&mut stream, output).await? {
-            End::Half => Ok(()),
-            End::Whole => Err(TunnelError::Closed(code::NORMAL, String::new())),
+        match receive(&mut stream, output, linger).await? {
+            TunnelEnd::HalfClosed | TunnelEnd::TimedOut => Ok(()),
+            TunnelEnd::Closed => Err(TunnelError::Closed(code::NORMAL, String::new())),
         }
     };
-    let farewell = match tokio::try_join!(receiving, send(input, &mut sink)) {
+    let farewell = match tokio::try_join!(receiving, send(input, &mut sink, sent)) {
         Err(TunnelError::Local(error)) => websocket::close(code::FAILED, &error.to_string()),
         _ => websocket::close(code::NORMAL, ""),
     };
     let _ = timeout(CLOSING, sink.send(farewell)).await;
 }
 
-enum End {
-    Half,
-    Whole,
-}
-
 async fn send(
     mut input: impl AsyncRead + Unpin,
     sink: &mut (impl Sink<Message, Error = tungstenite::Error> + Unpin),
+    sent: CancellationToken,
 ) -> Result<(), TunnelError> {
     let mut buffer = vec![0; PIECE];
     loop {
@@ -107,6 +165,7 @@ async fn send(
         let piece = Bytes::copy_from_slice(&buffer[..length]);
         sink.send(Message::Binary(piece)).await.map_err(broken)?;
         if length == 0 {
+            sent.cancel();
             return Ok(());
         }
     }
@@ -115,18 +174,32 @@ async fn send(
 async fn receive(
     stream: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
     mut output: impl AsyncWrite + Unpin,
-) -> Result<End, TunnelError> {
+    mut linger: Linger,
+) -> Result<TunnelEnd, TunnelError> {
+    // A relay's pings must not count as the other end sending.
+    let mut stream =
+        stream.filter(|next| ready(!matches!(next, Ok(Message::Ping(_) | Message::Pong(_)))));
     let end = loop {
-        match stream.next().await.transpose().map_err(broken)? {
+        let next = tokio::select! {
+            biased;
+            next = stream.next() => next,
+            () = linger.expired() => break TunnelEnd::TimedOut,
+        };
+        match next.transpose().map_err(broken)? {
             Some(Message::Close(Some(frame))) if u16::from(frame.code) != code::NORMAL => {
                 return Err(TunnelError::Closed(frame.code.into(), frame.reason.to_string()));
             }
-            None | Some(Message::Close(_)) => break End::Whole,
+            None | Some(Message::Close(_)) => break TunnelEnd::Closed,
             Some(message @ (Message::Binary(_) | Message::Text(_))) => {
-                if message.is_empty() {
-                    break End::Half;
+                let data = message.into_data();
+                if data.is_empty() {
+                    break TunnelEnd::HalfClosed;
                 }
-                output.write_all(&message.into_data()).await?;
+                if std::mem::take(&mut linger.is_offered) && data == HALF_CLOSE_ACCEPTED {
+                    linger.limit = None;
+                    continue;
+                }
+                output.write_all(&data).await?;
                 output.flush().await?;
             }
             Some(_) => {}
