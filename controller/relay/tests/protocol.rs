@@ -1,5 +1,7 @@
 use bytes::Bytes;
-use nodeboot_relay::protocol::{Fields, Frame, Nonce, Registration, RequestFrame, SUBSCRIBE};
+use nodeboot_relay::protocol::{
+    Fields, Frame, Nonce, RawFrame, Registration, RequestFrame, SUBSCRIBE,
+};
 use nodeboot_trust::{Curve, DidKey};
 use proptest::{collection, prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::{Value, json};
@@ -47,6 +49,10 @@ proptest! {
             let whole = frame.to_message().into_text().unwrap();
             let part = &whole[..whole.floor_char_boundary(cut.index(whole.len()))];
             prop_assert_eq!(Frame::parse(&Message::text(part)), None);
+            prop_assert!(RawFrame::parse(&Message::text(part)).is_none());
+            let spaced = format!("{:#}\n", json!(frame));
+            let raw = RawFrame::parse(&Message::text(spaced)).unwrap().unwrap();
+            prop_assert_eq!(Frame::parse(&raw.to_message()), Some(frame.clone()));
             prop_assert_eq!(Frame::parse(&Message::Text(whole)), Some(frame));
         }
     }

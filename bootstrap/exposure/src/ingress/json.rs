@@ -6,8 +6,9 @@ use futures::{SinkExt, StreamExt};
 use http::StatusCode;
 use nodeboot_relay::{
     protocol::{
-        Frame, KEEPALIVE_PATH, LONGEST_BODY, LONGEST_MESSAGE, RequestFrame, ResponseFrame, SILENCE,
-        SubscribeFrame, Subscriptions, TUNNEL_PATH, bridge, code,
+        Frame, KEEPALIVE_PATH, LONGEST_BODY, LONGEST_MESSAGE, MalformedFrame, RawFrame, RawJson,
+        RequestFrame, ResponseFrame, SILENCE, SubscribeFrame, Subscriptions, TUNNEL_PATH, bridge,
+        code,
     },
     transport::{
         serve_http,
@@ -49,15 +50,15 @@ impl Default for Outbox {
     }
 }
 
-/// A frame, nothing for any other message, or the end of the link.
-pub fn heard(next: Option<Result<Message, Error>>) -> Result<Option<Frame>, Loss> {
+/// A message, or the end of the link.
+pub fn heard(next: Option<Result<Message, Error>>) -> Result<Message, Loss> {
     match next {
         Some(Ok(Message::Close(Some(frame)))) => {
             Err(Loss::closed(frame.code.into(), &frame.reason))
         }
         None | Some(Ok(Message::Close(None))) => Err(Loss::closed(code::LOST, "no reason given")),
         Some(Err(cause)) => Err(Loss::closed(code::LOST, &cause.to_string())),
-        Some(Ok(message)) => Ok(Frame::parse(&message)),
+        Some(Ok(message)) => Ok(message),
     }
 }
 
@@ -92,7 +93,7 @@ pub async fn serve(shared: &Arc<Shared>, socket: Socket, outbox: &mut Outbox) ->
             }
         }
     };
-    let take = async |frame| match frame {
+    let take = async |RawFrame { frame, payload }| match frame {
         Frame::Request(request) if request.path == KEEPALIVE_PATH => {
             let alive = ResponseFrame { status: 200, body: "".into(), ..ResponseFrame::default() };
             Some(reply(&request.request_id, alive))
@@ -104,7 +105,7 @@ pub async fn serve(shared: &Arc<Shared>, socket: Socket, outbox: &mut Outbox) ->
             };
             let (own, sender) = (shared.clone(), sender.clone());
             shared.tasks.spawn(async move {
-                let _ = sender.send(answer(own, request).await).await;
+                let _ = sender.send(answer(own, request, payload).await).await;
                 drop(permit);
             });
             None
@@ -128,12 +129,29 @@ pub async fn serve(shared: &Arc<Shared>, socket: Socket, outbox: &mut Outbox) ->
         }
         _ => None,
     };
+    // A relay drops a subscriber that leaves any request unanswered.
+    let reject = async |frame| match frame {
+        MalformedFrame::Request { request_id, cause } => {
+            let cause = format!("the relay sent a malformed request: {cause}");
+            Some(reply(&request_id, translate::refusal((StatusCode::BAD_REQUEST, cause))))
+        }
+        MalformedFrame::Subscription { subscription_id } => {
+            let cause = "the relay sent a malformed frame";
+            subscriptions.deliver(&subscription_id, websocket::close(code::FAILED, cause)).await;
+            Some(close(subscription_id, code::FAILED, cause))
+        }
+        MalformedFrame::Response { .. } => None,
+    };
     let reading = async {
         loop {
             let step = async {
-                if let Some(frame) = heard(stream.next().await)?
-                    && let Some(message) = take(frame).await
-                {
+                let frame = RawFrame::parse(&heard(stream.next().await)?);
+                let reply = match frame {
+                    Some(Ok(frame)) => take(frame).await,
+                    Some(Err(malformed)) => reject(malformed).await,
+                    None => None,
+                };
+                if let Some(message) = reply {
                     let _ = urgent.send(message).await;
                 }
                 Ok(())
@@ -158,10 +176,10 @@ pub async fn serve(shared: &Arc<Shared>, socket: Socket, outbox: &mut Outbox) ->
     }
 }
 
-async fn answer(shared: Arc<Shared>, frame: RequestFrame) -> Message {
+async fn answer(shared: Arc<Shared>, frame: RequestFrame, body: Option<RawJson>) -> Message {
     let id = frame.request_id.clone();
     let exchange = async {
-        let request = translate::request(frame, &shared.ingress.host())?;
+        let request = translate::request(frame, body, &shared.ingress.host())?;
         translate::response(shared.answer(request, false).await).await
     };
     let late = |_| Err(translate::uncarried("a response that takes over 25 s"));
@@ -209,12 +227,16 @@ async fn subscription(
         Ok(Ok((socket, _))) => {
             let _ = outbox.send(Frame::Open { subscription_id: id.clone() }.to_message()).await;
             let to_frame = |message: Message| {
-                let is_text = message.is_text() && path != TUNNEL_PATH;
-                let (subscription_id, data) = (id.clone(), message.into_data());
-                match is_text.then(|| serde_json::from_slice::<Value>(&data)) {
-                    Some(Ok(message)) => Frame::Event { subscription_id, message },
-                    _ => Frame::Data { subscription_id, data },
-                }
+                let payload = match &message {
+                    Message::Text(text) if path != TUNNEL_PATH => RawJson::parse(text),
+                    _ => None,
+                };
+                let subscription_id = id.clone();
+                let frame = match payload {
+                    Some(_) => Frame::Event { subscription_id, message: Value::Null },
+                    None => Frame::Data { subscription_id, data: message.into_data() },
+                };
+                RawFrame { frame, payload }
             };
             bridge(socket, inbox, &outbox, limits.idle, to_frame).await
         }

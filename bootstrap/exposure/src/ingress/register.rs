@@ -66,7 +66,7 @@ async fn subscribe(shared: &Shared) -> Result<(Link, Option<String>), Loss> {
         return Ok((Link::Binary(connection), version));
     }
     let mut socket = websocket::open(connection, Role::Client, LONGEST_FRAME).await;
-    while !matches!(heard(socket.next().await)?, Some(Frame::Registered { .. })) {}
+    while !matches!(Frame::parse(&heard(socket.next().await)?), Some(Frame::Registered { .. })) {}
     Ok((Link::Json(Box::new(socket)), version))
 }
 

@@ -9,7 +9,7 @@ use http::{
 };
 use http_body_util::{BodyExt, Limited};
 use nodeboot_relay::{
-    protocol::{Fields, LONGEST_BODY, RequestFrame, ResponseFrame},
+    protocol::{Fields, LONGEST_BODY, RawJson, RequestFrame, ResponseFrame},
     transport::{Body, drop_hop_by_hop, full},
 };
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -46,7 +46,11 @@ pub fn head(
     Ok(request)
 }
 
-pub fn request(frame: RequestFrame, host: &str) -> Result<Request<Body>, Refusal> {
+pub fn request(
+    frame: RequestFrame,
+    json: Option<RawJson>,
+    host: &str,
+) -> Result<Request<Body>, Refusal> {
     let mut request = head(&frame.method, &frame.path, &frame.params, &frame.headers, host)?;
     let is_safe = request.method().is_safe();
     let headers = request.headers_mut();
@@ -60,10 +64,11 @@ pub fn request(frame: RequestFrame, host: &str) -> Result<Request<Body>, Refusal
     );
     // Go's JSON writes U+FFFD for each byte that is not UTF-8.
     let is_intact = |raw: &str| length.map_or(!raw.contains('\u{fffd}'), |sent| sent == raw.len());
-    let body = match (frame.raw_body, frame.body) {
+    // Null is also what a relay sends for a body that it could not parse.
+    let body = match (frame.raw_body, json.filter(|json| !json.is_null())) {
         (Some(raw), _) if is_intact(&raw) => raw,
-        (None, Value::Null) if !had_body => String::new(),
-        (None, json) if !json.is_null() => json.to_string(),
+        (None, None) if !had_body => String::new(),
+        (None, Some(json)) => json.as_str().to_owned(),
         _ => {
             let cause = "the relay cannot carry this request's body; send JSON".to_owned();
             return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, cause));

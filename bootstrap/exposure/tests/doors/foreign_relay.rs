@@ -1,10 +1,10 @@
-//! A stand-in for the existing relays, which spells their messages out and shares no type with ours.
+//! A stand-in for the existing relays, which spells their messages out.
 
 use futures::{SinkExt, StreamExt};
 use http::{Request, StatusCode};
 use nodeboot_exposure::{Gateway, Limits, Settings, SubscriberState};
 use nodeboot_relay::{
-    protocol::Fields,
+    protocol::{Fields, Frame},
     transport::{Body, Tasks, json, serve_http, websocket},
 };
 use serde_json::{Value, json};
@@ -12,12 +12,61 @@ use tokio::sync::mpsc;
 use tokio_tungstenite::tungstenite::{Message, protocol::Role};
 
 use crate::{
-    door, guest,
+    door, fragile_json, guest,
     our_relay::{relayed, until},
     soon,
 };
 
-const P: &str = "com.fedproxy.temp.xrpc";
+pub const P: &str = "com.fedproxy.temp.xrpc";
+
+/// `members` is JSON text.
+pub fn raw_frame(kind: &str, members: &str) -> Message {
+    Message::text(format!(r#"{{"$type":"{P}.subscribe#{kind}",{members}}}"#))
+}
+
+async fn next_text(socket: &mut websocket::Socket) -> String {
+    soon(socket.next()).await.unwrap().unwrap().to_text().unwrap().to_owned()
+}
+
+async fn ask_raw(socket: &mut websocket::Socket, members: &str) -> Value {
+    socket.send(raw_frame("request", &format!(r#"{members},"requestId":"8""#))).await.unwrap();
+    let reply: Value = serde_json::from_str(&next_text(socket).await).unwrap();
+    assert_eq!(reply["requestId"], "8");
+    reply
+}
+
+async fn assert_json_passes_unchanged(socket: &mut websocket::Socket) {
+    for json in fragile_json().into_iter().chain([r#""a\ud83d""#.into()]) {
+        let members = format!(r#""method":"POST","path":"/echo","body":{json}"#);
+        let reply = ask_raw(socket, &members).await;
+        assert!(reply["status"] == 200 && reply["body"] == json, "{json:.40}");
+    }
+    let null = r#""method":"POST","path":"/echo","body":null,"rawBody":"null""#;
+    assert_eq!(ask_raw(socket, null).await["body"], "null");
+
+    socket.send(frame("subscribe", json!({"subscriptionId": "1", "nsid": "a.b"}))).await.unwrap();
+    assert!(next_text(socket).await.contains("#subscriptionOpen"));
+    for json in fragile_json().into_iter().chain(["null".into()]) {
+        let data = Frame::Data { subscription_id: "1".into(), data: json.clone().into() };
+        socket.send(data.to_message()).await.unwrap();
+        assert!(next_text(socket).await.contains(&format!(r#""message":{json}"#)), "{json:.40}");
+    }
+}
+
+async fn assert_malformed_frames_are_answered(socket: &mut websocket::Socket) {
+    for members in [
+        r#""method":"GET""#,
+        r#""method":"GET","path":"/\ud83d""#,
+        r#""method":"GET","path":"/","headers":{"a":["b"]}"#,
+        r#""method":"GET","path":"/","params":{"\udc00":""}"#,
+        r#""method":"POST","path":"/","body":null,"rawBody":"\ud83d""#,
+    ] {
+        assert_eq!(ask_raw(socket, members).await["status"], 400, "{members}");
+    }
+    socket.send(raw_frame("subscribe", r#""subscriptionId":"2","nsid":3"#)).await.unwrap();
+    let reply: Value = serde_json::from_str(&next_text(socket).await).unwrap();
+    assert_eq!((&reply["subscriptionId"], &reply["code"]), (&json!("2"), &json!(1011)));
+}
 
 fn frame(kind: &str, mut fields: Value) -> Message {
     fields["$type"] = format!("{P}.subscribe#{kind}").into();
@@ -85,6 +134,8 @@ async fn the_subscriber_speaks_the_existing_protocol() {
             && seen["headers"]["x-forwarded-for"].is_null()
     );
     assert_eq!(ask(&mut socket, post(Value::Null)).await["status"], 415);
+    assert_json_passes_unchanged(&mut socket).await;
+    assert_malformed_frames_are_answered(&mut socket).await;
 
     socket.send(websocket::close(1008, "token expired")).await.unwrap();
     let status = until(&mut gateway, &door, SubscriberState::Reconnecting).await;

@@ -2,6 +2,7 @@
 
 mod caller;
 mod foreign_relay;
+mod foreign_subscriber;
 mod guard;
 mod guest;
 mod local;
@@ -14,6 +15,19 @@ use nodeboot_exposure::{Door, Entrance, Gateway, Outcome, Protocol, Settings, Tl
 
 /// Doors that ask for this share one port.
 const ANY_PORT: &str = "127.0.0.1:0";
+
+/// Valid JSON that parsing and writing again would change or refuse.
+fn fragile_json() -> Vec<String> {
+    let texts = [
+        r#"{"s":"\ud83d"}"#,
+        "0.21291890726713458",
+        r#"{"z":1,"a":2,"z":3}"#,
+        "[1e999, 1.0, -0, 123456789012345678901234567890]",
+        r#"{"$serde_json::private::RawValue":"x"}"#,
+    ];
+    let deep = [130, 100_000].map(|depth| "[".repeat(depth) + &"]".repeat(depth));
+    texts.map(String::from).into_iter().chain(deep).collect()
+}
 
 fn door(name: &str, backend: SocketAddr) -> Door {
     Door {

@@ -1,4 +1,4 @@
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use http::Request;
 use http_body_util::BodyExt;
@@ -7,12 +7,15 @@ use nodeboot_exposure::{
     SubscriberState::{self, Registered, Waiting},
     SubscriberStatus,
 };
-use nodeboot_relay::{Relay, RelaySettings, Target, transport::full, tunnel};
+use nodeboot_relay::{
+    Relay, RelaySettings, Target, TunnelEnd, transport::full, tunnel, tunnel_with_linger,
+};
 use nodeboot_trust::AllowList;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{ANY_PORT, caller::*, door, guest, soon, tls};
 
-fn settings(binary_mode: bool) -> RelaySettings {
+pub fn settings(binary_mode: bool) -> RelaySettings {
     let plain = RelaySettings::new(ANY_PORT.parse().unwrap(), "relay.test", AllowList::anybody());
     RelaySettings { binary_mode, ..plain }
 }
@@ -153,4 +156,45 @@ async fn a_relay_with_tls_takes_only_listed_subscribers_and_only_so_many() {
             until(&mut gateway, &door, state).await.last_error.unwrap_or_default().contains(error)
         );
     }
+}
+
+#[tokio::test]
+async fn a_tunnel_to_our_subscriber_waits_for_a_slow_answer_in_both_modes() {
+    const LINGER: Duration = Duration::from_millis(20);
+    for is_binary in [true, false] {
+        let slow = guest::server(|mut stream| async move {
+            stream.write_all(b"hello ").await?;
+            let mut all = Vec::new();
+            stream.read_to_end(&mut all).await?;
+            tokio::time::sleep(10 * LINGER).await;
+            stream.write_all(&all).await
+        });
+        let tcp = Door { protocol: Protocol::Tcp, ..door("a", slow.await) };
+        let (_running, at, host) = publish(is_binary, tcp).await;
+        let target = Target::of_url(&format!("http://{host}")).unwrap().0;
+        let (target, dialer) = (target.dialling(&at.to_string()).unwrap(), Dialer::default());
+        let (ours, mut user) = tokio::io::duplex(64);
+        let (input, output) = tokio::io::split(ours);
+        let talking = async {
+            user.read_exact(&mut [0; 6]).await.unwrap();
+            exchange(user, b"late").await
+        };
+        let tunnel = tunnel_with_linger(&dialer, &target, None, input, output, LINGER);
+        let (end, answer) = soon(async { tokio::join!(tunnel, talking) }).await;
+        assert_eq!((end.unwrap(), &answer[..]), (TunnelEnd::HalfClosed, &b"late"[..]));
+    }
+}
+
+#[tokio::test]
+async fn a_tunnel_ends_for_a_caller_that_knows_no_half_close() {
+    use futures::StreamExt;
+
+    let brief = guest::server(|mut stream| async move { stream.write_all(b"bye").await }).await;
+    let tcp = Door { protocol: Protocol::Tcp, ..door("a", brief) };
+    let (_running, at, host) = publish(true, tcp).await;
+    let mut socket = websocket(at, &host, "/xrpc/com.fedproxy.temp.xrpc.tunnel").await;
+    for expected in ["bye", ""] {
+        assert_eq!(soon(socket.next()).await.unwrap().unwrap().into_data(), expected);
+    }
+    assert!(soon(socket.next()).await.unwrap().unwrap().is_close());
 }

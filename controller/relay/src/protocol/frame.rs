@@ -41,7 +41,8 @@ pub enum Frame {
 }
 
 impl Frame {
-    /// Nothing for a message that is not a frame we know, which both ends pass over.
+    /// Nothing for a message that is not a frame we know, which both ends pass over. Frames that
+    /// carry somebody else's JSON are read with [`RawFrame`](super::RawFrame).
     pub fn parse(message: &Message) -> Option<Self> {
         let Message::Text(text) = message else { return None };
         serde_json::from_str(text).ok()

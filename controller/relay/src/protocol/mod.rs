@@ -7,6 +7,7 @@
 
 mod address;
 mod frame;
+mod raw_frame;
 mod registration;
 mod subscriptions;
 
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub use address::RelayAddress;
 pub use frame::{Fields, Frame, RequestFrame, ResponseFrame, SubscribeFrame};
 use http::{HeaderName, HeaderValue};
+pub use raw_frame::{MalformedFrame, RawFrame, RawJson};
 pub use registration::{Nonce, Registration};
 pub use subscriptions::{LONGEST_MESSAGE, Subscriptions, bridge};
 

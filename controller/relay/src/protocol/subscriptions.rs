@@ -6,7 +6,7 @@ use futures::{SinkExt, StreamExt};
 use tokio::{sync::mpsc, time::timeout};
 use tokio_tungstenite::{WebSocketStream, tungstenite::Message};
 
-use super::{Frame, code};
+use super::{RawFrame, code};
 use crate::transport::{Io, lock, websocket};
 
 /// Of a caller's or a service's WebSocket. In base64 it still fits every relay's frames.
@@ -48,12 +48,12 @@ impl Subscriptions {
 }
 
 /// Passes messages both ways. Gives the code and reason to tell the link's other end.
-pub async fn bridge(
+pub async fn bridge<F: Into<RawFrame>>(
     socket: WebSocketStream<impl Io>,
     mut inbox: mpsc::Receiver<Message>,
     outbox: &mpsc::Sender<Message>,
     idle: Duration,
-    to_frame: impl Fn(Message) -> Frame,
+    to_frame: impl Fn(Message) -> F,
 ) -> (u16, String) {
     let (mut sink, mut stream) = socket.split();
     let moved = tokio::sync::Notify::new();
@@ -79,7 +79,8 @@ pub async fn bridge(
                     return told.unwrap_or((code::NORMAL, String::new()));
                 }
                 Message::Text(_) | Message::Binary(_) => {
-                    let _ = outbox.send(to_frame(message).to_message()).await;
+                    let message = to_frame(message).into().to_message();
+                    let _ = outbox.send(message).await;
                 }
                 _ => {}
             }

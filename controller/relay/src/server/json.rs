@@ -11,11 +11,10 @@ use std::{
 
 use futures::{SinkExt, StreamExt};
 use http::{
-    Request, Response, StatusCode,
+    HeaderValue, Request, Response, StatusCode,
     header::{CONTENT_LENGTH, CONTENT_TYPE},
 };
 use http_body_util::{BodyExt, Limited};
-use serde_json::Value;
 use tokio::{
     sync::{mpsc, oneshot},
     time::{sleep, timeout},
@@ -28,8 +27,9 @@ use super::{
 };
 use crate::{
     protocol::{
-        Fields, Frame, KEEPALIVE, KEEPALIVE_PATH, LONGEST_BODY, LONGEST_MESSAGE, RequestFrame,
-        ResponseFrame, SILENCE, SubscribeFrame, Subscriptions, bridge, code,
+        Fields, Frame, KEEPALIVE, KEEPALIVE_PATH, LONGEST_BODY, LONGEST_MESSAGE, MalformedFrame,
+        RawFrame, RawJson, RequestFrame, ResponseFrame, SILENCE, SubscribeFrame, Subscriptions,
+        bridge, code,
     },
     transport::{
         Body, Seat, drop_hop_by_hop, full, holding, lock, refusal,
@@ -42,9 +42,12 @@ const ANSWER: Duration = Duration::from_secs(30);
 /// Short, so that a keepalive never waits behind much.
 const OUTBOX: usize = 8;
 
+/// A response and its body.
+type Answer = (ResponseFrame, Option<RawJson>);
+
 pub struct Carrier {
     outbox: mpsc::Sender<Message>,
-    waiting: Mutex<HashMap<String, oneshot::Sender<ResponseFrame>>>,
+    waiting: Mutex<HashMap<String, oneshot::Sender<Answer>>>,
     subscriptions: Subscriptions,
     /// Starts from the time: a subscriber may answer a lost link's requests on this one.
     next_id: AtomicU64,
@@ -55,14 +58,20 @@ impl Carrier {
         self.next_id.fetch_add(1, Relaxed).to_string()
     }
 
-    async fn exchange(&self, frame: RequestFrame, within: Duration) -> Option<ResponseFrame> {
+    async fn exchange(
+        &self,
+        frame: RequestFrame,
+        payload: Option<RawJson>,
+        within: Duration,
+    ) -> Option<Answer> {
         let (request_id, (answer, answered)) = (self.new_id(), oneshot::channel());
         {
             let mut waiting = lock(&self.waiting);
             waiting.retain(|_, caller| !caller.is_closed());
             waiting.insert(request_id.clone(), answer);
         }
-        let message = Frame::Request(RequestFrame { request_id, ..frame }).to_message();
+        let frame = Frame::Request(RequestFrame { request_id, ..frame });
+        let message = RawFrame { frame, payload }.to_message();
         let exchange = async {
             self.outbox.send(message).await.ok()?;
             answered.await.ok()
@@ -79,16 +88,16 @@ impl Carrier {
         let Ok(text) = String::from_utf8(body.to_bytes().into()) else {
             return refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "this subscriber takes only text");
         };
+        let payload = RawJson::parse(&text);
         let frame = RequestFrame {
-            request_id: String::new(),
             method: head.method.to_string(),
             path: head.uri.path().to_owned(),
             params: Fields::of_query(head.uri.query().unwrap_or_default()),
             headers: Fields::of_headers(&head.headers),
-            body: serde_json::from_str(&text).unwrap_or_default(),
             raw_body: Some(text),
+            ..RequestFrame::default()
         };
-        match self.exchange(frame, ANSWER).await.and_then(to_response) {
+        match self.exchange(frame, payload, ANSWER).await.and_then(to_response) {
             Some(response) => response.map(|body| holding(body, seat)),
             None => refusal(StatusCode::BAD_GATEWAY, "the subscriber gave no usable answer"),
         }
@@ -133,15 +142,15 @@ impl Carrier {
         response
     }
 
-    async fn receive(&self, frame: Frame) {
+    async fn receive(&self, RawFrame { frame, payload }: RawFrame) {
         let (id, message) = match frame {
             Frame::Response(response) => {
                 let caller = lock(&self.waiting).remove(&response.request_id);
-                return drop(caller.map(|caller| caller.send(response)));
+                return drop(caller.map(|caller| caller.send((response, payload))));
             }
             Frame::Data { subscription_id, data } => (subscription_id, Message::Binary(data)),
-            Frame::Event { subscription_id, message } => {
-                (subscription_id, Message::text(message.to_string()))
+            Frame::Event { subscription_id, .. } => {
+                (subscription_id, Message::text(payload.as_ref().map_or("null", RawJson::as_str)))
             }
             Frame::Close { subscription_id, code, reason } => {
                 let (code, reason) = (code.unwrap_or(code::NORMAL), reason.unwrap_or_default());
@@ -152,6 +161,20 @@ impl Carrier {
         self.subscriptions.deliver(&id, message).await;
     }
 
+    /// Fails what the frame belongs to, so that its caller does not wait for it.
+    async fn reject(&self, frame: MalformedFrame) {
+        match frame {
+            MalformedFrame::Response { request_id } => {
+                drop(lock(&self.waiting).remove(&request_id))
+            }
+            MalformedFrame::Subscription { subscription_id } => {
+                let close = websocket::close(code::FAILED, "the subscriber sent a malformed frame");
+                self.subscriptions.deliver(&subscription_id, close).await;
+            }
+            MalformedFrame::Request { .. } => {}
+        }
+    }
+
     async fn keep_alive(&self) -> Ending {
         let ping = RequestFrame {
             method: "GET".into(),
@@ -160,19 +183,19 @@ impl Carrier {
         };
         loop {
             sleep(KEEPALIVE).await;
-            if self.exchange(ping.clone(), SILENCE - KEEPALIVE).await.is_none() {
+            if self.exchange(ping.clone(), None, SILENCE - KEEPALIVE).await.is_none() {
                 return (code::FAILED, "the subscriber is unresponsive");
             }
         }
     }
 }
 
-fn to_response(frame: ResponseFrame) -> Option<Response<Body>> {
-    let mut response = Response::new(match frame.body {
-        Value::Null => Body::default(),
-        Value::String(text) => full(text),
-        other => full(other.to_string()),
-    });
+fn to_response((frame, body): Answer) -> Option<Response<Body>> {
+    let body = body.filter(|_| !matches!(frame.status, 204 | 205 | 304));
+    let text = body.as_ref().and_then(RawJson::unquote);
+    let is_json = body.is_some() && text.is_none();
+    let text = text.or_else(|| body.map(|json| json.as_str().to_owned()));
+    let mut response = Response::new(text.map(full).unwrap_or_default());
     *response.status_mut() =
         StatusCode::from_u16(frame.status).ok().filter(|_| frame.status >= 200)?;
     let mut headers = frame.headers.to_headers();
@@ -180,6 +203,8 @@ fn to_response(frame: ResponseFrame) -> Option<Response<Body>> {
     headers.remove(CONTENT_LENGTH);
     if let Some(kind) = frame.content_type {
         headers.try_insert(CONTENT_TYPE, kind.parse().ok()?).ok()?;
+    } else if is_json && !headers.contains_key(CONTENT_TYPE) {
+        headers.try_insert(CONTENT_TYPE, HeaderValue::from_static("application/json")).ok()?;
     }
     *response.headers_mut() = headers;
     Some(response)
@@ -212,11 +237,11 @@ pub async fn run(relay: &Shared, label: String, socket: &mut Socket) -> Ending {
             match stream.next().await {
                 Some(Err(Error::Capacity(_))) => return (code::TOO_BIG, "the frame is too long"),
                 None | Some(Err(_) | Ok(Message::Close(_))) => return (code::NORMAL, ""),
-                Some(Ok(message)) => {
-                    if let Some(frame) = Frame::parse(&message) {
-                        carrier.receive(frame).await;
-                    }
-                }
+                Some(Ok(message)) => match RawFrame::parse(&message) {
+                    Some(Ok(frame)) => carrier.receive(frame).await,
+                    Some(Err(malformed)) => carrier.reject(malformed).await,
+                    None => {}
+                },
             }
         }
     };
