@@ -108,7 +108,16 @@ impl Backends {
 
     async fn open(&self, address: SocketAddr) -> Option<http1::SendRequest<Body>> {
         let stream = TokioIo::new(self.dial(address).await?);
-        let handshake = http1::Builder::new().max_buf_size(BUFFER).handshake(stream);
+        let handshake = http1::Builder::new()
+            .max_buf_size(BUFFER)
+            // Some guests and callers compare header names by case.
+            .preserve_header_case(true)
+            .title_case_headers(true)
+            // The response is written anew, so a caller never sees a malformed line.
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .ignore_invalid_headers_in_responses(true)
+            .handshake(stream);
         let (sender, connection) = handshake.await.ok()?;
         self.tasks.spawn(connection.with_upgrades());
         Some(sender)
@@ -159,6 +168,8 @@ fn repeatable(request: &Request<Body>) -> Option<Request<Body>> {
         *copy.method_mut() = request.method().clone();
         *copy.uri_mut() = request.uri().clone();
         *copy.headers_mut() = request.headers().clone();
+        // hyper keeps the case of header names there.
+        *copy.extensions_mut() = request.extensions().clone();
         copy
     })
 }

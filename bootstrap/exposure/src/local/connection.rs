@@ -1,14 +1,18 @@
 //! One caller's connection to a port.
 
 use std::{
+    net::SocketAddr,
     sync::{Arc, Mutex, Weak},
     time::{Duration, Instant},
 };
 
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderValue, Request, Response, StatusCode, uri::Authority};
 use nodeboot_relay::{
     Limits,
-    transport::{Body, Io, Peer, Tasks, Watched, host_of, lock, refusal, serve_http, splice},
+    transport::{
+        Body, Io, Peer, Tasks, Watched, host_of, lock, omits_host, refusal,
+        serve_http_preserving_case, splice,
+    },
 };
 use rustls::{ServerConfig, pki_types::CertificateDer, server::Acceptor};
 use tokio::time::timeout;
@@ -16,7 +20,8 @@ use tokio_rustls::LazyConfigAcceptor;
 
 use super::{Credentials, Table};
 use crate::{
-    Protocol, path,
+    Protocol,
+    path::{self, Miss},
     service::{Origin, Service},
 };
 
@@ -26,6 +31,8 @@ const VERDICT_LIFE: Duration = Duration::from_secs(60);
 struct Caller {
     table: Arc<Table>,
     address: Option<HeaderValue>,
+    /// The address that it connected to.
+    local: Option<SocketAddr>,
     is_secure: bool,
     /// Nothing if the handshake asked for none. No door has judged it yet.
     chain: Option<Vec<CertificateDer<'static>>>,
@@ -39,6 +46,10 @@ fn for_host<'a>(
 ) -> impl Iterator<Item = &'a Arc<Service>> + Clone {
     let named = services.iter().filter(move |service| service.door.has_name(host));
     named.chain(services.iter().filter(|service| service.door.hostnames().is_empty()))
+}
+
+fn has_hostnames(services: &[Arc<Service>]) -> bool {
+    services.iter().any(|service| !service.door.hostnames().is_empty())
 }
 
 fn credentials(service: &Arc<Service>) -> Option<&Credentials> {
@@ -64,7 +75,9 @@ pub async fn serve(
 ) -> Option<()> {
     let is_secure = lock(&table).first()?.door.tls().is_some();
     let address = peer.address.to_string().parse().ok();
-    let mut caller = Caller { table, address, is_secure, chain: None, verdict: Mutex::default() };
+    let local = stream.local_addr().ok();
+    let mut caller =
+        Caller { table, address, local, is_secure, chain: None, verdict: Mutex::default() };
     if !is_secure {
         return caller.serve(stream, peer, limits, tasks).await;
     }
@@ -87,7 +100,7 @@ impl Caller {
             drop(first);
             let caller = Arc::new(self);
             let answer = |request| caller.clone().answer(request);
-            serve_http(stream, Some(&peer), limits, &tasks, answer).await;
+            serve_http_preserving_case(stream, Some(&peer), limits, &tasks, answer).await;
             return Some(());
         }
         let is_admitted = first.door.guard.is_none() || self.is_certified(&first);
@@ -114,9 +127,20 @@ impl Caller {
         verdict.get_or_insert_with(judge).2
     }
 
+    /// The host of a request that names none. The guest is sent HTTP/1.1, which needs one.
+    fn default_host(&self) -> Option<(HeaderValue, Authority)> {
+        let local = self.local?;
+        let host = SocketAddr::new(local.ip().to_canonical(), local.port()).to_string();
+        Some((host.parse().ok()?, host.parse().ok()?))
+    }
+
     async fn answer(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
-        let Some((host, name)) = host_of(&request) else {
-            return refusal(StatusCode::BAD_REQUEST, "the request must name one host");
+        let needs_host = || refusal(StatusCode::BAD_REQUEST, "the request must name one host");
+        let is_hostless = omits_host(&request);
+        let Some((host, name)) =
+            (if is_hostless { self.default_host() } else { host_of(&request) })
+        else {
+            return needs_host();
         };
         let chosen = {
             let services = lock(&self.table).clone();
@@ -125,6 +149,9 @@ impl Caller {
         };
         let service = match chosen {
             Ok(service) => service,
+            Err(Miss::NoDoor) if is_hostless && has_hostnames(&lock(&self.table)) => {
+                return needs_host();
+            }
             Err(miss) => return miss.to_response(),
         };
         let was_not_asked =

@@ -5,6 +5,7 @@ mod foreign_relay;
 mod foreign_subscriber;
 mod guard;
 mod guest;
+mod headers;
 mod local;
 mod our_relay;
 mod tls;

@@ -6,7 +6,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 
 use super::{Shared, control, link::Carrier};
 use crate::transport::{
-    Body, FORWARDED_FOR, FORWARDED_PROTO, Hop, drop_claims, host_of, lock, refusal,
+    Body, FORWARDED_FOR, FORWARDED_PROTO, Hop, drop_claims, host_of, lock, omits_host, refusal,
 };
 
 #[derive(Clone, Copy)]
@@ -20,6 +20,9 @@ pub async fn answer(
     caller: Caller,
     mut request: Request<Body>,
 ) -> Response<Body> {
+    if omits_host(&request) {
+        return control::answer(relay, request).await;
+    }
     let Some((written, host)) = host_of(&request) else {
         return refusal(StatusCode::BAD_REQUEST, "the request must name one host");
     };

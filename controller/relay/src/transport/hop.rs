@@ -77,6 +77,13 @@ pub fn host_of<B>(request: &Request<B>) -> Option<(HeaderValue, Authority)> {
     (!parsed.as_str().contains('@')).then_some((written, parsed))
 }
 
+/// Whether it is an HTTP/1.0 request with no host, which that version allows and health checks send.
+pub fn omits_host<B>(request: &Request<B>) -> bool {
+    request.version() == Version::HTTP_10
+        && request.uri().authority().is_none()
+        && !request.headers().contains_key(HOST)
+}
+
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     let value = str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?;
     let (scheme, token) = value.split_once(' ')?;

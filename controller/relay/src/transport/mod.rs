@@ -20,12 +20,12 @@ pub use dial::{Admits, DialError, Dialer, Target};
 pub use drain::{Drain, Tasks};
 pub use hop::{
     FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, Hop, bearer, drop_claims, drop_hop_by_hop,
-    host_of, splice,
+    host_of, omits_host, splice,
 };
 pub use limits::{LONGEST_HEAD, Limits, raise_descriptor_limit};
 pub(crate) use seats::{Seat, Seats};
 use seldom::Seldom;
-pub use serve::serve_http;
+pub use serve::{serve_http, serve_http_preserving_case};
 pub use tls::{TlsError, certificates, provider, server_config};
 pub use watched::Watched;
 

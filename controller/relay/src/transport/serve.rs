@@ -30,6 +30,28 @@ pub async fn serve_http<F: Future<Output = Response<Body>> + Send + 'static>(
     tasks: &Tasks,
     answer: impl Fn(Request<Body>) -> F + Send + Sync,
 ) {
+    serve(io, peer, limits, tasks, false, answer).await;
+}
+
+/// The same, recording the case of header names for a next hop that is HTTP/1.1 too.
+pub fn serve_http_preserving_case<F: Future<Output = Response<Body>> + Send + 'static>(
+    io: impl Io,
+    peer: Option<&Peer>,
+    limits: Limits,
+    tasks: &Tasks,
+    answer: impl Fn(Request<Body>) -> F + Send + Sync,
+) -> impl Future<Output = ()> {
+    serve(io, peer, limits, tasks, true, answer)
+}
+
+async fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
+    io: impl Io,
+    peer: Option<&Peer>,
+    limits: Limits,
+    tasks: &Tasks,
+    preserve_header_case: bool,
+    answer: impl Fn(Request<Body>) -> F + Send + Sync,
+) {
     let has_asked = AtomicBool::new(false);
     let service = service_fn(|request: Request<_>| {
         has_asked.store(true, Relaxed);
@@ -48,6 +70,7 @@ pub async fn serve_http<F: Future<Output = Response<Body>> + Send + 'static>(
     builder
         .http1()
         .timer(TokioTimer::new())
+        .preserve_header_case(preserve_header_case)
         .header_read_timeout(limits.head)
         .max_buf_size(LONGEST_HEAD);
     builder

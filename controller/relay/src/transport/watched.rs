@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, IoSlice},
+    net::SocketAddr,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
@@ -31,6 +32,10 @@ pub struct Watched {
 impl Watched {
     pub fn new(stream: TcpStream, limit: Duration) -> Self {
         Self { stream, limit, moved: Instant::now(), alarm: Seldom::new(sleep(limit)), _seat: None }
+    }
+
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.stream.local_addr()
     }
 
     pub(crate) fn seated(self, seat: Seat) -> Self {
