@@ -39,3 +39,18 @@ pub(crate) fn all(world: &World) -> BTreeMap<Key, Group<'_>> {
     }
     groups
 }
+
+/// A VM of the same group and host that has volumes. It cannot move, so neither may the rest.
+pub(crate) fn immovable_member(world: &World, config: &NodeConfig, host: &str) -> Option<Key> {
+    let group = key(config)?;
+    let in_namespace = world
+        .configs
+        .range(group.sibling("")..)
+        .take_while(|(key, _)| key.namespace == group.namespace);
+    let members = in_namespace.map(|(_, one)| one).filter(|one| {
+        one.settings().placement_group == group.name && !one.settings().volumes.is_empty()
+    });
+    members
+        .flat_map(|one| (0..one.settings().replicas.0).map(|ordinal| one.instance_key(ordinal)))
+        .find(|key| world.instances.get(key).is_some_and(|one| one.spec.host == host))
+}

@@ -9,7 +9,7 @@ use nodeboot_api::{
     Availability, Cause, ConditionType, Key, NodeInstance, OnHostLoss, Reason, State, Tombstone,
 };
 
-use crate::{World, Write, config::Pass, instances, liveness, nodes};
+use crate::{World, Write, config::Pass, groups, instances, liveness, nodes};
 
 pub(crate) fn is_on_a_drained_host(world: &World, instance: &NodeInstance) -> bool {
     let host = world.host(&instance.spec.host);
@@ -33,10 +33,15 @@ impl<'a> Pass<'_, 'a> {
     /// Gives the host that an instance on a drained one is to move to, with its room booked.
     pub fn destination(&mut self, instance: &'a NodeInstance) -> Result<&'a str, Cause> {
         let attached = instance.spec.vm.iter().flat_map(|vm| &vm.shape.volumes).count();
+        let anchor =
+            groups::immovable_member(self.draft.world, self.template.config, &instance.spec.host);
         let chosen = match instance.spec.moving_to.as_deref() {
             _ if attached + self.template.config.settings().volumes.len() > 0 => {
                 Err("it has volumes, which cannot move; put the host in Maintenance instead".into())
             }
+            _ if let Some(anchor) = anchor => Err(format!(
+                "it must stay with {anchor}, whose volumes cannot move; put the host in Maintenance instead"
+            )),
             Some(host) if self.placer.is_open(host) => Ok(host),
             _ => self.place(instance.spec.ordinal).map_err(|cause| cause.message),
         };

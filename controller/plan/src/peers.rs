@@ -1,10 +1,12 @@
-//! Where the names in `spec.peers` lead from one instance.
+//! Where the names in `spec.peers` lead from one instance, and whether they are in its reach.
 
 use std::net::IpAddr;
 
-use nodeboot_api::{ConditionType, Key, NodeConfig, NodeInstance, PeerAddresses, Phase};
+use nodeboot_api::{
+    Cause, ConditionType, Key, NodeConfig, NodeInstance, PeerAddresses, Phase, Reason,
+};
 
-use crate::{World, Write, draft::Draft};
+use crate::{World, Write, draft::Draft, moves};
 
 /// A client tries only a few, and each change is a write to every instance that lists it.
 const MOST_ADDRESSES: usize = 8;
@@ -27,15 +29,20 @@ pub(crate) fn of(
     instance: &NodeInstance,
 ) -> Vec<PeerAddresses> {
     let found = config.settings().peers.iter().filter_map(|peer| {
-        let other = world.configs.get(&Key::of(config).sibling(&peer.node_config))?;
-        let count = other.settings().replicas.0;
-        // Each starts at another replica, so that callers spread.
-        let ordinals = (0..count).cycle().skip(instance.spec.ordinal.checked_rem(count)? as usize);
-        let ordinals = ordinals.take(MOST_LOOKED_AT.min(count as usize));
-        let replicas =
-            ordinals.filter_map(|ordinal| world.instances.get(&other.instance_key(ordinal)));
-        let in_reach: Vec<_> = replicas
-            .filter_map(|replica| Some((address(instance, replica)?, is_serving(replica))))
+        let key = Key::of(config).sibling(&peer.node_config);
+        let Some(other) = world.configs.get(&key) else {
+            // An unreadable NodeConfig's VMs run on.
+            let before = instance.peers().into_iter().find(|old| old.name == peer.name);
+            return before.filter(|_| world.has_config(&key));
+        };
+        // Over a bridge, a name could lead to a replica that its own peers have left.
+        let takes_traffic = |replica: &NodeInstance| {
+            is_serving(replica)
+                && (replica.spec.host == instance.spec.host
+                    || unreachable(world, other, replica).is_none())
+        };
+        let in_reach: Vec<_> = replicas(world, other, instance)
+            .filter_map(|replica| Some((address(instance, replica)?, takes_traffic(replica))))
             .collect();
         // Until one serves, any will do: some programs end when a name does not resolve.
         let any_serves = in_reach.iter().any(|(_, serves)| *serves);
@@ -44,6 +51,103 @@ pub(crate) fn of(
         (!addresses.is_empty()).then(|| PeerAddresses { name: peer.name.clone(), addresses })
     });
     found.collect()
+}
+
+/// The replicas of `peer` that `from` considers. Each starts at another, so that callers spread.
+fn replicas<'a>(
+    world: &'a World,
+    peer: &'a NodeConfig,
+    from: &NodeInstance,
+) -> impl Iterator<Item = &'a NodeInstance> + use<'a> {
+    let count = peer.settings().replicas.0;
+    let first = from.spec.ordinal.checked_rem(count).unwrap_or(0);
+    let ordinals = (first..count).chain(0..first).take(MOST_LOOKED_AT);
+    ordinals.filter_map(|ordinal| world.instances.get(&peer.instance_key(ordinal)))
+}
+
+/// Why an instance is cut off from a peer that it can reach only on its own host, as in a drain.
+pub(crate) fn unreachable(
+    world: &World,
+    config: &NodeConfig,
+    instance: &NodeInstance,
+) -> Option<Cause> {
+    peers_in_group(world, config).find_map(|(name, peer)| {
+        let mut elsewhere = None;
+        for replica in replicas(world, peer, instance) {
+            match link_between(instance, replica) {
+                Some(Link::Bridge) => return None,
+                Some(Link::HostLocal) if is_beside(instance, replica) => return None,
+                Some(Link::HostLocal) => elsewhere = Some(replica),
+                None => {}
+            }
+        }
+        let spec = &elsewhere?.spec;
+        let place = match &spec.moving_to {
+            Some(host) => format!("moving from {} to {host}", spec.host),
+            None => format!("on {}", spec.host),
+        };
+        let key = Key::of(instance);
+        let message = format!(
+            "{key} cannot reach `{name}`, which is {place}: their network ends at the host"
+        );
+        Some(Cause::new(Reason::PeerUnreachable, message))
+    })
+}
+
+/// Why an instance cannot use a peer yet, whose VMs on its host were made anew and do not serve.
+pub(crate) fn still_arriving(
+    world: &World,
+    config: &NodeConfig,
+    instance: &NodeInstance,
+) -> Option<Cause> {
+    peers_in_group(world, config).find_map(|(name, peer)| {
+        let mut beside = replicas(world, peer, instance)
+            .filter(|one| {
+                is_beside(instance, one) && link_between(instance, one) == Some(Link::HostLocal)
+            })
+            .peekable();
+        let is_starting = |one: &NodeInstance| {
+            let has_failed = one.fresh_status().is_some_and(|now| now.phase == Phase::Failed);
+            one.spec.incarnation > 1 && !is_serving(one) && !has_failed
+        };
+        (beside.peek().is_some() && beside.all(is_starting)).then(|| {
+            let message = format!("{} waits for `{name}` to serve", Key::of(instance));
+            Cause::new(Reason::PeerUnreachable, message)
+        })
+    })
+}
+
+/// The other peers that are meant to share a host with it, by name.
+fn peers_in_group<'a>(
+    world: &'a World,
+    config: &'a NodeConfig,
+) -> impl Iterator<Item = (&'a str, &'a NodeConfig)> {
+    let group = &config.settings().placement_group;
+    config.settings().peers.iter().filter(|_| !group.is_empty()).filter_map(move |peer| {
+        let other = world.configs.get(&Key::of(config).sibling(&peer.node_config))?;
+        let is_member = other.settings().placement_group == *group;
+        (is_member && other.metadata.name != config.metadata.name)
+            .then_some((peer.name.as_str(), other))
+    })
+}
+
+fn is_beside(instance: &NodeInstance, replica: &NodeInstance) -> bool {
+    replica.spec.host == instance.spec.host && !moves::is_under_way(replica)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Link {
+    HostLocal,
+    Bridge,
+}
+
+/// The farthest-reaching link that both are on.
+fn link_between(from: &NodeInstance, to: &NodeInstance) -> Option<Link> {
+    let (own, theirs) = (&from.spec.vm.as_ref()?.interfaces, &to.spec.vm.as_ref()?.interfaces);
+    let shared = theirs.iter().filter(|link| {
+        own.iter().any(|one| (&one.link, one.bridged) == (&link.link, link.bridged))
+    });
+    shared.map(|link| if link.bridged { Link::Bridge } else { Link::HostLocal }).max()
 }
 
 fn is_serving(replica: &NodeInstance) -> bool {

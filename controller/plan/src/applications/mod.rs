@@ -77,7 +77,10 @@ fn node_config(
     let (mut config, key) = (application.node_config(service)?, application.config_key(service));
     let is_foreign =
         world.configs.get(&key).is_some_and(|existing| !is_owned_by(existing, application));
-    if is_foreign || world.unreadable.contains(&(Kind::NodeConfig, key.clone())) {
+    if world.unreadable.contains(&(Kind::NodeConfig, key.clone())) {
+        return Err(Cause::new(Reason::Unreadable, format!("NodeConfig {key} cannot be read")));
+    }
+    if is_foreign {
         return Err(Cause::new(Reason::NameTaken, format!("NodeConfig {key} is somebody else's")));
     }
     let location = &application.spec.location;

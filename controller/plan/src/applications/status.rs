@@ -6,7 +6,7 @@ use nodeboot_api::{
 };
 
 use super::{Compiled, is_owned_by};
-use crate::{World, Write, draft::Draft, exposures};
+use crate::{World, Write, draft::Draft, exposures, peers};
 
 /// What stands between a service and Ready, and whether it may pass by itself.
 type Obstacle = (Cause, bool);
@@ -65,7 +65,7 @@ fn of_service(
     let obstacle = match (wanted, config) {
         (Err(cause), _) => Some((cause, false)),
         (Ok(wanted), Some(config)) if config.spec == wanted.spec => {
-            of_config(config).or_else(|| {
+            of_config(config).or_else(|| of_peers(world, config)).or_else(|| {
                 let is_wanted = service.replica_count.0 > 0;
                 exposures.iter().filter(|_| is_wanted).find_map(|exposure| of_exposure(*exposure))
             })
@@ -103,6 +103,14 @@ fn of_config(config: &NodeConfig) -> Option<Obstacle> {
         .cause(ConditionType::Ready)
         .filter(|_| !conditions.holds(ConditionType::Ready))?;
     Some((cause, conditions.holds(ConditionType::Progressing)))
+}
+
+fn of_peers(world: &World, config: &NodeConfig) -> Option<Obstacle> {
+    let ordinals =
+        (0..config.settings().replicas.0).filter(|_| !config.settings().placement_group.is_empty());
+    let mut replicas =
+        ordinals.filter_map(|ordinal| world.instances.get(&config.instance_key(ordinal)));
+    Some((replicas.find_map(|replica| peers::unreachable(world, config, replica))?, true))
 }
 
 fn of_exposure(exposure: Option<&Exposure>) -> Option<Obstacle> {
