@@ -122,6 +122,7 @@ pub struct Endpoint {
     pub port: std::num::NonZeroU16,
     /// Default: tcp.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "Protocol::deserialize_known_option")]
     pub protocol: Option<Protocol>,
     /// How its host checks that it is alive. Default: a TCP connection.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
-use crate::{Conditions, Key, is_default};
+use crate::{Conditions, Key, is_default, open_enum::open_enum};
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -68,6 +68,9 @@ pub struct ExposureSpec {
     /// Stops serving.
     #[serde(default, skip_serializing_if = "is_default")]
     pub suspend: bool,
+    /// Also serves replicas that run and are not Ready, such as one whose init failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub publish_not_ready_addresses: bool,
 }
 
 /// Turns the spec's schema into that of a service's `expose`.
@@ -90,7 +93,7 @@ impl ExposureSpec {
 
     /// Whether the host serves TLS for it. In ingress mode the relay does.
     pub fn has_tls(&self) -> bool {
-        self.mode == Mode::Local && self.tls.enabled
+        self.mode != Mode::Ingress && self.tls.enabled
     }
 
     /// The Secret that its certificate is in, if it names one.
@@ -100,12 +103,14 @@ impl ExposureSpec {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    #[default]
-    Local,
-    Ingress,
+open_enum! {
+    /// Any other is one of the spec's `problems`: it keeps its port, and is not served.
+    #[derive(Default)]
+    pub enum Mode {
+        #[default]
+        Local = "local",
+        Ingress = "ingress",
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -176,12 +181,14 @@ pub struct ExposureStatus {
     pub conditions: Conditions,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum ExposurePhase {
-    #[default]
-    Pending,
-    Ready,
-    Failed,
+open_enum! {
+    #[derive(Default)]
+    pub enum ExposurePhase {
+        #[default]
+        Pending = "Pending",
+        Ready = "Ready",
+        Failed = "Failed",
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -208,13 +215,14 @@ pub struct SubscriberStatus {
     pub relay_version: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum SubscriberState {
-    #[default]
-    Connecting,
-    Registered,
-    Reconnecting,
-    Waiting,
-    Closed,
+open_enum! {
+    #[derive(Default)]
+    pub enum SubscriberState {
+        #[default]
+        Connecting = "connecting",
+        Registered = "registered",
+        Reconnecting = "reconnecting",
+        Waiting = "waiting",
+        Closed = "closed",
+    }
 }

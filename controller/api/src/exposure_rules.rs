@@ -10,12 +10,20 @@ const MOST_DIDS: usize = 1024;
 /// As many as public CAs put in one certificate.
 const MOST_HOSTNAMES: usize = 100;
 const LONGEST_PATH: usize = 1024;
+/// Above any host name with a port, and any NAMESPACE/NAME/SERVICE.
+const LONGEST_NAME: usize = 512;
+/// Of all its DIDs together: twice what the most `did:key`s take.
+const LARGEST_DID_LIST: usize = 128 << 10;
 
 impl ExposureSpec {
     /// All that is wrong with it but for `serviceRef`. `field` is where it stands.
     pub fn problems(&self, field: &str) -> Vec<Problem> {
-        let mut problems = Problems::default();
         let at = |name: &str| format!("{field}.{name}");
+        // The other problems quote the fields.
+        let mut problems = self.oversized(at);
+        if !problems.0.is_empty() {
+            return problems.0;
+        }
         for (name, host) in [("hostname", &self.hostname), ("publicHost", &self.public_host)] {
             let is_valid = host.is_empty()
                 || is_host(host)
@@ -32,10 +40,6 @@ impl ExposureSpec {
         }
         let is_rooted = self.path.is_empty() || self.path.starts_with('/');
         problems.require(is_rooted, at("path"), "it must start with /");
-        problems.at_most(self.path.len(), LONGEST_PATH, &at("path"));
-        problems.at_most(self.tls.hostnames.len(), MOST_HOSTNAMES, &at("tls.hostnames"));
-        problems.at_most(self.tls.ca_bundle.len(), LARGEST_PEM, &at("tls.caBundle"));
-        problems.at_most(self.auth.allowed_dids.len(), MOST_DIDS, &at("auth.allowedDIDs"));
         for (name, address) in
             [("ingressAddress", &self.ingress_address), ("ingressDial", &self.ingress_dial)]
         {
@@ -57,8 +61,35 @@ impl ExposureSpec {
                 at("tls"),
                 "certRef and caBundle need enabled: true",
             ),
+            Mode::Other(mode) => problems.add(
+                at("mode"),
+                format_args!("unknown variant `{}`, expected `local` or `ingress`", mode.as_str()),
+            ),
         }
         problems.0
+    }
+
+    fn oversized(&self, at: impl Fn(&str) -> String) -> Problems {
+        let (mut problems, Self { tls, auth, .. }) = (Problems::default(), self);
+        let longest_hostname = tls.hostnames.iter().map(String::len).max().unwrap_or(0);
+        for (name, size, limit) in [
+            ("serviceRef", self.service_ref.len(), LONGEST_NAME),
+            ("hostname", self.hostname.len(), LONGEST_NAME),
+            ("path", self.path.len(), LONGEST_PATH),
+            ("tls.certRef", tls.cert_ref.len(), LONGEST_NAME),
+            ("tls.caBundle", tls.ca_bundle.len(), LARGEST_PEM),
+            ("tls.hostnames", tls.hostnames.len(), MOST_HOSTNAMES),
+            ("tls.hostnames[]", longest_hostname, LONGEST_NAME),
+            ("auth.allowedDIDs", auth.allowed_dids.len(), MOST_DIDS),
+            ("auth.allowedDIDs", auth.allowed_dids.iter().map(String::len).sum(), LARGEST_DID_LIST),
+            ("ingressRef", self.ingress_ref.len(), LONGEST_NAME),
+            ("ingressAddress", self.ingress_address.len(), LONGEST_NAME),
+            ("ingressDial", self.ingress_dial.len(), LONGEST_NAME),
+            ("publicHost", self.public_host.len(), LONGEST_NAME),
+        ] {
+            problems.at_most(size, limit, &at(name));
+        }
+        problems
     }
 }
 

@@ -50,6 +50,9 @@ pub struct Door {
     /// It only keeps its name and path from the others on its port.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shut: bool,
+    /// Replicas that run and are not Ready answer too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub publish_not_ready_addresses: bool,
 }
 
 impl Door {
@@ -132,5 +135,13 @@ mod tests {
         let stored = r#"{"exposure":"a","port":1,"site":"s","config":{"namespace":"n","name":"c"},"targetPort":2}"#;
         let route: Route = serde_json::from_str(stored).unwrap();
         assert_eq!((&route.door, serde_json::to_string(&route).unwrap().as_str()), (&None, stored));
+    }
+
+    #[test]
+    fn values_of_a_later_release_are_read_and_written_back() {
+        type All = (Protocol, crate::Mode, crate::ExposurePhase, crate::SubscriberState);
+        let later = serde_json::Value::from(vec!["later"; 4]);
+        let read: All = serde_json::from_value(later.clone()).unwrap();
+        assert_eq!(serde_json::to_value(read).unwrap(), later);
     }
 }

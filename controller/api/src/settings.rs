@@ -329,6 +329,7 @@ pub struct Service {
     pub port: NonZeroU16,
     /// Default: http.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "Protocol::deserialize_known")]
     pub protocol: Protocol,
     /// How its host checks that it is alive. Default: a TCP connection.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -339,10 +340,22 @@ pub struct Service {
     pub expose: ExposureSpec,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Protocol {
-    #[default]
-    Http,
-    Tcp,
+open_enum! {
+    #[derive(Default)]
+    pub enum Protocol {
+        #[default]
+        Http = "http",
+        Tcp = "tcp",
+    }
+}
+
+impl Protocol {
+    pub(crate) fn deserialize_known_option<'de, D: serde::Deserializer<'de>>(
+        input: D,
+    ) -> Result<Option<Self>, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(transparent)]
+        struct Known(#[serde(deserialize_with = "Protocol::deserialize_known")] Protocol);
+        Ok(Option::deserialize(input)?.map(|Known(protocol)| protocol))
+    }
 }

@@ -65,6 +65,20 @@ fn serve_tls_from_a_secret_to_pods(site: &Site, cluster: &Cluster, [a, b]: [Stri
     });
 }
 
+fn reach_a_guest_whose_init_failed(site: &Site, cluster: &Cluster) {
+    let service = json!({"name": "http", "port": 80, "expose": {"publishNotReadyAddresses": true}});
+    let fields = json!({"initFile": serving("") + "exit 3", "spec": {"services": [service]}});
+    cluster.apply(&site.config("broken", fields)).ok();
+    cluster.wait_for_phases("broken", &[Phase::Failed]);
+    let address = eventually_some("its Exposure", || {
+        let mut all = cluster.list::<Exposure>("exposures").into_iter();
+        let status = all.find(|one| one.spec.service_ref.contains("broken"))?.status?;
+        status.ready.then_some(status.address)
+    });
+    assert_eq!(site.curl(&address).ok(), "hello");
+    cluster.kubectl("delete nodeconfig broken").ok();
+}
+
 #[test]
 fn a_host_that_takes_no_connection_serves_through_a_relay_and_another_takes_over() {
     let site = Site::default();
@@ -78,6 +92,7 @@ fn a_host_that_takes_no_connection_serves_through_a_relay_and_another_takes_over
         .ok();
     cluster.wait_for_phases("web", &[Phase::Ready; 2]);
     serve_tls_from_a_secret_to_pods(&site, &cluster, hosts.map(Host::address));
+    reach_a_guest_whose_init_failed(&site, &cluster);
 
     let leased = cluster.kubectl("get exposures -o jsonpath={..status.address}").ok();
     for host in hosts {
@@ -143,8 +158,18 @@ for _ in {{1..53}}; do cat one; done | cmp - all"
     eventually("the guest again", who);
 
     let dials = |host: &NodeHost| host.spec.routes.iter().any(|route| route.exposure == "public");
-    let serving = cluster.list::<NodeHost>("nodehosts").iter().position(dials).unwrap();
-    hosts[serving].set_cable(false);
+    let dialling = || cluster.list::<NodeHost>("nodehosts").iter().map(dials).collect::<Vec<_>>();
+    let first = eventually_some("one host to dial", || match dialling()[..] {
+        [a, b] if a != b => Some(usize::from(b)),
+        _ => None,
+    });
+    let block = "OUTPUT -p tcp -d 10.77.0.1 --dport 443 -j REJECT --reject-with tcp-reset";
+    hosts[first].sh(&format!("iptables -I {block}")).ok();
+    eventually("the host that reaches the relay", || dialling() == [first == 1, first == 0]);
+    eventually("the guest through that host", who);
+    hosts[first].sh(&format!("iptables -D {block}")).ok();
+
+    hosts[1 - first].set_cable(false);
     eventually("the other host", who);
     assert_eq!(status(&cluster, "public", |now| now.ready).address, url);
 }

@@ -110,3 +110,37 @@ fn doors_are_shared_guarded_and_changed_under_open_connections() {
     status(&host, "secure", Reason::Ready);
     assert_eq!(curl(&format!("{certified} {address}")), "hello HTTP/2");
 }
+
+#[test]
+fn a_guest_whose_init_failed_is_reached_on_request_and_through_a_relay_without_tls() {
+    let site = Site::default();
+    let host = site.host("a");
+    let _daemon = host.daemon("");
+    let services =
+        json!([{"name": "http", "port": 80}, {"name": "raw", "port": 80, "protocol": "tcp"}]);
+    let fields = json!({"initFile": serving("") + "exit 3", "spec": {"services": services}});
+    host.up(&site.manifest("web", fields)).fails(&["InitFailed"]);
+    let expose = |name, spec, reason| expose(&site, &host, name, spec, reason);
+    assert_eq!(expose("local", json!({}), Reason::NoReadyReplica).address, "");
+    let local = expose("local", json!({"publishNotReadyAddresses": true}), Reason::Ready);
+    assert_eq!(site.curl(&local.address).ok(), "hello");
+
+    let _relay = site
+        .spawn("relay", "nodeboot-controller relay --listen 10.77.0.1:8088 --domain relay.test");
+    let mut relayed = json!({
+        "mode": "ingress", "ingressAddress": "relay.test:8088", "ingressDial": "10.77.0.1",
+        "publishNotReadyAddresses": true,
+    });
+    let address = expose("page", relayed.clone(), Reason::Ready).address;
+    assert_eq!(site.sh(&format!("curl -fsS --connect-to ::10.77.0.1: {address}")).ok(), "hello");
+
+    let did = site.sh("nodeboot did new --key caller").ok();
+    (relayed["serviceRef"], relayed["auth"]) = ("web/raw".into(), json!({"allowedDIDs": [did]}));
+    let ExposureStatus { address, audience, .. } = expose("raw", relayed, Reason::Ready);
+    let tunnel =
+        format!(r"printf 'GET / HTTP/1.0\r\n\r\n' | nodeboot tunnel {address} --dial 10.77.0.1");
+    site.sh(&tunnel).fails(&["401"]);
+    assert!(
+        site.sh(&format!("{tunnel} --key caller --audience {audience}")).ok().ends_with("hello")
+    );
+}

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use nodeboot_api::{Cause, Reason, Route};
+use nodeboot_api::{Cause, ConditionType, Reason, Route};
 
 use crate::host::Snapshot;
 
@@ -12,11 +12,14 @@ pub struct Backends {
 }
 
 impl Backends {
-    /// The replicas that answer. Where none does, callers may still try those that are Ready.
+    /// The replicas that answer. Where none does, callers may still try the others.
     pub fn of(route: &Route, now: &Snapshot) -> Self {
+        let takes_unready =
+            route.door.as_ref().is_some_and(|door| door.publish_not_ready_addresses);
         let replicas = now.reports.iter().filter(|(identity, report)| {
             (&identity.site, &identity.namespace) == (&route.site, &route.config.namespace)
-                && report.takes_callers
+                && (report.takes_callers
+                    || takes_unready && report.status.conditions.holds(ConditionType::Running))
                 && report.instance.as_ref().is_some_and(|one| one.spec.config == route.config.name)
         });
         let at = |address: &IpAddr| SocketAddr::new(*address, route.target_port);

@@ -122,7 +122,12 @@ impl Opened {
         let door = translate::door(host, name.clone(), route, &asked);
         let fault = door.as_ref().err().cloned();
         let shut = || {
-            asked.relay.is_none().then(|| translate::door(host, name, route, &asked.shut()))?.ok()
+            let mut place = asked.shut();
+            if matches!(place.protocol, Protocol::Other(_)) {
+                // It may share its port, and no laxer door must get its requests.
+                place.protocol = Protocol::Http;
+            }
+            asked.relay.is_none().then(|| translate::door(host, name, route, &place))?.ok()
         };
         Self { authority, route: route.clone(), door: door.ok().or_else(shut), fault }
     }

@@ -50,6 +50,10 @@ pub fn door(
         protocol: match asked.protocol {
             api::Protocol::Http => Protocol::Http,
             api::Protocol::Tcp => Protocol::Tcp,
+            api::Protocol::Other(name) => {
+                let message = format!("this daemon does not know the protocol {name:?}");
+                return Err(Cause::new(Reason::Unsupported, message));
+            }
         },
         path: asked.path.clone(),
         guard: guard.transpose().map_err(|error| invalid(&error))?,

@@ -2,12 +2,12 @@
 
 use kube::ResourceExt;
 use nodeboot_api::{
-    Cause, Door, Exposure, ExposureSpec, Guard, KEY_ANNOTATION, Key, Mode, Reason, Relay, Service,
+    Cause, Door, Exposure, ExposureSpec, Guard, KEY_ANNOTATION, Key, Mode, Protocol, Reason, Relay,
     digest_of,
 };
 use nodeboot_trust::{AllowList, DidKey};
 
-use super::listing;
+use super::{listing, unreadable};
 use crate::World;
 
 pub(super) struct Wanted {
@@ -25,7 +25,7 @@ impl Wanted {
     pub fn of(world: &World, exposure: &Exposure) -> (Self, Option<Cause>) {
         let spec = &exposure.spec;
         let config = spec.service().map_or_else(|| Key::global(""), |(config, _)| config);
-        let service = service(world, spec);
+        let service = service(world, exposure);
         let key = (spec.auth.guards() || spec.mode == Mode::Ingress)
             .then(|| key(world, exposure))
             .transpose();
@@ -35,22 +35,23 @@ impl Wanted {
             audience: key.did().to_string(),
         };
         let mut hostnames = Vec::new();
-        if spec.mode == Mode::Local && !spec.hostname.is_empty() {
+        if spec.mode != Mode::Ingress && !spec.hostname.is_empty() {
             hostnames.push(spec.hostname.trim_end_matches('.').to_ascii_lowercase());
             hostnames.extend(listing::host_names(world, exposure, &config));
         }
         let door = Door {
             generation: exposure.metadata.generation,
-            protocol: service.as_ref().map(|service| service.protocol).unwrap_or_default(),
+            protocol: service.as_ref().map(|(_, protocol)| *protocol).unwrap_or_default(),
             hostnames,
             path: spec.path.trim_end_matches('/').to_owned(),
             tls: spec.has_tls(),
             ca_bundle: if spec.has_tls() { spec.tls.ca_bundle.clone() } else { String::new() },
             guard: key.iter().flatten().next().filter(|_| spec.auth.guards()).map(guard),
             relay: relay.clone().unwrap_or_default(),
+            publish_not_ready_addresses: spec.publish_not_ready_addresses,
             ..Door::default()
         };
-        let target_port = service.as_ref().map_or(0, |service| service.port.get());
+        let target_port = service.as_ref().map_or(0, |(port, _)| *port);
         let refusal = refusal(spec).or(service.err()).or(relay.err()).or(key.clone().err());
         (Self { config, target_port, door, key: key.unwrap_or_default() }, refusal)
     }
@@ -66,14 +67,19 @@ fn refusal(spec: &ExposureSpec) -> Option<Cause> {
     (!problems.is_empty()).then(|| Cause::new(Reason::Invalid, problems.join("; ")))
 }
 
-fn service<'a>(world: &'a World, spec: &ExposureSpec) -> Result<&'a Service, Cause> {
+/// The guest's port, and its protocol.
+fn service(world: &World, exposure: &Exposure) -> Result<(u16, Protocol), Cause> {
     let malformed =
         || Cause::new(Reason::Invalid, "serviceRef must read NAMESPACE/NODECONFIG/SERVICE");
-    let (key, name) = spec.service().ok_or_else(malformed)?;
+    let (key, name) = exposure.spec.service().ok_or_else(malformed)?;
+    if unreadable::is_config(world, &key) {
+        return unreadable::service(world, exposure, &key, name);
+    }
     let missing = |what: String| Cause::new(Reason::ServiceMissing, what);
     let config =
         world.configs.get(&key).ok_or_else(|| missing(format!("there is no NodeConfig {key}")))?;
     let service = config.settings().services.iter().find(|service| service.name == name);
+    let service = service.map(|service| (service.port.get(), service.protocol));
     service.ok_or_else(|| missing(format!("NodeConfig {key} has no service `{name}`")))
 }
 

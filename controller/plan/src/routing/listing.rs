@@ -1,12 +1,15 @@
 //! The Service and EndpointSlices through which pods reach a local Exposure by name.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use kube::{Resource, ResourceExt};
-use nodeboot_api::{Exposure, Key, Protocol, digest_of, shortened};
+use nodeboot_api::{Exposure, Key, Kind, Protocol, digest_of, shortened};
 use serde_json::{Value, json};
 
-use super::{Routed, status::reports};
+use super::{Routed, status::reports, unreadable};
 use crate::{Chore, World, draft::Draft};
 
 /// The API server's limit for one slice.
@@ -28,30 +31,37 @@ impl Listing {
 }
 
 /// A Service's name starts with a letter and has no dot.
-fn service_name(exposure: &Exposure) -> String {
-    let name = exposure.name_any();
+fn service_name(name: &str) -> String {
     if name.starts_with(|first: char| first.is_ascii_lowercase()) && !name.contains('.') {
-        return shortened(&name, 63);
+        return shortened(name, 63);
     }
-    format!("x-{}-{}", shortened(&name.replace('.', "-"), 52), &digest_of([&name])[..8])
+    format!("x-{}-{}", shortened(&name.replace('.', "-"), 52), &digest_of([name])[..8])
 }
 
 /// What pods may call its Service.
 pub(super) fn host_names(world: &World, exposure: &Exposure, config: &Key) -> Vec<String> {
-    let (name, namespace) = (service_name(exposure), &config.namespace);
+    let (name, namespace) = (service_name(&exposure.name_any()), &config.namespace);
     let longer =
         ["", ".svc", ".svc.cluster.local"].map(|suffix| format!("{name}.{namespace}{suffix}"));
     [name].into_iter().chain(longer).filter(|_| world.cluster.is_some()).collect()
 }
 
 #[derive(Default)]
-pub(super) struct Listings(BTreeMap<(Listing, Key), Value>);
+pub(super) struct Listings {
+    wanted: BTreeMap<(Listing, Key), Value>,
+    /// They stay as they are, since their NodeConfig cannot be read to learn their port.
+    kept_services: BTreeSet<Key>,
+}
 
 impl Listings {
     /// Gives where pods reach the Exposure. Somebody else's Service is never taken over.
     pub fn add(&mut self, world: &World, routed: &Routed) -> Option<String> {
         let Routed { exposure, wanted, .. } = routed;
-        let key = wanted.config.sibling(service_name(exposure));
+        let key = wanted.config.sibling(service_name(&exposure.name_any()));
+        if wanted.target_port == 0 && unreadable::is_config(world, &wanted.config) {
+            self.kept_services.insert(key);
+            return Some(exposure.status.as_ref()?.service.clone());
+        }
         let is_foreign =
             world.listings.get(&Listing::Service).and_then(|all| all.get(&key)) == Some(&None);
         let is_possible = world.cluster.is_some()
@@ -62,7 +72,7 @@ impl Listings {
         let port = if is_https { 443 } else { wanted.target_port };
         let metadata = |name: &str| json!({"name": name, "ownerReferences": [exposure.controller_owner_ref(&())]});
         let spec = json!({"ipFamilyPolicy": "PreferDualStack", "ports": [{"name": "door", "port": port, "targetPort": host_port}]});
-        self.0.insert(
+        self.wanted.insert(
             (Listing::Service, key.clone()),
             json!({"metadata": metadata(&key.name), "spec": spec}),
         );
@@ -87,7 +97,7 @@ impl Listings {
             let (label, manager) = Listing::MANAGED_BY;
             slice["metadata"]["labels"] =
                 json!({"kubernetes.io/service-name": key.name, label: manager});
-            self.0.insert((Listing::EndpointSlice, key.sibling(name)), slice);
+            self.wanted.insert((Listing::EndpointSlice, key.sibling(name)), slice);
         }
         Some(format!("{}.{}.svc:{port}", key.name, key.namespace))
     }
@@ -97,8 +107,18 @@ impl Listings {
         let ours = known.iter().flat_map(|(kind, all)| {
             all.iter().filter(|(_, content)| content.is_some()).map(|(key, _)| (*kind, key.clone()))
         });
-        let unwanted: Vec<_> = ours.filter(|one| !self.0.contains_key(one)).collect();
-        let changed = self.0.into_iter().filter_map(|((kind, key), mut object)| {
+        let unreadable = draft.world.unreadable.iter().filter(|(kind, _)| *kind == Kind::Exposure);
+        let retained: BTreeSet<_> = unreadable.map(|(_, key)| service_name(&key.name)).collect();
+        let is_retained = |(kind, key): &(Listing, Key)| match kind {
+            Listing::Service => retained.contains(&key.name) || self.kept_services.contains(key),
+            Listing::EndpointSlice => key
+                .name
+                .rsplit_once('-')
+                .is_some_and(|(service, _family)| retained.contains(service)),
+        };
+        let unwanted: Vec<_> =
+            ours.filter(|one| !self.wanted.contains_key(one) && !is_retained(one)).collect();
+        let changed = self.wanted.into_iter().filter_map(|((kind, key), mut object)| {
             let content = digest_of([object.to_string()])[..20].to_owned();
             object["metadata"]["annotations"] = json!({Listing::CONTENT: content});
             let has = known.get(&kind).and_then(|all| all.get(&key)?.as_ref());

@@ -5,20 +5,24 @@ mod keys;
 mod listing;
 mod ports;
 mod status;
+mod subscribers;
+mod unreadable;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
 pub use listing::Listing;
 use nodeboot_api::{
-    Cause, ConditionType, Door, Exposure, Feature, Key, Mode, NodeHost, NodeInstance, Reason, Route,
+    Cause, Door, Exposure, Feature, Key, Mode, NodeHost, NodeInstance, Reason, Route,
 };
 
 use self::{door::Wanted, keys::authority_key};
-use crate::{World, draft::Draft, world::ByConfig};
+use crate::{World, draft::Draft, peers, world::ByConfig};
 
 /// Of a NodeHost, which etcd lets be 1.5 MiB.
 const ROOM_FOR_ROUTES: usize = 768 << 10;
+/// About what a host's report of one route adds to its NodeHost.
+const ROUTE_STATUS_SIZE: usize = 256;
 
 /// One Exposure, as far as it has been worked out.
 struct Routed<'a> {
@@ -32,6 +36,14 @@ struct Routed<'a> {
     hosts: BTreeMap<&'a str, Result<Route, Cause>>,
 }
 
+/// A placed replica of an Exposure's NodeConfig.
+struct Replica<'a> {
+    instance: &'a NodeInstance,
+    host: &'a NodeHost,
+    /// Why it is to take no traffic.
+    withheld: Option<Cause>,
+}
+
 pub(crate) fn plan<'a>(draft: &mut Draft<'a>, by_config: &ByConfig<'a>) {
     let world = draft.world;
     let mut oldest_first: Vec<&Exposure> = world.exposures.values().collect();
@@ -39,16 +51,23 @@ pub(crate) fn plan<'a>(draft: &mut Draft<'a>, by_config: &ByConfig<'a>) {
     oldest_first.sort_by_key(|one| {
         (one.creation_timestamp().map(|time| time.0), ports::recorded(one).is_none())
     });
-    let mut ports = ports::Ports::held_by(&oldest_first);
+    let retained = unreadable::exposures(world);
+    let claimants: Vec<_> =
+        retained.iter().map(|one| &one.stand_in).chain(oldest_first.iter().copied()).collect();
+    let mut ports = ports::Ports::held_by(&claimants);
     let mut askers = BTreeMap::<_, u32>::new();
-    oldest_first
+    claimants
         .iter()
         .filter_map(|one| one.spec.port)
         .for_each(|port| *askers.entry(port).or_default() += 1);
-    let mut all = Vec::new();
+    let mut all: Vec<_> = retained.iter().map(unreadable::Retained::routed).collect();
+    for routed in all.iter().filter(|routed| routed.port.is_some()) {
+        // It has the port already, so this only keeps others from clashing with it.
+        let _ = ports.assign(&world.site, routed.exposure, &routed.wanted.door);
+    }
     for exposure in oldest_first {
         let (wanted, refusal) = Wanted::of(world, exposure);
-        let is_local = exposure.spec.mode == Mode::Local;
+        let is_local = exposure.spec.mode != Mode::Ingress;
         let port = is_local.then(|| ports.assign(&world.site, exposure, &wanted.door)).transpose();
         let refusal = refusal.or(port.clone().err());
         let mut routed = Routed {
@@ -66,8 +85,13 @@ pub(crate) fn plan<'a>(draft: &mut Draft<'a>, by_config: &ByConfig<'a>) {
     }
     keep_within_bounds(&mut all);
     give_orders(draft, &all);
+    if !retained.is_empty() {
+        for (host, orders) in &mut draft.orders {
+            unreadable::keep_order(world, host, &mut orders.routes);
+        }
+    }
     let mut listings = listing::Listings::default();
-    for routed in &all {
+    for routed in &all[retained.len()..] {
         let service = listings.add(world, routed);
         status::report(draft, routed, service);
     }
@@ -91,19 +115,28 @@ impl<'a> Routed<'a> {
             return Ok(());
         }
         let replicas = by_config.get(&self.wanted.config).map(Vec::as_slice).unwrap_or_default();
-        let placed = replicas.iter().filter_map(|one| Some((*one, world.host(&one.spec.host)?)));
-        let hosts: BTreeMap<&str, &NodeHost> = match exposure.spec.mode {
-            Mode::Local => placed.map(|(one, host)| (one.spec.host.as_str(), host)).collect(),
-            Mode::Ingress => subscriber(exposure, placed).into_iter().collect(),
+        let placed: Vec<_> = replicas.iter().filter_map(|one| self.replica(world, one)).collect();
+        let chosen = match exposure.spec.mode {
+            Mode::Ingress => subscribers::choose(draft, self, &placed),
+            _ => placed.iter().collect(),
         };
-        for (name, host) in hosts {
-            let route = if host.has(Feature::Doors) {
+        let mut hosts = BTreeMap::<&str, &Replica>::new();
+        for replica in chosen {
+            let best = hosts.entry(&replica.instance.spec.host).or_insert(replica);
+            if best.withheld.is_some() {
+                *best = replica;
+            }
+        }
+        for &Replica { instance, host, ref withheld } in hosts.into_values() {
+            let mut door = self.wanted.door.clone();
+            door.publish_not_ready_addresses &= host.has(Feature::NotReadyAddresses);
+            let route = if let Some(cause) = withheld {
+                Err(cause.clone())
+            } else if host.has(Feature::Doors) {
                 let keys =
                     source.as_ref().map(|source| source.seal(draft, exposure, host)).transpose();
-                keys.map(|keys| {
-                    self.route(&world.site, Some(Door { keys, ..self.wanted.door.clone() }))
-                })
-            } else if self.wanted.door.is_plain() && !is_shared {
+                keys.map(|keys| self.route(&world.site, Some(Door { keys, ..door })))
+            } else if door.is_plain() && !is_shared {
                 Ok(self.route(&world.site, None))
             } else {
                 Err(Cause::new(
@@ -111,9 +144,22 @@ impl<'a> Routed<'a> {
                     "its daemon, or the NodeHost definition, is of an older release",
                 ))
             };
-            self.hosts.insert(name, route);
+            self.hosts.insert(&instance.spec.host, route);
         }
         Ok(())
+    }
+
+    fn replica(&self, world: &'a World, instance: &'a NodeInstance) -> Option<Replica<'a>> {
+        let host = world.host(&instance.spec.host)?;
+        let config = world.configs.get(&self.wanted.config);
+        let config = config.filter(|_| !self.exposure.spec.publish_not_ready_addresses);
+        let withheld = config.and_then(|config| {
+            // A host that serves already goes on while a peer there is replaced.
+            let is_new = || own_route(host, self.exposure).is_none_or(unreadable::is_shut);
+            peers::unreachable(world, config, instance)
+                .or_else(|| peers::still_arriving(world, config, instance).filter(|_| is_new()))
+        });
+        Some(Replica { instance, host, withheld })
     }
 
     fn route(&self, site: &str, door: Option<Door>) -> Route {
@@ -126,25 +172,6 @@ impl<'a> Routed<'a> {
             door,
         }
     }
-}
-
-/// The one host that dials the relay. It changes only for one that can serve better.
-fn subscriber<'a>(
-    exposure: &Exposure,
-    replicas: impl DoubleEndedIterator<Item = (&'a NodeInstance, &'a NodeHost)>,
-) -> Option<(&'a str, &'a NodeHost)> {
-    let merit = |(instance, host): &(&NodeInstance, &NodeHost)| {
-        let holds = |kind| instance.status.as_ref().is_some_and(|now| now.conditions.holds(kind));
-        let is_it_now = own_route(host, exposure).is_some();
-        (
-            host.has(Feature::Doors),
-            !host.is_silent(),
-            holds(ConditionType::Serving),
-            holds(ConditionType::Ready),
-            is_it_now,
-        )
-    };
-    replicas.rev().max_by_key(merit).map(|(instance, host)| (instance.spec.host.as_str(), host))
 }
 
 fn own_route<'a>(host: &'a NodeHost, exposure: &Exposure) -> Option<&'a Route> {
@@ -163,7 +190,7 @@ fn keep_within_bounds(all: &mut [Routed]) {
     let mut totals = BTreeMap::<&str, usize>::new();
     for (size, host, route) in sized {
         let total = totals.entry(host).or_default();
-        *total += size;
+        *total += size + ROUTE_STATUS_SIZE;
         if *total > ROOM_FOR_ROUTES {
             *route = Err(Cause::new(Reason::HostError, "its routes are over the limit of 768 KiB"));
         }
@@ -207,7 +234,7 @@ fn place(routed: &Routed, all: &[Routed]) -> Option<(u16, Door)> {
         return Some((port, door));
     }
     let spec = &routed.exposure.spec;
-    let port = spec.port.filter(|_| spec.mode == Mode::Local && spec.auth.guards())?.get();
+    let port = spec.port.filter(|_| spec.mode != Mode::Ingress && spec.auth.guards())?.get();
     let winners = || all.iter().filter(|one| one.port == Some(port)).map(|one| &one.wanted.door);
     let door = Door { tls: winners().next()?.tls, ..door };
     winners().all(|winner| ports::clash(winner, &door).is_none()).then_some((port, door))

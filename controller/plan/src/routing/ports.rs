@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use nodeboot_api::{Cause, Door, Exposure, Mode, Protocol, Reason, digest_of};
 
 /// Below Kubernetes' node ports and Linux's ephemeral ones.
-const LEASED_PORTS: Range<u16> = 20000..30000;
+pub(super) const LEASED_PORTS: Range<u16> = 20000..30000;
 
 pub(super) fn recorded(exposure: &Exposure) -> Option<u16> {
     exposure.status.as_ref()?.port
@@ -23,7 +23,7 @@ enum Holders {
 impl Ports {
     /// A lease stays with the one that has it, and none is given for a port that is asked for by number.
     pub fn held_by(oldest_first: &[&Exposure]) -> Self {
-        let local = || oldest_first.iter().filter(|one| one.spec.mode == Mode::Local);
+        let local = || oldest_first.iter().filter(|one| one.spec.mode != Mode::Ingress);
         let fixed = |one: &Exposure| one.spec.port.map(u16::from);
         let in_use =
             local().filter_map(|one| fixed(one).filter(|port| recorded(one) == Some(*port)));

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use nodeboot_api::{
-    Cause, ConditionType, Exposure, ExposurePhase, ExposureStatus, IngressStatus, Mode, Protocol,
-    Reason, RouteStatus, SubscriberState, SubscriberStatus, split_port,
+    Cause, ConditionType, Exposure, ExposurePhase, ExposureStatus, Feature, IngressStatus, Mode,
+    Protocol, Reason, RouteStatus, SubscriberState, SubscriberStatus, split_port,
 };
 
 use super::{Routed, keys};
@@ -49,13 +49,19 @@ pub(super) fn report(draft: &mut Draft, routed: &Routed, service: Option<String>
             .unwrap_or_default(),
         ..ExposureStatus::default()
     };
-    let best = reports(world, routed).min_by_key(|(_, _, report)| {
+    let reported = status.conditions.cause(ConditionType::Ready);
+    let best = reports(world, routed).min_by_key(|(host, _, report)| {
+        let state = report.subscriber.as_ref().map(|subscriber| subscriber.state);
+        // While several hosts fail to reach a relay, the status goes on quoting one of them.
+        let is_quoted =
+            state.is_some() && report.fault.as_ref().map(|fault| fault.about(host)) == reported;
         let is_idle =
             report.fault.as_ref().is_some_and(|fault| fault.reason == Reason::NoReadyReplica);
-        (report.fault.is_some(), !report.listening, is_idle)
+        let is_open = report.listening || state == Some(SubscriberState::Registered);
+        (report.fault.is_some(), !is_open, is_idle, !is_quoted)
     });
-    let fault = fault(routed, best);
-    if exposure.spec.mode == Mode::Local {
+    let fault = fault(world, routed, best);
+    if exposure.spec.mode != Mode::Ingress {
         status.conditions.remove(ConditionType::IngressRegistered);
     }
     match (exposure.spec.mode, best) {
@@ -63,7 +69,7 @@ pub(super) fn report(draft: &mut Draft, routed: &Routed, service: Option<String>
         (Mode::Local, Some((_, address, report))) if report.listening => {
             describe_port(routed, address, &mut status)
         }
-        (Mode::Local, _) => {}
+        _ => {}
     }
     status.ready = fault.is_none();
     status.phase = match fault.as_ref().map(|fault| fault.reason) {
@@ -92,7 +98,7 @@ pub(super) fn report(draft: &mut Draft, routed: &Routed, service: Option<String>
 }
 
 /// What would fail a caller.
-fn fault(routed: &Routed, best: Option<Report>) -> Option<Cause> {
+fn fault(world: &World, routed: &Routed, best: Option<Report>) -> Option<Cause> {
     let said = match best {
         Some((host, _, report)) => Some(report.fault.as_ref()?.about(host)),
         None => None,
@@ -100,10 +106,21 @@ fn fault(routed: &Routed, best: Option<Report>) -> Option<Cause> {
     let withheld =
         || routed.hosts.iter().find_map(|(host, route)| Some(route.as_ref().err()?.about(host)));
     let no_replica = || {
-        Cause::new(
-            Reason::NoReadyReplica,
-            format!("no replica of {} is Ready", routed.wanted.config),
-        )
+        let is_too_old = |name: &&&str| {
+            world.host(name).is_some_and(|host| !host.has(Feature::NotReadyAddresses))
+        };
+        let state = match (
+            routed.wanted.door.publish_not_ready_addresses,
+            routed.hosts.keys().find(is_too_old),
+        ) {
+            (false, _) => "Ready".into(),
+            (true, None) => "running with an address".into(),
+            (true, Some(host)) => {
+                format!("Ready\nhint: upgrade the daemon of {host} for publishNotReadyAddresses")
+            }
+        };
+        let config = &routed.wanted.config;
+        Cause::new(Reason::NoReadyReplica, format!("no replica of {config} is {state}"))
     };
     let said = said.filter(|cause| cause.reason != Reason::NoReadyReplica);
     Some(routed.refusal.clone().or(said).or_else(withheld).unwrap_or_else(no_replica))
@@ -116,6 +133,7 @@ fn describe_port(routed: &Routed, address: IpAddr, status: &mut ExposureStatus) 
         (Protocol::Http, true) => "https",
         (Protocol::Tcp, false) => "tcp",
         (Protocol::Tcp, true) => "tls",
+        (Protocol::Other(_), _) => return,
     };
     status.endpoint = match door.hostnames.first().cloned().unwrap_or_else(|| address.to_string()) {
         ipv6 if ipv6.contains(':') => format!("[{ipv6}]:{port}"),
@@ -154,6 +172,7 @@ fn describe_ingress(
         SubscriberState::Reconnecting => Reason::Reconnecting,
         SubscriberState::Waiting => Reason::Waiting,
         SubscriberState::Closed => Reason::Closed,
+        SubscriberState::Other(_) => Reason::Other,
     };
 
     let cause = Cause::new(reason, &subscriber.last_error);
@@ -167,15 +186,23 @@ fn describe_ingress(
 
     let Some((relay, key)) = wanted.door.relay.as_ref().zip(wanted.key.as_ref()) else { return };
     let Some((relay_host, port)) = split_port(&relay.address) else { return };
-    let base = Some(exposure.spec.public_host.as_str())
-        .filter(|given| !given.is_empty())
-        .unwrap_or(relay_host);
+    let plain_port = port.filter(|port| *port != 443);
+    let public_host = exposure.spec.public_host.as_str();
+    let base = if public_host.is_empty() { relay_host } else { public_host };
     let host = format!("{}.{base}", key.did().label());
-    let url = format!("https://{host}{}", wanted.door.path);
+    let origin = match (plain_port, split_port(public_host)) {
+        (Some(port), _) if public_host.is_empty() => format!("http://{host}:{port}"),
+        (Some(port), Some((_, public_port))) if public_port == Some(port) => {
+            format!("http://{host}")
+        }
+        // A public host on another port is a proxy before the relay, which ends TLS.
+        _ => format!("https://{host}"),
+    };
+    let url = format!("{origin}{}", wanted.door.path);
     if routed.refusal.is_none() {
         (status.address, status.endpoint) = (url.clone(), url.clone());
     }
-    let scheme = if port.is_none_or(|port| port == 443) { "https" } else { "http" };
+    let scheme = if plain_port.is_none() { "https" } else { "http" };
     let relay = format!("{scheme}://{}", relay.address);
     status.ingress = Some(IngressStatus { host, did: key.did().to_string(), relay, url });
 }

@@ -272,3 +272,92 @@ fn a_location_counts_once_a_host_has_a_region_and_an_old_daemon_gets_no_containe
             .ends_with("2 not matching hostSelector, 1 with a daemon too old for containers")
     );
 }
+
+const SERVES: &str = "codePackages: [{name: c, image: i, endPoints: [{name: e, port: 1}]}]";
+
+impl Fleet {
+    /// The hosts that serve the Exposure of service `p`.
+    fn serving_p(&self) -> String {
+        let serves =
+            |host: &NodeHost| host.spec.routes.iter().any(|one| one.config.name == "shop-p");
+        self.world
+            .hosts
+            .iter()
+            .filter(|(_, host)| serves(host))
+            .map(|(key, _)| &*key.name)
+            .collect()
+    }
+
+    /// Passes time while the status of one instance stays as it is.
+    fn pass_without(&mut self, name: &str) -> &mut Self {
+        let key = Key::parse(name);
+        let status = self.world.instances[&key].status.clone();
+        for _ in 0..20 {
+            self.listen(5).plan().act().world.instances.get_mut(&key).unwrap().status =
+                status.clone();
+        }
+        self.plan()
+    }
+}
+
+#[test]
+fn a_service_that_a_drain_parts_from_its_peer_takes_no_traffic_until_that_serves_beside_it() {
+    let mut fleet = fleet();
+    fleet.declare(&shop(&[&format!("name: p, {SERVES}"), "name: q, CODE"])).pass(20);
+    assert_eq!([fleet.placed(), fleet.serving_p()], ["aa", "a"]);
+
+    fleet.set("a", Availability::Drained).set("c", Availability::Cordoned).pass_without("shop-q-0");
+    assert_eq!([fleet.placed(), fleet.serving_p()], ["ba", ""]);
+    let why = "shop-p-0 cannot reach `q`, which is moving from a to b";
+    assert!(fleet.shop_cause().contains(why), "{}", fleet.shop_cause());
+    let exposure = fleet.world.exposures.values().next().unwrap().status.clone().unwrap();
+    let cause = exposure.conditions.cause(ConditionType::Ready).unwrap();
+    assert!(cause.reason == Reason::PeerUnreachable && cause.message.contains(why));
+
+    for _ in 0..10 {
+        if fleet.placed() != "bb" {
+            fleet.listen(5).act().plan();
+        }
+    }
+    assert_eq!([fleet.pass_without("shop-q-0").placed(), fleet.serving_p()], ["bb", ""]);
+    assert_eq!(fleet.pass(20).serving_p(), "b");
+    assert!(fleet.shop().conditions.holds(ConditionType::Ready));
+}
+
+#[test]
+fn a_peer_that_is_starting_or_on_a_bridge_holds_no_traffic_back() {
+    let p = format!("name: p, {SERVES}");
+    let mut local = fleet();
+    assert_eq!(local.declare(&shop(&[&p, "name: q"])).plan().serving_p(), "a");
+    local.pass(20).declare(&shop(&[&p, "name: q, CODE"])).pass(20);
+    let q = local.world.instances.get_mut(&Key::parse("shop-q-0")).unwrap();
+    assert_eq!((q.spec.incarnation, q.status.take().is_some()), (2, true));
+    assert_eq!(local.plan().serving_p(), "a");
+
+    let mut bridged = fleet();
+    let services = [&format!("{p}, replicaCount: 3, networks: [br0]"), "name: q, networks: [br0]"];
+    assert_eq!(bridged.declare(&shop(&services)).pass(20).serving_p().len(), 3);
+}
+
+#[test]
+fn a_drain_moves_no_service_away_from_one_that_has_volumes() {
+    let mut fleet = fleet();
+    let services = [&format!("name: p, {SERVES}"), "name: q, volumes: [{name: data, size: 1Gi}]"];
+    fleet.declare(&shop(&services)).pass(20).set("a", Availability::Drained).pass(60);
+    assert_eq!([fleet.placed(), fleet.serving_p()], ["aa", "a"]);
+    let status = fleet.world.configs[&Key::parse("shop-p")].status.clone().unwrap();
+    let cause = status.conditions.cause(ConditionType::Moving).unwrap().to_string();
+    assert!(cause.starts_with("DrainBlocked") && cause.contains("shop-q-0"), "{cause}");
+}
+
+#[test]
+fn a_name_still_leads_to_a_service_whose_node_config_is_unreadable() {
+    let mut fleet = fleet();
+    let before =
+        fleet.declare(&shop(&["name: p, CODE", "name: q"])).pass(20).all(NodeInstance::peers);
+    let key = Key::parse("shop-q");
+    fleet.world.remove(Kind::NodeConfig, &key);
+    fleet.world.unreadable.insert((Kind::NodeConfig, key));
+    assert_eq!((before[0].len(), fleet.pass(20).all(NodeInstance::peers)), (2, before));
+    assert!(fleet.shop_cause().starts_with("Unreadable: service q"));
+}
