@@ -7,7 +7,7 @@ use nodeboot_api::{Cause, DeletionPolicy, Key, NodeConfig, NodeInstance, Reason,
 
 use crate::{
     draft::Draft,
-    exposures, instances, moves, peers,
+    exposures, instances, liveness, moves, peers,
     pins::Gate,
     placement::{self, Placer, Siblings},
     status::{self, Summary},
@@ -46,7 +46,7 @@ pub(crate) fn plan<'a>(
     let (mut staying, mut moving) = (Vec::new(), Vec::new());
     for instance in all {
         let surplus = refusal.is_none() && instance.spec.ordinal >= config.settings().replicas.0;
-        let host_gone = !instance.spec.host.is_empty() && !world.has_host(&instance.spec.host);
+        let host_gone = !instance.spec.host.is_empty() && liveness::is_gone(draft, &instance.spec.host);
         if surplus {
             volumes::reclaim(draft, instance);
         }

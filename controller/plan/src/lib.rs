@@ -9,6 +9,7 @@ mod cluster;
 mod config;
 mod creation;
 mod draft;
+mod duplicates;
 mod exposures;
 mod groups;
 mod hosts;
@@ -72,6 +73,7 @@ pub fn plan(world: &World, now: Timestamp, seal: Seal) -> Plan {
     exposures::sweep(&mut draft);
     routing::plan(&mut draft, &by_config);
     liveness::plan(&mut draft);
+    duplicates::plan(&mut draft);
     hosts::plan(&mut draft);
     nodes::plan(&mut draft);
     draft.finish()

@@ -52,13 +52,13 @@ fn is_beating(host: &NodeHost) -> bool {
 }
 
 /// Whether the controller has listened for `wait` since `from`, and heard nothing of the host.
-fn is_unheard(draft: &mut Draft, host: &NodeHost, from: Option<Timestamp>, wait: Duration) -> bool {
+fn is_unheard(draft: &mut Draft, host: &str, from: Option<Timestamp>, wait: Duration) -> bool {
     let (heartbeats, now) = (&draft.world.heartbeats, draft.now);
     let Some(listening) = heartbeats.listening_since(now) else {
         draft.wake_at(now + DEAF_AFTER);
         return false;
     };
-    let heard = heartbeats.last.get(&host.name_any()).copied();
+    let heard = heartbeats.last.get(host).copied();
     let due = heard.into_iter().chain(from).fold(listening, Timestamp::max) + wait;
     if due > now {
         draft.wake_at(due);
@@ -70,7 +70,7 @@ pub(crate) fn plan(draft: &mut Draft) {
     let world = draft.world;
     let Some(cluster) = &world.cluster else { return };
     for host in world.hosts.values().filter(|host| is_beating(host)) {
-        if is_unheard(draft, host, None, cluster.silence) {
+        if is_unheard(draft, &host.name_any(), None, cluster.silence) {
             let mut host = host.clone();
             let cause = Cause::new(Reason::HostSilent, "its heartbeat has stopped");
             let conditions = &mut host.status.get_or_insert_default().conditions;
@@ -101,6 +101,14 @@ fn report_unknown(draft: &mut Draft, instance: &NodeInstance) {
     }
 }
 
+/// Whether a host's NodeHost is deleted and the host itself is silent. One that is alive registers
+/// again, and still runs its VMs.
+pub(crate) fn is_gone(draft: &mut Draft, host: &str) -> bool {
+    let world = draft.world;
+    let silence = world.cluster.as_ref().filter(|_| !host.is_empty()).map(|one| one.silence);
+    !world.has_host(host) && silence.is_none_or(|silence| is_unheard(draft, host, None, silence))
+}
+
 /// Whether a host has been silent for long enough, and alone enough, to be given up.
 pub(crate) fn is_lost(draft: &mut Draft, host: &NodeHost) -> bool {
     let (world, now) = (draft.world, draft.now);
@@ -122,7 +130,7 @@ pub(crate) fn is_lost(draft: &mut Draft, host: &NodeHost) -> bool {
     }
     let ready = host.status.as_ref().and_then(|status| status.conditions.get(ConditionType::Ready));
     let since = ready.map(|ready| ready.last_transition_time.0);
-    2 * troubled <= in_service && is_unheard(draft, host, since, cluster.loss)
+    2 * troubled <= in_service && is_unheard(draft, &host.name_any(), since, cluster.loss)
 }
 
 /// Nothing on such a host is replaced or restarted: its VMs are not known to be down for good.

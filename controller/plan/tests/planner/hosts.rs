@@ -126,3 +126,50 @@ fn a_host_with_no_heartbeat_at_all_is_of_the_first_release_and_is_not_judged() {
     fleet.cut(&["a"]).status("a").conditions = Conditions::default();
     assert_eq!(fleet.pass(LOSS).reason(), Reason::Ready);
 }
+
+#[test]
+fn a_deleted_node_host_keeps_its_instances_for_as_long_as_it_is_heard() {
+    let mut fleet = on_a("");
+    fleet.world.remove(Kind::NodeHost, &Key::global("a"));
+    for _ in 0..LOSS / 10 {
+        fleet.world.heartbeats.hear_lease("host.a", fleet.now);
+        assert_eq!(fleet.listen(10).plan().hosts(), ["a"]);
+    }
+    assert_eq!(fleet.pass(SILENCE).hosts(), ["b"]);
+}
+
+#[test]
+fn an_orphan_whose_instance_runs_on_another_machine_is_stopped() {
+    let stones_for = |site: &str, key: &str| {
+        let mut fleet = on_a("");
+        let status = fleet.status("b");
+        status.public_key = key.into();
+        status.orphans = vec![Orphan {
+            site: site.into(),
+            instance: Key::parse("web-0"),
+            domain: String::new(),
+            revision: String::new(),
+            values: String::new(),
+            resources: Resources::default(),
+            superseded: false,
+            owner: "earlier".into(),
+        }];
+        let instance = fleet.world.instances.values_mut().next().unwrap();
+        let conditions = &mut instance.status.as_mut().unwrap().conditions;
+        conditions.set(ConditionType::Running, true, Reason::Ready, fleet.now);
+        Vec::from_iter(fleet.plan().host("b").spec.tombstones.iter().map(|stone| stone.uid.clone()))
+    };
+    assert_eq!(stones_for("site", "b"), ["earlier"]);
+    assert!(stones_for("another site", "b").is_empty());
+    assert!(stones_for("site", "a").is_empty(), "it is the same host under a new name");
+}
+
+#[test]
+fn a_host_of_an_unknown_availability_gets_no_vm_and_keeps_that_value() {
+    let mut fleet = Fleet::cluster(&["a"]);
+    let later = serde_json::from_str("\"Hibernating\"").unwrap();
+    assert!(
+        fleet.set("a", later).declare(&web("")).settle().cause().contains("unknown availability")
+    );
+    assert_eq!(fleet.host("a").spec.availability.as_str(), "Hibernating");
+}

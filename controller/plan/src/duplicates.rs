@@ -1,0 +1,33 @@
+//! Stops an orphan whose instance has been made anew on another host, as when a host that was given
+//! up comes back. Both have one MAC and one name. The orphan keeps its disk.
+
+use nodeboot_api::{ConditionType, NodeHost, Orphan, Tombstone};
+
+use crate::{World, draft::Draft};
+
+pub(crate) fn plan(draft: &mut Draft) {
+    let world = draft.world;
+    for (key, host) in &world.hosts {
+        for orphan in host.status.iter().flat_map(|status| &status.orphans) {
+            let has_tombstone = host.spec.tombstones.iter().any(|stone| stone.uid == orphan.owner);
+            if !has_tombstone && is_duplicate(world, host, orphan) {
+                draft.orders_for(&key.name).tombstones.push(Tombstone {
+                    site: orphan.site.clone(),
+                    instance: orphan.instance.clone(),
+                    uid: orphan.owner.clone(),
+                });
+            }
+        }
+    }
+}
+
+fn is_duplicate(world: &World, host: &NodeHost, orphan: &Orphan) -> bool {
+    let own_key = host.status.as_ref().map(|status| status.public_key.as_str());
+    let runs_elsewhere = world.instances.get(&orphan.instance).is_some_and(|instance| {
+        // A host that was enrolled under a new name has two NodeHosts and one key.
+        let is_another_machine =
+            world.host_key(&instance.spec.host).is_some_and(|key| Some(key) != own_key);
+        is_another_machine && instance.holds(ConditionType::Running)
+    });
+    orphan.site == world.site && !orphan.superseded && !orphan.owner.is_empty() && runs_elsewhere
+}
