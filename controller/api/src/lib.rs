@@ -69,8 +69,8 @@ pub const CONFIG_LABEL: &str = "nodeboot.dev/config";
 pub const PRIVILEGED_LABEL: &str = "nodeboot.dev/privileged";
 /// On an instance: asks for the incarnation that the value names to be replaced.
 pub const REPLACE_ANNOTATION: &str = "nodeboot.dev/replace";
-/// On a NodeVolume that is being deleted, with the value `true`: its data stays after all.
-pub const KEEP_ANNOTATION: &str = "nodeboot.dev/keep";
+/// On a NodeConfig: calls off the deletions of its volumes that were asked for up to this time.
+pub const KEEP_ANNOTATION: &str = "nodeboot.dev/keep-volumes";
 /// On an Exposure: each value gives it another key, and so another audience and public URL.
 pub const KEY_ANNOTATION: &str = "nodeboot.dev/key";
 

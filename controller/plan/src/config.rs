@@ -12,7 +12,6 @@ use crate::{
     placement::{self, Placer, Siblings},
     status::{self, Summary},
     template::{self, Template},
-    volumes,
 };
 
 /// The planning of one NodeConfig that can be acted on.
@@ -46,16 +45,16 @@ pub(crate) fn plan<'a>(
     let (mut staying, mut moving) = (Vec::new(), Vec::new());
     for instance in all {
         let surplus = refusal.is_none() && instance.spec.ordinal >= config.settings().replicas.0;
-        let host_gone = !instance.spec.host.is_empty() && liveness::is_gone(draft, &instance.spec.host);
-        if surplus {
-            volumes::reclaim(draft, instance);
-        }
+        let host_gone =
+            !instance.spec.host.is_empty() && liveness::is_gone(draft, &instance.spec.host);
         if moves::is_superseded(world, instance) {
             instances::write_off(draft, instance);
         } else if instance.is_leaving() && world.terminating.contains(&Key::of(config).namespace) {
             // Its namespace takes the NodeConfig too, in no fixed order.
             remove_with(draft, config, instance);
-        } else if surplus || host_gone {
+        } else if surplus {
+            instances::retire(draft, config, instance);
+        } else if host_gone {
             instances::destroy(draft, instance);
         } else if moves::is_under_way(instance) {
             moving.push(*instance);
@@ -106,8 +105,7 @@ fn remove_with<'a>(draft: &mut Draft<'a>, config: &NodeConfig, instance: &'a Nod
     if keeps_vms && instance.spec.state != State::Absent {
         instances::orphan(draft, instance);
     } else {
-        volumes::reclaim(draft, instance);
-        instances::destroy(draft, instance);
+        instances::retire(draft, config, instance);
     }
 }
 

@@ -11,7 +11,8 @@ use nodeboot_api::{
 use crate::{
     Write,
     draft::{Draft, is_held},
-    moves, nodes,
+    liveness, moves, nodes,
+    volumes,
 };
 
 pub(crate) fn labels(config: &NodeConfig) -> BTreeMap<String, String> {
@@ -75,15 +76,26 @@ pub(crate) fn report_unplaced(draft: &mut Draft, instance: &NodeInstance, cause:
     }
 }
 
+/// Whether its VM has been destroyed, or is out of reach for good.
+fn has_no_vm(draft: &mut Draft, instance: &NodeInstance) -> bool {
+    instance.holds(ConditionType::Destroyed)
+        || liveness::is_gone(draft, &instance.spec.host)
+        || moves::is_superseded(draft.world, instance)
+}
+
+/// Destroys a replica that is not to come back. Until its VM is gone the user may still take that
+/// back, so its volumes are reclaimed only then.
+pub(crate) fn retire<'a>(draft: &mut Draft<'a>, config: &NodeConfig, instance: &'a NodeInstance) {
+    if !has_no_vm(draft, instance) || volumes::reclaim(draft, config, instance) {
+        destroy(draft, instance);
+    }
+}
+
 /// Has the host destroy the VM, and lets the instance go once it has.
 pub(crate) fn destroy<'a>(draft: &mut Draft<'a>, instance: &'a NodeInstance) {
-    let world = draft.world;
-    let nothing_to_wait_for = instance.holds(ConditionType::Destroyed)
-        || !world.has_host(&instance.spec.host)
-        || moves::is_superseded(world, instance);
-    if world.uninstalling {
+    if draft.world.uninstalling {
         abandon(draft, instance);
-    } else if nothing_to_wait_for {
+    } else if has_no_vm(draft, instance) {
         write_off(draft, instance);
     } else if instance.spec.state != State::Absent
         && nodes::is_drained(draft, instance)

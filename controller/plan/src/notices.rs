@@ -1,6 +1,8 @@
 //! The Events that a write deserves: failures, and the steps of a roll-out.
 
-use nodeboot_api::{Cause, ConditionType, Key, NodeConfig, NodeHost, NodeInstance, Object, Reason};
+use nodeboot_api::{
+    Cause, ConditionType, Key, NodeConfig, NodeHost, NodeInstance, NodeVolume, Object, Reason,
+};
 
 use crate::{World, Write};
 
@@ -18,6 +20,7 @@ pub fn notices(before: &World, write: &Write) -> Vec<Notice> {
         Object::NodeConfig(new) => before.configs.get(&key).map(|old| of_config(old, new)),
         Object::NodeInstance(new) => before.instances.get(&key).map(|old| of_instance(old, new)),
         Object::NodeHost(new) => before.hosts.get(&key).map(|old| of_host(old, new)),
+        Object::NodeVolume(new) => before.volumes.get(&key).map(|old| of_volume(old, new)),
         _ => None,
     };
     found.unwrap_or_default()
@@ -74,6 +77,13 @@ fn of_instance(old: &NodeInstance, new: &NodeInstance) -> Vec<Notice> {
     let replacing =
         vm.map(|vm| format!("making its VM anew on {}, at revision {}", new.host, vm.revision));
     Vec::from_iter(replacing.map(|message| notice(false, Reason::Replacing, message)))
+}
+
+fn of_volume(old: &NodeVolume, new: &NodeVolume) -> Vec<Notice> {
+    let [old, new] = [old, new].map(|one| one.status.clone().unwrap_or_default().message);
+    Vec::from_iter(
+        (old.is_empty() && !new.is_empty()).then(|| notice(true, Reason::VolumeDeleted, new)),
+    )
 }
 
 fn of_host(old: &NodeHost, new: &NodeHost) -> Vec<Notice> {

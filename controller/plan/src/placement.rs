@@ -258,37 +258,40 @@ impl<'a> Placer<'a> {
 
     /// The host that has the instance's volumes, by their records or, failing those, by their files.
     fn volumes_host(&self, template: &Template, instance: &Key) -> Result<Option<&'a str>, Cause> {
+        let mut home = None;
         for volume in &template.config.settings().volumes {
             let id = VolumeId {
                 site: self.world.site.clone(),
                 instance: instance.clone(),
                 name: volume.name.clone(),
             };
-            let Some(record) = self.world.volumes.get(&id.key()) else {
-                let has_it = |candidate: &Candidate| {
+            // Such an order would erase the new volume too.
+            let is_to_discard =
+                |one: &Candidate| one.host.spec.discards.iter().any(|order| order.volume == id);
+            let record = self.world.volumes.get(&id.key());
+            if record.is_some_and(|record| record.metadata.deletion_timestamp.is_some())
+                || self.hosts.values().any(is_to_discard)
+            {
+                let message = format!("waiting for NodeVolume {} to be deleted", id.key());
+                return Err(Cause::new(Reason::Pending, message));
+            }
+            let Some(record) = record else {
+                let has_it = |(_, candidate): &(&&str, &Candidate)| {
                     candidate.status.volumes.iter().any(|stored| stored.id == id)
                 };
-                match self.hosts.iter().find(|(_, candidate)| has_it(candidate)) {
-                    Some((name, _)) => return Ok(Some(name)),
-                    None => continue,
-                }
+                home = home.or(self.hosts.iter().find(has_it).map(|(name, _)| *name));
+                continue;
             };
             let (key, host) = (id.key(), record.spec.host.as_str());
-            if record.metadata.deletion_timestamp.is_some() {
-                return Err(Cause::new(
-                    Reason::Pending,
-                    format!("waiting for NodeVolume {key} to be deleted"),
-                ));
-            }
             if !self.hosts.contains_key(host) {
                 let message = format!(
                     "its volume is on {host}, which is gone; delete NodeVolume {key} to start with an empty one"
                 );
                 return Err(Cause::new(Reason::VolumeLost, message));
             }
-            return Ok(Some(host));
+            home = home.or(Some(host));
         }
-        Ok(None)
+        Ok(home)
     }
 }
 

@@ -161,9 +161,7 @@ impl<'a> Template<'a> {
             Some(Cause::new(Reason::ShrinkRefused, message))
         };
         for volume in &settings.volumes {
-            let id =
-                VolumeId { site: String::new(), instance: key.clone(), name: volume.name.clone() };
-            let record = world.volumes.get(&id.key()).filter(|record| record.has_existed());
+            let record = world.volume(&key, &volume.name).filter(|record| record.has_existed());
             if let Some(record) = record.filter(|record| record.spec.size > volume.size) {
                 return refused(format!("volume {}", volume.name), record.spec.size, volume.size);
             }

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use kube::{ResourceExt, core::ObjectMeta};
 use nodeboot_api::{
-    Attachment, CONFIG_LABEL, Discard, FINALIZER, Key, NodeInstance, NodeVolume, NodeVolumeSpec,
-    NodeVolumeStatus, Reclaim, VolumeId, VolumePhase,
+    Attachment, CONFIG_LABEL, Cause, Discard, FINALIZER, KEEP_ANNOTATION, Key, NodeConfig,
+    NodeInstance, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, Reason, Reclaim, State, VolumeId,
+    VolumePhase,
 };
 
-use crate::{World, Write, draft::Draft};
+use crate::{World, Write, draft::Draft, liveness};
 
 pub(crate) fn plan(draft: &mut Draft) {
     let world = draft.world;
@@ -17,9 +19,7 @@ pub(crate) fn plan(draft: &mut Draft) {
         attachments.for_each(|attachment| record(draft, instance, attachment));
     }
     for volume in world.volumes.values() {
-        let gone = volume.metadata.deletion_timestamp.is_some()
-            && (!deletes_data(world, volume) || is_discarded(world, volume));
-        if gone {
+        if deleted_at(volume).is_some() && is_finalized(draft, volume) {
             draft.release(volume);
         } else {
             report(draft, volume);
@@ -27,21 +27,81 @@ pub(crate) fn plan(draft: &mut Draft) {
     }
 }
 
-/// Deletes the `reclaim: Delete` volumes of an instance that is going for good.
-pub(crate) fn reclaim(draft: &mut Draft, instance: &NodeInstance) {
+fn deleted_at(volume: &NodeVolume) -> Option<Timestamp> {
+    volume.metadata.deletion_timestamp.as_ref().map(|time| time.0)
+}
+
+/// Whether a deleted NodeVolume's data has been erased, is to stay, or is out of reach for good.
+fn is_finalized(draft: &mut Draft, volume: &NodeVolume) -> bool {
     let world = draft.world;
-    let key = Key::of(instance);
-    let first = key.sibling(format!("{}.", key.name));
-    let nearby =
-        world.volumes.range(&first..).take_while(|(key, _)| key.name.starts_with(&first.name));
-    for (_, volume) in nearby {
-        if volume.id().instance == key
-            && volume.spec.reclaim == Reclaim::Delete
-            && !world.uninstalling
-        {
+    let Some(host) = world.host(&volume.spec.host) else {
+        return world.uninstalling || liveness::is_gone(draft, &volume.spec.host);
+    };
+    let is_it = |uid: &String| Some(uid) == volume.metadata.uid.as_ref();
+    if deletes_data(world, volume) {
+        host.status.iter().flat_map(|status| &status.discarded).any(is_it)
+    } else {
+        world.uninstalling || !host.spec.discards.iter().any(|discard| is_it(&discard.uid))
+    }
+}
+
+/// Deletes the `reclaim: Delete` volumes of a replica whose VM is gone for good. True once done.
+///
+/// The NodeVolume outlives its NodeConfig, so it is first made to say what that declares.
+pub(crate) fn reclaim(draft: &mut Draft, config: &NodeConfig, instance: &NodeInstance) -> bool {
+    let (world, mut is_done) = (draft.world, true);
+    for declared in config.settings().volumes.iter().filter(|_| !world.uninstalling) {
+        let Some(volume) = world.volume(&Key::of(instance), &declared.name) else { continue };
+        if volume.spec.reclaim != declared.reclaim {
+            let spec = NodeVolumeSpec { reclaim: declared.reclaim, ..volume.spec.clone() };
+            draft.push(Write::Update(NodeVolume { spec, ..volume.clone() }.into()));
+            is_done = false;
+        } else if declared.reclaim == Reclaim::Delete && deleted_at(volume).is_none() {
             draft.delete(volume);
+            is_done = false;
         }
     }
+    is_done
+}
+
+/// Which of these instances' volumes are erased as soon as their VMs go, if any are.
+pub(crate) fn pending_deletion(world: &World, instances: &[&NodeInstance]) -> Option<Cause> {
+    const MOST_NAMED: usize = 10;
+    let attached = instances.iter().flat_map(|instance| {
+        let attachments = instance.spec.vm.iter().flat_map(|vm| &vm.shape.volumes);
+        attachments.filter_map(|one| world.volume(&Key::of(*instance), &one.name))
+    });
+    let pending: Vec<_> = attached.filter(|volume| is_deletion_pending(world, volume)).collect();
+    let latest = pending.iter().max_by_key(|volume| deleted_at(volume))?;
+    let names: Vec<_> = pending.iter().take(MOST_NAMED).map(|one| one.name_any()).collect();
+    let message = format!("NodeVolume {}: {}", names.join(", "), deletion_warning(world, latest));
+    Some(Cause::new(Reason::VolumeDeleted, message))
+}
+
+fn is_deletion_pending(world: &World, volume: &NodeVolume) -> bool {
+    let has_a_vm = || {
+        let instance = world.instances.get(&volume.id().instance);
+        instance.is_some_and(|instance| instance.spec.state != State::Absent)
+    };
+    deleted_at(volume).is_some()
+        && deletes_data(world, volume)
+        && is_attached(world, volume)
+        && has_a_vm()
+}
+
+fn deletion_warning(world: &World, volume: &NodeVolume) -> String {
+    let (Key { namespace, name }, time) =
+        (config_key(world, volume), deleted_at(volume).unwrap_or_default());
+    format!(
+        "it has been deleted, and its data is erased as soon as no VM has it\nhint: to keep the data, run `kubectl annotate --overwrite -n {namespace} nodeconfig {name} {KEEP_ANNOTATION}={time}`"
+    )
+}
+
+/// The NodeConfig that a volume was made for.
+pub(crate) fn config_key(world: &World, volume: &NodeVolume) -> Key {
+    let key = volume.id().instance;
+    let by_name = key.name.rsplit_once('-').map_or(key.name.as_str(), |(config, _)| config);
+    key.sibling(world.instances.get(&key).map_or(by_name, |instance| &instance.spec.config))
 }
 
 /// The data that each host is to delete.
@@ -74,10 +134,11 @@ fn record(draft: &mut Draft, instance: &NodeInstance, attachment: &Attachment) {
         host: instance.spec.host.clone(),
         size: attachment.size,
         pool: attachment.pool.clone(),
-        reclaim: declared
-            .map(|v| v.reclaim)
-            .or(existing.map(|v| v.spec.reclaim))
-            .unwrap_or_default(),
+        reclaim: match config {
+            Some(_) => declared.map(|volume| volume.reclaim),
+            None => existing.map(|volume| volume.spec.reclaim),
+        }
+        .unwrap_or_default(),
     };
     match existing {
         Some(volume) if volume.spec == spec || volume.spec.host != spec.host => {}
@@ -100,16 +161,17 @@ fn record(draft: &mut Draft, instance: &NodeInstance, attachment: &Attachment) {
 
 /// Whether this NodeVolume's deletion is somebody's wish to lose the data.
 fn deletes_data(world: &World, volume: &NodeVolume) -> bool {
-    let swept_along = volume.spec.reclaim == Reclaim::Retain
-        && world.terminating.contains(&Key::of(volume).namespace);
-    !world.uninstalling && !swept_along && world.has_host(&volume.spec.host)
-}
-
-fn is_discarded(world: &World, volume: &NodeVolume) -> bool {
-    let status = world.host(&volume.spec.host).and_then(|host| host.status.as_ref());
-    status.is_some_and(|status| {
-        status.discarded.iter().any(|uid| Some(uid) == volume.metadata.uid.as_ref())
-    })
+    let config = world.configs.get(&config_key(world, volume));
+    let kept_until = config.and_then(|config| config.annotations().get(KEEP_ANNOTATION));
+    let is_called_off = kept_until.and_then(|time| time.parse().ok()) >= deleted_at(volume);
+    let is_declared_so = config.is_none_or(|config| {
+        let mut declared = config.settings().volumes.iter();
+        declared.any(|one| one.name == volume.spec.name && one.reclaim == Reclaim::Delete)
+    });
+    // Deleting a namespace deletes every NodeVolume in it.
+    let is_swept_along = world.terminating.contains(&Key::of(volume).namespace)
+        && !(volume.spec.reclaim == Reclaim::Delete && is_declared_so);
+    !world.uninstalling && !is_swept_along && !is_called_off
 }
 
 fn is_attached(world: &World, volume: &NodeVolume) -> bool {
@@ -124,13 +186,16 @@ fn report(draft: &mut Draft, volume: &NodeVolume) {
     let (world, id) = (draft.world, volume.id());
     let status = world.host(&volume.spec.host).and_then(|host| host.status.as_ref());
     let stored = status.is_some_and(|status| status.volumes.iter().any(|stored| stored.id == id));
+    let is_doomed = is_deletion_pending(world, volume);
     let phase = match (stored, volume.has_existed()) {
+        (true, _) if is_doomed => VolumePhase::Terminating,
         (true, _) if is_attached(world, volume) => VolumePhase::InUse,
         (true, _) => VolumePhase::Released,
         (false, true) => VolumePhase::Lost,
         (false, false) => VolumePhase::Pending,
     };
-    let status = Some(NodeVolumeStatus { phase, message: String::new() });
+    let message = if is_doomed { deletion_warning(world, volume) } else { String::new() };
+    let status = Some(NodeVolumeStatus { phase, message });
     if volume.status != status {
         draft.push(Write::Status(NodeVolume { status, ..volume.clone() }.into()));
     }

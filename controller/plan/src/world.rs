@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::ObjectMeta;
 use nodeboot_api::{
     Application, Artifact, Exposure, Key, Kind, NodeConfig, NodeHost, NodeInstance, NodeVolume,
-    Object,
+    Object, VolumeId,
 };
 
 use nodeboot_trust::SigningKey;
@@ -126,6 +126,25 @@ impl World {
 
     pub(crate) fn host(&self, name: &str) -> Option<&NodeHost> {
         self.hosts.get(&Key::global(name))
+    }
+
+    pub(crate) fn volume(&self, instance: &Key, name: &str) -> Option<&NodeVolume> {
+        let id =
+            VolumeId { site: String::new(), instance: instance.clone(), name: name.to_owned() };
+        self.volumes.get(&id.key())
+    }
+
+    /// The ordinals below `replicas` that may have an instance or a volume.
+    pub(crate) fn ordinals_in_use(&self, config: &NodeConfig) -> BTreeSet<u32> {
+        let mut stem = config.instance_key(0);
+        stem.name.pop();
+        let has_stem =
+            |key: &&Key| key.namespace == stem.namespace && key.name.starts_with(&stem.name);
+        let instances = self.instances.range(&stem..).map(|(key, _)| key).take_while(has_stem);
+        let volumes = self.volumes.range(&stem..).map(|(key, _)| key).take_while(has_stem);
+        let ordinal = |key: &Key| key.name[stem.name.len()..].split('.').next()?.parse().ok();
+        let ordinals = instances.chain(volumes).filter_map(ordinal);
+        ordinals.filter(|ordinal| *ordinal < config.settings().replicas.0).collect()
     }
 
     pub(crate) fn host_key(&self, name: &str) -> Option<&str> {

@@ -103,6 +103,7 @@ impl Fleet {
     /// Every host carries out and reports all that it has been told.
     pub fn act(&mut self) -> &mut Self {
         self.report_hosts();
+        self.keep_volumes();
         for instance in
             self.world.instances.values_mut().filter(|one| !self.cut_off.contains(&one.spec.host))
         {
@@ -163,6 +164,27 @@ impl Fleet {
         self
     }
 
+    /// Hosts make the volumes that their VMs have, and erase those that they are told to.
+    fn keep_volumes(&mut self) {
+        let World { hosts, instances, .. } = &mut self.world;
+        for (key, host) in hosts.iter_mut().filter(|(key, _)| !self.cut_off.contains(&key.name)) {
+            let (discards, status) = (&host.spec.discards, host.status.as_mut().unwrap());
+            status.volumes.retain(|stored| discards.iter().all(|order| order.volume != stored.id));
+            status.discarded = discards.iter().map(|order| order.uid.clone()).collect();
+            let here =
+                instances.iter().filter(|(_, one)| one.spec.host == key.name && !one.is_leaving());
+            for (instance, one) in here {
+                for volume in one.spec.vm.iter().flat_map(|vm| &vm.shape.volumes) {
+                    let (site, name) = (one.spec.site.clone(), volume.name.clone());
+                    let id = VolumeId { site, instance: instance.clone(), name };
+                    if status.volumes.iter().all(|stored| stored.id != id) {
+                        status.volumes.push(StoredVolume { id, size: volume.size, claimed: false });
+                    }
+                }
+            }
+        }
+    }
+
     pub fn settle(&mut self) -> &mut Self {
         for _ in 0..50 {
             let before = self.world.clone();
@@ -185,6 +207,11 @@ impl Fleet {
 
     pub fn conditions(&self) -> &Conditions {
         &self.world.configs[&Key::parse("web")].status.as_ref().unwrap().conditions
+    }
+
+    /// The cause of one of the NodeConfig's conditions, or nothing if it is absent.
+    pub fn says(&self, kind: ConditionType) -> String {
+        self.conditions().cause(kind).map(|cause| cause.to_string()).unwrap_or_default()
     }
 
     pub fn reason(&self) -> Reason {
