@@ -8,9 +8,6 @@ use nodeboot_api::{
 
 use crate::World;
 
-/// Sealed and armoured, twice this still fits in one object.
-const LARGEST_PAYLOAD: usize = 512 << 10;
-
 pub(crate) struct Resolved {
     pub payload: Payload,
     /// Changes when a referenced variable does. Empty if there are none.
@@ -69,10 +66,6 @@ pub(crate) fn resolve(world: &World, config: &NodeConfig) -> Result<Resolved, Ca
         )?,
         namespace: key.namespace,
     };
-    if plaintext(&payload)?.len() > LARGEST_PAYLOAD {
-        let message = "initFile, envVars and credentials are together over the limit of 512 KiB";
-        return Err(Cause::new(Reason::Invalid, message));
-    }
     Ok(Resolved { payload, values: values.finish(), credentials: credentials.finish() })
 }
 

@@ -2,17 +2,25 @@
 
 use nodeboot_api::{
     Artifact, Attachment, Cause, Container, Digest, ExposureSpec, Key, NodeConfig, NodeInstance,
-    OnSecretChange, PRIVILEGED_LABEL, Payload, Pin, Pinned, REPLACE_ANNOTATION, Reason, Sealed,
-    Shape, Vm, VmContainer, VolumeId, digest_of,
+    OnSecretChange, PRIVILEGED_LABEL, Payload, Pin, Pinned, REPLACE_ANNOTATION,
+    Reason, Sealed, Shape, Vm, VmContainer, VolumeId, digest_of,
 };
 
-use crate::{World, draft::Draft, join, references, revision};
+use crate::{
+    World,
+    draft::Draft,
+    elision,
+    instance_size, join, references, revision,
+};
 
 pub(crate) struct Template<'a> {
     pub config: &'a NodeConfig,
     /// The revision, leaving out each instance's own networks.
     pub id: String,
     resolved: references::Resolved,
+    ssh_keys: Vec<String>,
+    /// The keys and files of its VMs, as they are in an elided instance.
+    elided: Vm,
 }
 
 /// What it takes for an instance to become what is declared.
@@ -69,11 +77,29 @@ fn privilege_wanted(config: &NodeConfig) -> Option<&'static str> {
 }
 
 impl<'a> Template<'a> {
-    /// Fails if a Secret is missing, or if a disk would have to shrink.
+    /// Fails if a Secret is missing, its instances would be too large, or data would be at risk.
     pub fn new(world: &World, config: &'a NodeConfig) -> Result<Self, Cause> {
-        let resolved = references::resolve(world, config)?;
-        let template = Self { config, id: revision::of_template(config), resolved };
-        let mut ordinals = 0..config.settings().replicas.0;
+        let settings = config.settings();
+        let mut template = Self {
+            config,
+            id: revision::of_template(config),
+            resolved: references::resolve(world, config)?,
+            ssh_keys: settings.ssh_authorized_keys.iter().map(|key| key.trim().into()).collect(),
+            elided: Vm::default(),
+        };
+        let (image, init_file) = template.files(None);
+        template.elided = Vm {
+            image,
+            init_file,
+            ssh_authorized_keys: template.ssh_keys.clone(),
+            interfaces: revision::interfaces(settings, 0),
+            shape: template.shape(world, 0),
+            containers: template.containers(None),
+            ..Vm::default()
+        };
+        elision::elide_vm(&mut template.elided);
+        instance_size::check(config, &template.resolved.payload, &template.elided)?;
+        let mut ordinals = world.ordinals_in_use(config).into_iter();
         ordinals.find_map(|ordinal| template.shrinkage(world, ordinal)).map_or(Ok(template), Err)
     }
 
@@ -226,7 +252,23 @@ impl<'a> Template<'a> {
             alike.map(|vm| &vm.sealed),
             payload,
         )?;
-        let (image, init_file) = self.files(pin);
+        // What an earlier VM has in elided form is given in that form, so that the two compare equal.
+        let known = || previous.iter().flatten();
+        let Vm { image, init_file, ssh_authorized_keys: elided_keys, .. } = &self.elided;
+        let file = |declared: Option<&Artifact>, elided: Option<&Pinned>, digest| {
+            let elided = &elided?.from;
+            let mut files = known().flat_map(|vm| [&vm.image].into_iter().chain(&vm.init_file));
+            Some(pinned(
+                if files.any(|file| file.from == *elided) { elided } else { declared? },
+                digest,
+            ))
+        };
+        let fields = &self.config.spec;
+        let image = file(fields.os_image.as_ref(), Some(image), pin.map(|pin| &pin.image))
+            .unwrap_or_default();
+        let init_pin = pin.and_then(|pin| pin.init_file.as_ref());
+        let init_file = file(fields.external_init_file.as_ref(), init_file.as_ref(), init_pin);
+        let has_keys = known().any(|vm| vm.ssh_authorized_keys == *elided_keys);
         Ok(Vm {
             revision,
             image,
@@ -236,11 +278,7 @@ impl<'a> Template<'a> {
             firmware: settings.firmware,
             interfaces: revision::interfaces(settings, ordinal),
             shape: self.shape(draft.world, ordinal),
-            ssh_authorized_keys: settings
-                .ssh_authorized_keys
-                .iter()
-                .map(|k| k.trim().into())
-                .collect(),
+            ssh_authorized_keys: if has_keys { elided_keys } else { &self.ssh_keys }.clone(),
             join,
             containers: self.containers(pin),
         })

@@ -11,3 +11,4 @@ mod properties;
 mod revisions;
 mod scenarios;
 mod sharing;
+mod size;
