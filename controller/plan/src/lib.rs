@@ -12,6 +12,8 @@ mod draft;
 mod duplicates;
 pub mod elision;
 mod exposures;
+mod features;
+mod foreign_volumes;
 mod groups;
 mod hosts;
 mod instance_size;

@@ -10,7 +10,7 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 use nodeboot_api::{
-    Availability, Cause, Feature, Firmware, Interface, Key, NodeConfig, NodeHost, NodeHostStatus,
+    Availability, Cause, Firmware, Interface, Key, NodeConfig, NodeHost, NodeHostStatus,
     NodeInstance, Orphan, Reason, Settings, Shape, Spread, VolumeId,
 };
 
@@ -183,7 +183,7 @@ impl<'a> Placer<'a> {
                 .or_else(|| matching.refusal(candidate))
                 .or_else(|| {
                     let for_a_new_vm = candidate
-                        .lacks(settings, &interfaces)
+                        .lacks(template, &interfaces)
                         .or(when(
                             group.host.is_some_and(|host| host != *name),
                             "without the rest of its placementGroup",
@@ -276,8 +276,10 @@ impl<'a> Placer<'a> {
                 return Err(Cause::new(Reason::Pending, message));
             }
             let Some(record) = record else {
-                let has_it = |(_, candidate): &(&&str, &Candidate)| {
-                    candidate.status.volumes.iter().any(|stored| stored.id == id)
+                let to_adopt = template.adoptions.get(&id.key()).map(|from| from.host.as_str());
+                let has_it = |(name, candidate): &(&&str, &Candidate)| {
+                    to_adopt == Some(**name)
+                        || candidate.status.volumes.iter().any(|stored| stored.id == id)
                 };
                 home = home.or(self.hosts.iter().find(has_it).map(|(name, _)| *name));
                 continue;
@@ -301,11 +303,14 @@ impl Candidate<'_> {
     }
 
     /// A host that does not say what it has finds out for itself.
-    fn lacks<'i>(&self, settings: &Settings, interfaces: &'i [Interface]) -> Option<Refusal<'i>> {
-        if !settings.containers.is_empty() && !self.host.has(Feature::Containers) {
-            return Some(("with a daemon too old for containers", ""));
+    fn lacks<'i>(&self, template: &Template, interfaces: &'i [Interface]) -> Option<Refusal<'i>> {
+        if let Some(feature) = template.features.missing_on(self.host) {
+            return Some(("with a daemon too old for ", feature));
         }
-        let room = self.status.room.as_ref()?;
+        let (settings, room) = (template.config.settings(), self.status.room.as_ref()?);
+        if !settings.containers.is_empty() && room.lacks_container_runtime {
+            return Some(("with no container runtime (crun)", ""));
+        }
         if settings.firmware == Firmware::Uefi && !room.uefi {
             return Some(("with no UEFI firmware", ""));
         }

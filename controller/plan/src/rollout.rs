@@ -5,7 +5,7 @@
 //! `vm` under a higher incarnation.
 
 use nodeboot_api::{
-    Cause, ConditionType, Feature, Key, NodeInstance, Phase, Reason, State, Strategy, Update, Vm,
+    Cause, ConditionType, Key, NodeInstance, Phase, Reason, State, Strategy, Update, Vm,
 };
 
 use crate::{
@@ -129,13 +129,10 @@ impl<'a> Pass<'_, 'a> {
         else {
             return Ok(());
         };
-        let can_run_containers =
-            self.draft.world.host(&spec.host).is_some_and(|host| host.has(Feature::Containers));
-        if !can_run_containers && !self.template.config.settings().containers.is_empty() {
-            return Err(Cause::new(
-                Reason::Unsupported,
-                "its host's daemon is too old for containers",
-            ));
+        let host = self.draft.world.host(&spec.host);
+        if let Some(feature) = host.and_then(|host| self.template.features.missing_on(host)) {
+            let message = format!("its host's daemon is too old for {feature}");
+            return Err(Cause::new(Reason::Unsupported, message));
         }
         let (next, pin) = (spec.next.as_deref(), self.gate.pin.as_ref());
         let same = if need == Need::Replace { next } else { Some(current) };

@@ -1,8 +1,10 @@
 //! Turns a NodeConfig into the VM that each of its instances should run.
 
+use std::collections::BTreeMap;
+
 use nodeboot_api::{
     Artifact, Attachment, Cause, Container, Digest, ExposureSpec, Key, NodeConfig, NodeInstance,
-    OnSecretChange, PRIVILEGED_LABEL, Payload, Pin, Pinned, REPLACE_ANNOTATION,
+    OnForeignData, OnSecretChange, PRIVILEGED_LABEL, Payload, Pin, Pinned, REPLACE_ANNOTATION,
     Reason, Sealed, Shape, Vm, VmContainer, VolumeId, digest_of,
 };
 
@@ -10,6 +12,8 @@ use crate::{
     World,
     draft::Draft,
     elision,
+    features::Features,
+    foreign_volumes::{self, Adoption},
     instance_size, join, references, revision,
 };
 
@@ -17,6 +21,8 @@ pub(crate) struct Template<'a> {
     pub config: &'a NodeConfig,
     /// The revision, leaving out each instance's own networks.
     pub id: String,
+    pub features: Features,
+    pub adoptions: BTreeMap<Key, Adoption>,
     resolved: references::Resolved,
     ssh_keys: Vec<String>,
     /// The keys and files of its VMs, as they are in an elided instance.
@@ -57,6 +63,10 @@ fn privilege_wanted(config: &NodeConfig) -> Option<&'static str> {
         |test: fn(&ExposureSpec) -> bool| settings.services.iter().any(|s| test(&s.expose));
     let wants = [
         ("joinCluster", settings.join_cluster.is_some()),
+        (
+            "adopting a volume",
+            settings.volumes.iter().any(|one| one.on_foreign_data == OnForeignData::Adopt),
+        ),
         ("a bridge", networks().any(|network| network.bridge.is_some())),
         ("creating a network", networks().any(|network| network.address_prefix.is_some())),
         (
@@ -83,7 +93,9 @@ impl<'a> Template<'a> {
         let mut template = Self {
             config,
             id: revision::of_template(config),
+            features: Features::needed_by(config),
             resolved: references::resolve(world, config)?,
+            adoptions: foreign_volumes::adoptions(world, config)?,
             ssh_keys: settings.ssh_authorized_keys.iter().map(|key| key.trim().into()).collect(),
             elided: Vm::default(),
         };
@@ -127,6 +139,7 @@ impl<'a> Template<'a> {
             };
             let record = world.volumes.get(&id.key());
             Attachment {
+                adopt_from: self.adoptions.get(&id.key()).map(|from| from.site.clone()),
                 name: id.name,
                 size: volume.size,
                 // Data is never moved: a volume stays in the pool that it was made in.
@@ -135,7 +148,6 @@ impl<'a> Template<'a> {
                     .map_or(&volume.pool, |r| &r.spec.pool)
                     .clone(),
                 exists: record.is_some_and(|record| record.has_existed()),
-                adopt_from: None,
             }
         });
         Shape {

@@ -12,3 +12,4 @@ mod revisions;
 mod scenarios;
 mod sharing;
 mod size;
+mod volumes;

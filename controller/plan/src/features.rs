@@ -1,0 +1,34 @@
+//! What a NodeConfig needs of a host's daemon. An older daemon would pass over a field, or fail on it.
+
+use nodeboot_api::{Feature, InitFormat, NodeConfig, NodeHost, OnForeignData, Probe};
+
+pub(crate) struct Features(Vec<(Feature, &'static str)>);
+
+impl Features {
+    pub fn needed_by(config: &NodeConfig) -> Self {
+        let settings = config.settings();
+        let containers = || settings.containers.iter();
+        let has_mounts = containers().any(|one| !one.volume_mounts.is_empty());
+        let has_free_names =
+            containers().flat_map(|one| &one.env).any(|one| !one.name.is_shell_name());
+        let has_member = config.artifacts().any(|one| one.member.is_some());
+        let has_probe = settings.services.iter().any(|one| one.probe != Probe::default());
+        let adopts = settings.volumes.iter().any(|one| one.on_foreign_data == OnForeignData::Adopt);
+        let all = [
+            (!settings.containers.is_empty(), Feature::Containers, "containers"),
+            (has_mounts, Feature::OciRuntime, "volumeMounts"),
+            (has_free_names, Feature::OciRuntime, "these variables' names"),
+            (settings.init_format != InitFormat::Auto, Feature::InitFormat, "initFormat"),
+            (has_member, Feature::ArchiveMember, "an archive's member"),
+            (has_probe, Feature::Probes, "probes"),
+            (adopts, Feature::VolumeAdoption, "adopting volumes"),
+        ];
+        let needed = all.into_iter().filter(|(is_needed, ..)| *is_needed);
+        Self(needed.map(|(_, feature, name)| (feature, name)).collect())
+    }
+
+    /// The first that the host lacks, as users name it.
+    pub fn missing_on(&self, host: &NodeHost) -> Option<&'static str> {
+        self.0.iter().find(|(feature, _)| !host.has(*feature)).map(|(_, name)| *name)
+    }
+}
