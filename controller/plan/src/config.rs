@@ -7,7 +7,7 @@ use nodeboot_api::{Cause, DeletionPolicy, Key, NodeConfig, NodeInstance, Reason,
 
 use crate::{
     draft::Draft,
-    exposures, instances, liveness, moves, peers,
+    exposures, instances, liveness, moves, nodes, peers,
     pins::Gate,
     placement::{self, Placer, Siblings},
     status::{self, Summary},
@@ -23,6 +23,8 @@ pub(crate) struct Pass<'p, 'a> {
     pub siblings: Siblings<'a>,
     /// The hosts that instances are moving to.
     pub destinations: BTreeSet<&'a str>,
+    /// Writes to its instances are under way, so replicas and budgets cannot be counted.
+    pub is_unsettled: bool,
     pub summary: Summary<'p>,
 }
 
@@ -83,6 +85,8 @@ pub(crate) fn plan<'a>(
         gate: Gate::new(world, &template, &staying),
         siblings: placement::siblings(all),
         destinations: BTreeSet::new(),
+        is_unsettled: draft.has_pending_instances(&Key::of(config))
+            || all.iter().any(|instance| nodes::may_be_draining(world, instance)),
         template: &template,
         draft,
         placer,
@@ -91,7 +95,7 @@ pub(crate) fn plan<'a>(
     all.iter().for_each(|instance| pass.supersede_if_lost(instance));
     moving.iter().for_each(|instance| pass.finish_move(instance));
     pass.roll_out(&staying);
-    pass.create();
+    pass.create(&staying);
     pass.prewarm();
     pass.summary.pins = pass.gate.history(&template);
     status::report(pass.draft, config, pass.summary);
@@ -112,7 +116,8 @@ fn remove_with<'a>(draft: &mut Draft<'a>, config: &NodeConfig, instance: &'a Nod
 fn delete<'a>(draft: &mut Draft<'a>, config: &NodeConfig, all: &[&'a NodeInstance]) {
     let owned: Vec<_> = all.iter().copied().filter(|i| instances::is_owned_by(i, config)).collect();
     owned.iter().for_each(|instance| remove_with(draft, config, instance));
-    if owned.is_empty() && exposures::generated_by(draft.world, config).next().is_none() {
+    let has_none = owned.is_empty() && !draft.has_pending_instances(&Key::of(config));
+    if has_none && exposures::generated_by(draft.world, config).next().is_none() {
         return draft.release(config);
     }
     let mut summary = Summary::new(draft.world, config, &owned, &[]);

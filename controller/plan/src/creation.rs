@@ -2,47 +2,54 @@
 
 use nodeboot_api::{Cause, Key, Kind, NodeInstance, Reason, Vm};
 
-use crate::{Write, config::Pass, instances};
+use crate::{Write, config::Pass, instances, target::Verb};
 
 impl<'a> Pass<'_, 'a> {
-    pub fn create(&mut self) {
+    pub fn create(&mut self, staying: &[&NodeInstance]) {
         let (world, config) = (self.draft.world, self.template.config);
-        if world.uninstalling || world.terminating.contains(&Key::of(config).namespace) {
+        let own = Key::of(config);
+        if world.uninstalling || world.terminating.contains(&own.namespace) || self.is_unsettled {
             return;
+        }
+        for old in staying.iter().filter(|instance| instance.spec.host.is_empty()) {
+            if !self.draft.has_room(&own, Verb::Update) {
+                break;
+            }
+            let mut instance = NodeInstance::clone(old);
+            instances::follow(&mut instance, config);
+            match self.schedule(&mut instance) {
+                Ok(()) => self.draft.push(Write::Update(instance.into())),
+                Err(cause) => instances::report_unplaced(self.draft, old, cause),
+            }
         }
         for ordinal in 0..config.settings().replicas.0 {
             let key = config.instance_key(ordinal);
-            let existing = world.instances.get(&key);
-            let is_dealt_with = |one: &NodeInstance| !one.spec.host.is_empty() || one.is_leaving();
-            if existing.is_some_and(is_dealt_with) {
+            if world.instances.contains_key(&key) {
                 continue;
             }
-            if self.draft.is_full() {
+            if !self.draft.has_room(&own, Verb::Create) {
                 return;
             }
             if world.unreadable.contains(&(Kind::NodeInstance, key.clone())) {
                 let message = format!("NodeInstance {key} cannot be decoded");
-                self.summary.blocked = Some(Cause::new(Reason::Invalid, message));
+                self.summary.blocked = Some(Cause::new(Reason::Unreadable, message));
                 continue;
             }
-
-            let mut instance = existing
-                .cloned()
-                .unwrap_or_else(|| instances::unbound(&world.site, config, ordinal));
-            instances::follow(&mut instance, config);
-            let placed = if self.gate.admits(ordinal) {
-                let bound = self.place(ordinal).and_then(|host| self.bind(&mut instance, host));
-                bound.inspect_err(|_| self.gate.withdraw(ordinal))
-            } else {
-                let why = "waiting for another replica to resolve the image's digest";
-                Err(Cause::new(Reason::Pending, why))
-            };
-            match (existing, placed) {
-                (None, _) => self.draft.push(Write::Create(instance.into())),
-                (Some(_), Ok(())) => self.draft.push(Write::Update(instance.into())),
-                (Some(old), Err(cause)) => instances::report_unplaced(self.draft, old, cause),
-            }
+            let mut instance = instances::unbound(&world.site, config, ordinal);
+            // One that fits nowhere is made all the same, and then says why.
+            let _ = self.schedule(&mut instance);
+            self.draft.push(Write::Create(instance.into()));
         }
+    }
+
+    fn schedule(&mut self, instance: &mut NodeInstance) -> Result<(), Cause> {
+        let ordinal = instance.spec.ordinal;
+        if !self.gate.admits(ordinal) {
+            let why = "waiting for another replica to resolve the image's digest";
+            return Err(Cause::new(Reason::Pending, why));
+        }
+        let bound = self.place(ordinal).and_then(|host| self.bind(instance, host));
+        bound.inspect_err(|_| self.gate.withdraw(ordinal))
     }
 
     /// Chooses a host for a new VM, and books the room.

@@ -1,15 +1,17 @@
 //! A plan, and the collecting of its writes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use kube::{Resource, core::ObjectMeta};
-use nodeboot_api::{FINALIZER, Key, Kind, NodeHostSpec, Object};
+use nodeboot_api::{FINALIZER, Key, NodeHostSpec, NodeInstance, Object};
 
-use crate::{Chore, Seal, World, sharing::Sharing};
-
-/// Bounds a plan's memory, and how long the controller hears nothing while it writes.
-const ENOUGH_WRITES: usize = 256;
+use crate::{
+    Chore, Seal, World,
+    sharing::Sharing,
+    target::{Scope, Target, Verb},
+    throttle::Throttle,
+};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -54,7 +56,7 @@ pub(crate) struct Draft<'a> {
     /// By Node, the first thing that this plan found to do to it.
     pub node_chores: BTreeMap<&'a str, Option<Chore>>,
     plan: Plan,
-    written: BTreeSet<(Kind, Key)>,
+    throttle: Throttle<'a>,
 }
 
 impl<'a> Draft<'a> {
@@ -67,21 +69,34 @@ impl<'a> Draft<'a> {
             orders: BTreeMap::new(),
             node_chores: BTreeMap::new(),
             plan: Plan::default(),
-            written: BTreeSet::new(),
+            throttle: Throttle::new(&world.writes, now),
         }
     }
 
-    /// Adds a write. A second one to the same object waits for the next plan.
+    /// Adds a write, unless it has to wait for a later plan.
     pub fn push(&mut self, write: Write) {
         let object = (write.object().kind(), write.object().key());
-        if !self.world.unreadable.contains(&object) && self.written.insert(object) {
+        if !self.world.unreadable.contains(&object)
+            && self.throttle.admit(Target::of_write(self.world, &write), write.weight())
+        {
             self.plan.writes.push(write);
         }
     }
 
-    /// Whether instances should wait for the next plan, which follows at once.
-    pub fn is_full(&self) -> bool {
-        self.plan.writes.len() >= ENOUGH_WRITES
+    /// Whether it is worth working out such a write to one of a NodeConfig's instances.
+    pub fn has_room(&mut self, config: &Key, verb: Verb) -> bool {
+        self.throttle.has_room(&Scope::of_instances(config.clone(), verb))
+    }
+
+    pub fn has_room_for(&mut self, instance: &NodeInstance, verb: Verb) -> bool {
+        self.has_room(&Key::of(instance).sibling(&instance.spec.config), verb)
+    }
+
+    /// Whether some of a NodeConfig's instances may not be as the world has them.
+    pub fn has_pending_instances(&self, config: &Key) -> bool {
+        let is_pending =
+            |verb| self.throttle.is_pending(&Scope::of_instances(config.clone(), verb));
+        is_pending(Verb::Create) || is_pending(Verb::Update)
     }
 
     pub fn orders_for(&mut self, host: &str) -> &mut NodeHostSpec {
@@ -89,7 +104,9 @@ impl<'a> Draft<'a> {
     }
 
     pub fn add_chore(&mut self, chore: Chore) {
-        self.plan.chores.push(chore);
+        if self.throttle.admit(Target::of_chore(self.world, &chore), 1) {
+            self.plan.chores.push(chore);
+        }
     }
 
     pub fn delete<K: Resource + Clone + Into<Object>>(&mut self, object: &K) {
@@ -123,7 +140,9 @@ impl<'a> Draft<'a> {
     }
 
     pub fn finish(mut self) -> Plan {
-        self.plan.chores.extend(self.node_chores.into_values().flatten());
+        let node_chores = std::mem::take(&mut self.node_chores).into_values().flatten();
+        node_chores.for_each(|chore| self.add_chore(chore));
+        self.throttle.retry_at.inspect(|time| self.wake_at(*time));
         self.plan
     }
 }

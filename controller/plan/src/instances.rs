@@ -12,6 +12,7 @@ use crate::{
     Write,
     draft::{Draft, is_held},
     liveness, moves, nodes,
+    target::Verb,
     volumes,
 };
 
@@ -99,7 +100,7 @@ pub(crate) fn destroy<'a>(draft: &mut Draft<'a>, instance: &'a NodeInstance) {
         write_off(draft, instance);
     } else if instance.spec.state != State::Absent
         && nodes::is_drained(draft, instance)
-        && !draft.is_full()
+        && draft.has_room_for(instance, Verb::Update)
     {
         let mut absent = instance.clone();
         (absent.spec.state, absent.spec.next, absent.spec.moving_to) = (State::Absent, None, None);
@@ -109,7 +110,7 @@ pub(crate) fn destroy<'a>(draft: &mut Draft<'a>, instance: &'a NodeInstance) {
 
 /// Lets an instance go whose VM is no more, or is out of reach for good. Its Node goes first.
 pub(crate) fn write_off<'a>(draft: &mut Draft<'a>, instance: &'a NodeInstance) {
-    if nodes::is_removed(draft, instance) && !draft.is_full() {
+    if nodes::is_removed(draft, instance) {
         abandon(draft, instance);
     }
 }

@@ -36,9 +36,12 @@ mod routing;
 mod sharing;
 mod status;
 mod store;
+mod target;
 mod template;
+mod throttle;
 mod volumes;
 mod world;
+mod write_tracker;
 
 pub use chore::Chore;
 pub use cluster::{Cluster, JoinPoint};
@@ -51,7 +54,9 @@ pub use notices::{Notice, notices};
 pub use preview::{Change, Effect, preview, preview_application};
 pub use routing::Listing;
 pub use store::Stamp;
+pub use target::{Queue, Target};
 pub use world::World;
+pub use write_tracker::WriteTracker;
 
 /// Seals a payload to a host's public key. It is passed in because sealing needs randomness.
 pub type Seal<'a> = &'a dyn Fn(&str, &[u8]) -> Result<String, String>;
@@ -60,10 +65,11 @@ pub fn plan(world: &World, now: Timestamp, seal: Seal) -> Plan {
     let mut draft = draft::Draft::new(world, now, seal);
     let mut placer = placement::Placer::new(world);
     let by_config = world.instances_by_config();
+    // First, so that no other write takes its place in the plan.
+    liveness::plan(&mut draft);
     // Before instances go, so that no volume is left without its record.
     volumes::plan(&mut draft);
-    // A plan holds only so many writes. Starting anywhere keeps a NodeConfig whose writes are
-    // all refused from shutting the others out.
+    // A plan holds only so many writes. Starting anywhere gives each NodeConfig its turn.
     let count = world.configs.len();
     let start = (now.as_millisecond().unsigned_abs() as usize).checked_rem(count).unwrap_or(0);
     for (key, config) in world.configs.iter().cycle().skip(start).take(count) {
@@ -76,7 +82,6 @@ pub fn plan(world: &World, now: Timestamp, seal: Seal) -> Plan {
     world.applications.values().for_each(|application| applications::plan(&mut draft, application));
     exposures::sweep(&mut draft);
     routing::plan(&mut draft, &by_config);
-    liveness::plan(&mut draft);
     duplicates::plan(&mut draft);
     hosts::plan(&mut draft);
     nodes::plan(&mut draft);

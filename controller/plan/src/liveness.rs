@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use nodeboot_api::{Availability, Cause, ConditionType, NodeHost, NodeInstance, Phase, Reason};
 
-use crate::{Write, draft::Draft};
+use crate::{Write, draft::Draft, target::Verb};
 
 /// The leader renews its own Lease every two seconds, so after this long it is the one that is deaf.
 const DEAF_AFTER: Duration = Duration::from_secs(6);
@@ -96,7 +96,8 @@ fn report_unknown(draft: &mut Draft, instance: &NodeInstance) {
         status.conditions.set_unknown(kind, cause.clone(), draft.now);
     }
     status.conditions.observe(instance.metadata.generation);
-    if instance.status.as_ref() != Some(&status) && !draft.is_full() {
+    if instance.status.as_ref() != Some(&status) && draft.has_room_for(instance, Verb::UpdateStatus)
+    {
         draft.push(Write::Status(NodeInstance { status: Some(status), ..instance.clone() }.into()));
     }
 }

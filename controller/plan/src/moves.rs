@@ -61,6 +61,7 @@ impl<'a> Pass<'_, 'a> {
         };
         self.destinations.insert(host);
         if !instance.holds(ConditionType::Destroyed)
+            || self.is_unsettled
             || !nodes::is_removed(self.draft, instance)
             || !self.gate.admits(spec.ordinal)
         {

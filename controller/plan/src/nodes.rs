@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use nodeboot_api::{Cause, ConditionType, Join, Key, NodeInstance, Phase, Reason, State};
 
-use crate::{Chore, Token, World, draft::Draft};
+use crate::{Chore, Token, World, draft::Draft, target::Resource};
 
 /// Also how long after its init a VM may take to register.
 const TOKEN_LIFE: Duration = Duration::from_secs(15 * 60);
@@ -90,6 +90,13 @@ fn drain_of<'a>(world: &'a World, instance: &'a NodeInstance) -> Option<&'a Drai
 
 pub(crate) fn is_draining(world: &World, instance: &NodeInstance) -> bool {
     drain_of(world, instance).is_some()
+}
+
+/// Whether a drain of its Node may have begun that the world does not show yet.
+pub(crate) fn may_be_draining(world: &World, instance: &NodeInstance) -> bool {
+    node_of(world, instance).is_some_and(|(name, node)| {
+        node.drain.is_none() && world.writes.is_pending(Resource::Node, Key::global(name))
+    })
 }
 
 /// Since when its Node has taken pods. Since ever, for a VM that joins no cluster.

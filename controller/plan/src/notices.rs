@@ -56,6 +56,8 @@ fn of_config(old: &NodeConfig, new: &NodeConfig) -> Vec<Notice> {
                 format!("{} instances are Ready", new.ready_replicas),
             ));
         }
+        // Whoever makes the write tells of that, as the status may be refused too.
+        Some(Cause { reason: Reason::WriteRefused, .. }) => {}
         Some(cause)
             if cause.reason == Reason::OriginUnreachable
                 || !new.conditions.holds(ConditionType::Progressing) =>

@@ -20,6 +20,7 @@ use crate::{
     revision,
     room::{Load, Refusal},
     template::Template,
+    write_tracker::Booking,
 };
 
 /// The hosts, and what has been promised of each, this plan's own placements included.
@@ -97,6 +98,17 @@ impl<'a> Placer<'a> {
                 load += &Load::of_vm(world, key, &built.shape).beyond(&load);
             }
             hosts_of(instance).for_each(|host| placer.book(host, &load));
+        }
+        for (key, Booking { config, host, shape }) in world.writes.bookings() {
+            let stored =
+                world.instances.get(key).filter(|one| hosts_of(one).any(|has| has == host));
+            let booked = stored.and_then(|one| one.spec.vm.as_ref());
+            let booked = booked.map(|vm| Load::of_vm(world, key, &vm.shape)).unwrap_or_default();
+            placer.book(host, &Load::of_vm(world, key, shape).beyond(&booked));
+            let group = world.configs.get(config).and_then(groups::key);
+            if let Some(group) = group.and_then(|key| placer.groups.get_mut(&key)) {
+                group.host.get_or_insert(host);
+            }
         }
         for volume in world.volumes.values().map(|volume| &volume.spec) {
             placer.book(&volume.host, &Load::of_volume(&volume.pool, volume.size.0));

@@ -13,6 +13,7 @@ use crate::{
     config::Pass,
     draft::Draft,
     instances, liveness, moves, nodes, peers,
+    target::Verb,
     template::{Need, replacement_requested},
 };
 
@@ -28,7 +29,7 @@ impl<'a> Pass<'_, 'a> {
         let (world, template) = (self.draft.world, self.template);
         let placed = staying.iter().filter(|instance| instance.spec.vm.is_some());
         let needs: Vec<_> = placed.map(|one| (*one, template.need(world, one))).collect();
-        let mut budget = self.budget(&needs);
+        let (mut budget, own) = (self.budget(&needs), Key::of(template.config));
 
         // Highest ordinal first, so that lowering `partition` carries on in the same order.
         for (instance, need) in needs.into_iter().rev() {
@@ -40,7 +41,8 @@ impl<'a> Pass<'_, 'a> {
             // Passing over one that is half-way would undo what was begun.
             let is_half_way =
                 instance.spec.moving_to.is_some() || nodes::is_draining(world, instance);
-            if self.draft.is_full() && !is_half_way {
+            let may_write = !self.is_unsettled && self.draft.has_room(&own, Verb::Update);
+            if !may_write && !is_half_way {
                 continue;
             }
 

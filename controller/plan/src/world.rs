@@ -12,7 +12,7 @@ use nodeboot_api::{
 
 use nodeboot_trust::SigningKey;
 
-use crate::{Cluster, ClusterNode, Heartbeats, Listing, routing};
+use crate::{Cluster, ClusterNode, Heartbeats, Listing, WriteTracker, routing};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct World {
@@ -47,6 +47,7 @@ pub struct World {
     /// Absent on a standalone host, as is all below.
     pub cluster: Option<Cluster>,
     pub heartbeats: Heartbeats,
+    pub writes: WriteTracker,
     pub nodes: BTreeMap<String, ClusterNode>,
     /// The bootstrap tokens that we minted, by the name of their Secret, and when each expires.
     pub tokens: BTreeMap<String, Timestamp>,
