@@ -97,6 +97,7 @@ pub(crate) fn plan<'a>(
     pass.roll_out(&staying);
     pass.create(&staying);
     pass.prewarm();
+    pass.summary.imbalance = pass.placer.imbalance(&template, &pass.siblings);
     pass.summary.pins = pass.gate.history(&template);
     status::report(pass.draft, config, pass.summary);
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::{Resource, ResourceExt, core::ObjectMeta};
 use nodeboot_api::{
     CONFIG_LABEL, Cause, ConditionType, FINALIZER, Key, NodeConfig, NodeInstance, NodeInstanceSpec,
-    NodeInstanceStatus, OWNER_LABEL, Phase, Reason, State, shortened,
+    NodeInstanceStatus, OWNER_LABEL, Phase, PortProbe, Probe, Reason, State, shortened,
 };
 
 use crate::{
@@ -57,6 +57,10 @@ pub(crate) fn follow(instance: &mut NodeInstance, config: &NodeConfig) {
     instance.spec.init_timeout = settings.init_timeout();
     instance.spec.stop_timeout = settings.stop_timeout();
     instance.spec.ports = settings.services.iter().map(|service| service.port.get()).collect();
+    let with_a_probe = settings.services.iter().filter(|service| service.probe != Probe::default());
+    instance.spec.probes = with_a_probe
+        .map(|service| PortProbe { port: service.port.get(), probe: service.probe.clone() })
+        .collect();
 }
 
 pub(crate) fn is_owned_by(instance: &NodeInstance, config: &NodeConfig) -> bool {

@@ -66,6 +66,12 @@ fn of_config(old: &NodeConfig, new: &NodeConfig) -> Vec<Notice> {
         }
         _ => {}
     }
+    let warnings = [
+        newly(ConditionType::Serving).filter(|cause| cause.reason == Reason::ProbeFailed),
+        newly(ConditionType::VolumeDeletionPending),
+        newly(ConditionType::Spread),
+    ];
+    notices.extend(warnings.into_iter().flatten().map(|cause| Notice { is_warning: true, cause }));
     let moving = newly(ConditionType::Moving);
     notices.extend(
         moving.map(|cause| Notice { is_warning: cause.reason == Reason::DrainBlocked, cause }),

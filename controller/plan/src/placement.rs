@@ -156,6 +156,37 @@ impl<'a> Placer<'a> {
             .then(|| Cause::new(Reason::Unschedulable, message()).about(Key::of(instance)))
     }
 
+    /// Says so if replicas share a host while another has room, and at least two fewer.
+    pub fn imbalance(&self, template: &Template, siblings: &Siblings) -> Option<Cause> {
+        let settings = template.config.settings();
+        let placed = siblings.iter().filter(|(name, _)| self.hosts.contains_key(*name));
+        let (crowded, most) = placed.max_by_key(|(name, count)| (**count, Reverse(**name)))?;
+        if *most < 2 || !settings.placement_group.is_empty() {
+            return None;
+        }
+        let (matching, interfaces) =
+            (self.matching(settings, siblings), revision::interfaces(settings, 0));
+        let key = template.config.instance_key(0);
+        let wanted = Load::of_vm(self.world, &key, &template.shape(self.world, 0));
+        let count = |name: &str| siblings.get(name).copied().unwrap_or_default();
+        let (other, _) = self.hosts.iter().find(|(name, one)| {
+            count(name) + 2 <= *most
+                && one.closed.is_none()
+                && matching.refusal(one).is_none()
+                && one.lacks(template, &interfaces).is_none()
+                && wanted.shortage(one.status, &one.booked).is_none()
+        })?;
+        let hint = match settings.volumes.is_empty() {
+            true => "delete a NodeInstance there, and it is placed anew",
+            false => "their volumes keep them there; new replicas are spread",
+        };
+        let message = format!(
+            "{most} replicas are on {crowded}, and {} on {other}\nhint: {hint}",
+            count(other)
+        );
+        Some(Cause::new(Reason::NotSpread, message))
+    }
+
     /// Whether a host still takes new VMs.
     pub fn is_open(&self, host: &str) -> bool {
         self.hosts.get(host).is_some_and(|candidate| candidate.closed.is_none())

@@ -150,6 +150,7 @@ fn change(
         }
     };
     because.extend((because.is_empty() && template.is_stale(instance)).then_some(VALUES));
+    because.extend(template.stale_setting(instance).filter(|_| effect == Effect::Keep));
     let held = effect != Effect::Keep && rollout::is_held(instance, &config.settings().update);
     (if held { Effect::Hold } else { effect }, because.into_iter().map(Into::into).collect())
 }

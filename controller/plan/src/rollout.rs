@@ -9,7 +9,7 @@ use nodeboot_api::{
 };
 
 use crate::{
-    Write,
+    World, Write,
     config::Pass,
     draft::Draft,
     instances, liveness, moves, nodes, peers,
@@ -20,7 +20,7 @@ use crate::{
 /// How many more instances may be taken down.
 struct Budget {
     healthy: u32,
-    /// Of those whose VM is Ready and whose Node is not. They count as down against the healthy.
+    /// Of those that are Ready with a Node or a service that is down. They count as down against the healthy.
     ailing: u32,
 }
 
@@ -36,7 +36,10 @@ impl<'a> Pass<'_, 'a> {
             let held =
                 need != Need::Nothing && is_held(instance, &template.config.settings().update);
             self.summary.updated += u32::from(need == Need::Nothing);
-            self.summary.stale += u32::from(need == Need::Nothing && template.is_stale(instance));
+            if need == Need::Nothing {
+                self.summary.stale += u32::from(template.is_stale(instance));
+                self.summary.stale_settings.extend(template.stale_setting(instance));
+            }
             self.summary.held += u32::from(held);
             // Passing over one that is half-way would undo what was begun.
             let is_half_way =
@@ -76,15 +79,18 @@ impl<'a> Pass<'_, 'a> {
         let is_due = |(one, need): &(&NodeInstance, Need)| {
             *need != Need::Nothing || moves::is_on_a_drained_host(world, one)
         };
-        let halted =
-            needs.iter().any(|(i, need)| *need == Need::Nothing && i.phase() == Phase::Failed);
+        let updated =
+            || needs.iter().filter(|(_, need)| *need == Need::Nothing).map(|(one, _)| *one);
+        let not_serving = updated().filter_map(|one| Some(service_fault(one)?.about(Key::of(one))));
+        self.summary.unserved = not_serving.min_by_key(|cause| cause.reason != Reason::ProbeFailed);
+        let halted = updated().any(|one| one.phase() == Phase::Failed || has_failed_a_probe(one));
         if halted || !needs.iter().any(is_due) {
             return Budget { healthy: 0, ailing: 0 };
         }
         let (mut available, mut ailing) = (0, 0);
         for pair @ (instance, need) in needs {
             available += u32::from(is_available(self.draft, instance, *need, &settings.update));
-            ailing += u32::from(is_due(pair) && nodes::is_ailing(world, instance));
+            ailing += u32::from(is_due(pair) && is_ailing(world, instance));
         }
         let left = |up| {
             settings.update.max_unavailable.0.saturating_sub(settings.replicas.0.saturating_sub(up))
@@ -190,9 +196,7 @@ impl<'a> Pass<'_, 'a> {
             _ if is_begun => true,
             None => instance.built().is_none(),
             Some(status) if !status.conditions.holds(ConditionType::Ready) => true,
-            Some(_) => {
-                budget.spend(nodes::is_ailing(world, instance), replacement_requested(instance))
-            }
+            Some(_) => budget.spend(is_ailing(world, instance), replacement_requested(instance)),
         };
         allowed && (!for_good || nodes::is_drained(self.draft, instance))
     }
@@ -214,6 +218,23 @@ pub(crate) fn is_held(instance: &NodeInstance, update: &Update) -> bool {
     waits && instance.built().is_some() && !replacement_requested(instance)
 }
 
+/// Why an instance that is Ready does not serve, if it does not.
+fn service_fault(instance: &NodeInstance) -> Option<Cause> {
+    let conditions = &instance.status.as_ref()?.conditions;
+    let is_down =
+        conditions.holds(ConditionType::Ready) && !conditions.holds(ConditionType::Serving);
+    conditions.cause(ConditionType::Serving).filter(|_| is_down)
+}
+
+/// One of its services has answered, and has stopped.
+fn has_failed_a_probe(instance: &NodeInstance) -> bool {
+    service_fault(instance).is_some_and(|cause| cause.reason == Reason::ProbeFailed)
+}
+
+fn is_ailing(world: &World, instance: &NodeInstance) -> bool {
+    nodes::is_ailing(world, instance) || has_failed_a_probe(instance)
+}
+
 fn is_fetched(instance: &NodeInstance, wanted: &Vm) -> bool {
     let next = instance.fresh_status().and_then(|status| status.next.as_deref());
     instance.spec.next.as_deref() == Some(wanted) && next.is_some_and(|next| next.ready)
@@ -224,7 +245,8 @@ fn is_fetched(instance: &NodeInstance, wanted: &Vm) -> bool {
 fn is_available(draft: &mut Draft, instance: &NodeInstance, need: Need, update: &Update) -> bool {
     let since = |kind| instance.fresh_status()?.conditions.true_since(kind);
     let answers = if need == Need::Nothing { ConditionType::Serving } else { ConditionType::Ready };
-    let node = nodes::serving_since(draft.world, instance);
+    let node =
+        nodes::serving_since(draft.world, instance).filter(|_| !has_failed_a_probe(instance));
     let (Some(ready), Some(serving), Some(node)) =
         (since(ConditionType::Ready), since(answers), node)
     else {

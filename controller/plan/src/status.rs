@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 use nodeboot_api::{
-    CONFIG_LABEL, Cause, ConditionType, Conditions, Key, NodeConfig, NodeConfigStatus,
+    CONFIG_LABEL, Cause, ConditionType, Conditions, Key, Kind, NodeConfig, NodeConfigStatus,
     NodeInstance, Phase, Pin, PrewarmStatus, Reason,
 };
 
-use crate::{World, Write, draft::Draft, instances, moves, nodes, rollout};
+use crate::{World, Write, draft::Draft, instances, moves, nodes, rollout, volumes};
 
 /// What planning one NodeConfig found.
 pub(crate) struct Summary<'a> {
@@ -17,6 +17,11 @@ pub(crate) struct Summary<'a> {
     /// Out of date, and kept so by `strategy` or `partition`.
     pub held: u32,
     pub stale: u32,
+    /// For each instance that was made before a setting changed, that setting.
+    pub stale_settings: Vec<&'static str>,
+    /// Why an instance that is up to date and Ready does not serve.
+    pub unserved: Option<Cause>,
+    pub imbalance: Option<Cause>,
     /// Ordinals whose replacement waits for another to resolve the digests.
     pub awaiting_pin: Vec<u32>,
     pub pins: Vec<Pin>,
@@ -44,6 +49,9 @@ impl<'a> Summary<'a> {
             updated: 0,
             held: 0,
             stale: 0,
+            stale_settings: Vec::new(),
+            unserved: None,
+            imbalance: None,
             awaiting_pin: Vec::new(),
             pins,
             blocked: None,
@@ -101,6 +109,12 @@ impl<'a> Summary<'a> {
         } else if staying < wanted {
             Cause::new(Reason::Pending, "creating instances")
         } else if self.updated + self.held < wanted {
+            if let Some(cause) = &self.unserved {
+                return Some((
+                    cause.about("the roll-out waits"),
+                    cause.reason != Reason::ProbeFailed,
+                ));
+            }
             Cause::new(
                 Reason::RollingOut,
                 format!("{} of {wanted} instances are up to date", self.updated),
@@ -109,6 +123,67 @@ impl<'a> Summary<'a> {
             return None;
         };
         Some((cause, true))
+    }
+
+    fn staleness(&self, wanted: u32) -> Option<Cause> {
+        let (count, reason, what) = match self.stale_settings.first() {
+            Some(setting) => (self.stale_settings.len() as u32, Reason::SettingsChanged, *setting),
+            None => (self.stale, Reason::ValuesChanged, "a Secret or ConfigMap"),
+        };
+        let message = || format!("{count} of {wanted} instances were made before {what} changed");
+        (count > 0).then(|| Cause::new(reason, message()))
+    }
+
+    /// Why not every replica serves, if not.
+    fn why_not_serving(&self, wanted: u32) -> Option<Cause> {
+        let of_instance = |instance: &&NodeInstance| {
+            let conditions = instance.status.as_ref().map(|status| &status.conditions);
+            if conditions.is_some_and(|all| all.holds(ConditionType::Serving)) {
+                return None;
+            }
+            let cause = conditions.and_then(|all| all.cause(ConditionType::Serving));
+            let Cause { reason, message } = cause.unwrap_or(Reason::Pending.into());
+            let message = if message.is_empty() { "it is not Ready" } else { &message };
+            Some(Cause::new(reason, message).about(Key::of(*instance)))
+        };
+        let causes = self.staying.iter().filter_map(of_instance);
+        causes.min_by_key(|cause| cause.reason != Reason::ProbeFailed).or_else(|| match wanted {
+            0 => Some(Cause::new(Reason::NoReadyReplica, "it has no replica")),
+            _ if (self.staying.len() as u32) < wanted => {
+                Some(Cause::new(Reason::Pending, "some instances do not exist"))
+            }
+            _ => None,
+        })
+    }
+}
+
+/// Sets a condition that is absent while there is nothing to say.
+fn warn(
+    conditions: &mut Conditions,
+    kind: ConditionType,
+    holds: bool,
+    cause: Option<Cause>,
+    now: Timestamp,
+) {
+    match cause {
+        Some(cause) => conditions.set(kind, holds, cause, now),
+        None => conditions.remove(kind),
+    }
+}
+
+/// Sets WriteFailure. Such a failure is also why an object that seems under way gets nowhere.
+pub(crate) fn with_write_failure(
+    draft: &mut Draft,
+    (kind, key): (Kind, &Key),
+    conditions: &mut Conditions,
+    obstacle: Option<(Cause, bool)>,
+) -> Option<(Cause, bool)> {
+    let (failure, until) = draft.world.writes.failure(kind, key, draft.now).unzip();
+    until.inspect(|time| draft.wake_at(*time));
+    warn(conditions, ConditionType::WriteFailure, true, failure.clone(), draft.now);
+    match (obstacle, failure) {
+        (Some((_, true)), Some(failure)) => Some((failure, false)),
+        (obstacle, _) => obstacle,
     }
 }
 
@@ -132,16 +207,21 @@ pub(crate) fn conclude(
 pub(crate) fn report(draft: &mut Draft, config: &NodeConfig, summary: Summary) {
     let (now, wanted) = (draft.now, config.settings().replicas.0);
     let mut conditions = config.status.as_ref().map(|s| s.conditions.clone()).unwrap_or_default();
-    conclude(&mut conditions, summary.obstacle(wanted), now);
-    if summary.stale > 0 {
-        let message = format!(
-            "{} of {wanted} instances were made before a Secret or ConfigMap changed",
-            summary.stale
-        );
-        conditions.set(ConditionType::Stale, true, Cause::new(Reason::ValuesChanged, message), now);
-    } else {
-        conditions.remove(ConditionType::Stale);
-    }
+    let own = (Kind::NodeConfig, &Key::of(config));
+    let obstacle = with_write_failure(draft, own, &mut conditions, summary.obstacle(wanted));
+    conclude(&mut conditions, obstacle, now);
+    let not_serving = summary.why_not_serving(wanted);
+    let serves = not_serving.is_none();
+    conditions.set(
+        ConditionType::Serving,
+        serves,
+        not_serving.unwrap_or(Reason::Ready.into()),
+        now,
+    );
+    warn(&mut conditions, ConditionType::Stale, true, summary.staleness(wanted), now);
+    warn(&mut conditions, ConditionType::Spread, false, summary.imbalance, now);
+    let deletion = volumes::pending_deletion(draft.world, summary.all);
+    warn(&mut conditions, ConditionType::VolumeDeletionPending, true, deletion, now);
     let moving =
         summary.all.iter().filter(|one| moves::is_on_a_drained_host(draft.world, one)).count();
     match summary.unmoved {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use nodeboot_api::{
     Artifact, Attachment, Cause, Container, Digest, ExposureSpec, Key, NodeConfig, NodeInstance,
     OnForeignData, OnSecretChange, PRIVILEGED_LABEL, Payload, Pin, Pinned, REPLACE_ANNOTATION,
-    Reason, Sealed, Shape, Vm, VmContainer, VolumeId, digest_of,
+    Reason, Sealed, Shape, Vm, VmContainer, VmStatus, VolumeId, digest_of,
 };
 
 use crate::{
@@ -25,6 +25,7 @@ pub(crate) struct Template<'a> {
     pub adoptions: BTreeMap<Key, Adoption>,
     resolved: references::Resolved,
     ssh_keys: Vec<String>,
+    ssh_keys_digest: String,
     /// The keys and files of its VMs, as they are in an elided instance.
     elided: Vm,
 }
@@ -97,6 +98,7 @@ impl<'a> Template<'a> {
             resolved: references::resolve(world, config)?,
             adoptions: foreign_volumes::adoptions(world, config)?,
             ssh_keys: settings.ssh_authorized_keys.iter().map(|key| key.trim().into()).collect(),
+            ssh_keys_digest: VmStatus::digest_of_keys(&settings.ssh_authorized_keys),
             elided: Vm::default(),
         };
         let (image, init_file) = template.files(None);
@@ -163,6 +165,18 @@ impl<'a> Template<'a> {
         instance.built().is_some_and(|built| {
             built.incarnation == instance.spec.incarnation && built.values != self.resolved.values
         })
+    }
+
+    /// A setting that reaches only new VMs, and has changed since this instance's was made.
+    pub fn stale_setting(&self, instance: &NodeInstance) -> Option<&'static str> {
+        let built =
+            instance.built().filter(|built| built.incarnation == instance.spec.incarnation)?;
+        let joins = instance.spec.vm.as_ref()?.join.is_some();
+        if built.ssh_keys.as_ref().is_some_and(|keys| *keys != self.ssh_keys_digest) {
+            Some("sshAuthorizedKeys")
+        } else {
+            (joins != self.config.settings().join_cluster.is_some()).then_some("joinCluster")
+        }
     }
 
     /// Whether a VM that was made with these values is to be replaced for that.

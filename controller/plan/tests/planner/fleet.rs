@@ -18,6 +18,8 @@ pub struct Fleet {
     pub old_vms_are_deaf: bool,
     /// Hosts that hear nothing and say nothing.
     pub cut_off: BTreeSet<String>,
+    /// Instances whose service has answered, and died.
+    pub dead: BTreeSet<u32>,
 }
 
 /// A NodeConfig named `web`. `fields` is YAML, and may replace the image.
@@ -43,6 +45,7 @@ impl Fleet {
             broken: None,
             old_vms_are_deaf: false,
             cut_off: BTreeSet::new(),
+            dead: BTreeSet::new(),
         };
         for name in hosts {
             let capacity = Resources { cpus: 4, memory: Size::gib(8) };
@@ -122,10 +125,11 @@ impl Fleet {
                 if kept.is_some() { old.conditions } else { Conditions::default() };
             let reason = if is_ready { Reason::Ready } else { Reason::InitFailed };
             conditions.set(ConditionType::Ready, is_ready, reason, self.now);
+            let is_dead = self.dead.contains(&spec.ordinal);
             conditions.set(
                 ConditionType::Serving,
-                is_ready && (kept.is_none() || !self.old_vms_are_deaf),
-                reason,
+                is_ready && !is_dead && (kept.is_none() || !self.old_vms_are_deaf),
+                if is_dead { Reason::ProbeFailed } else { reason },
                 self.now,
             );
             conditions.set(ConditionType::Destroyed, spec.state == State::Absent, reason, self.now);
@@ -141,6 +145,10 @@ impl Fleet {
                 vm: Some(VmStatus {
                     incarnation: spec.incarnation,
                     revision: vm.revision.clone(),
+                    ssh_keys: kept.as_ref().map_or_else(
+                        || Some(VmStatus::digest_of_keys(&vm.ssh_authorized_keys)),
+                        |built| built.ssh_keys.clone(),
+                    ),
                     values: kept.map_or(vm.sealed.values.clone(), |built| built.values),
                     shape: vm.shape.clone(),
                     ..<_>::default()

@@ -12,4 +12,6 @@ mod revisions;
 mod scenarios;
 mod sharing;
 mod size;
+mod truth;
 mod volumes;
+mod writes;
