@@ -13,13 +13,15 @@ use kube::{
     core::ObjectMeta,
     runtime::events::{Event, EventType, Recorder, Reporter},
 };
-use nodeboot_api::{Key, Kind, Object};
-use nodeboot_plan::{Notice, Write};
+use nodeboot_api::{Key, Kind, NodeInstance, Object};
+use nodeboot_plan::{Notice, Write, elision};
 use nodeboot_trust::SigningKey;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 pub const FIELD_MANAGER: &str = "nodeboot-controller";
+/// Enough to hide the round trip.
+pub const PARALLEL_READS: usize = 16;
 const KEY_SECRET: &str = "nodeboot-controller";
 /// A connection that has gone dead says nothing by itself.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -125,13 +127,16 @@ impl Cluster {
         let (metadata, Key { namespace, name }) = (object.metadata(), object.key());
         let api = self.api(object.kind(), &namespace);
         let post = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
-        let body = || {
-            serde_json::to_value(object)
-                .and_then(serde_json::from_value::<DynamicObject>)
-                .map_err(kube::Error::SerdeError)
-        };
+        let body = || untyped(object);
         let written = match write {
             Write::Create(_) => api.create(&post, &body()?).await?,
+            Write::Update(Object::NodeInstance(planned)) if elision::is_elided(planned) => {
+                let api = Api::<NodeInstance>::namespaced(self.0.clone(), &namespace);
+                let (mut whole, stored) = (planned.clone(), api.get(&name).await?);
+                // Where a value is missing the object has changed, and so its version is refused.
+                elision::restore(&mut whole, stored);
+                self.api(object.kind(), &namespace).replace(&name, &post, &untyped(&whole)?).await?
+            }
             Write::Update(_) => api.replace(&name, &post, &body()?).await?,
             Write::Status(_) => api.replace_status(&name, &post, &body()?).await?,
             Write::Finalizers(_) => {
@@ -147,14 +152,19 @@ impl Cluster {
                 patched
             }
             Write::Delete(_) => {
-                let only_this = Preconditions { uid: metadata.uid.clone(), resource_version: None };
-                let params = DeleteParams::background().preconditions(only_this);
+                let ObjectMeta { uid, resource_version, .. } = metadata.clone();
+                let as_planned = Preconditions { uid, resource_version };
+                let params = DeleteParams::background().preconditions(as_planned);
                 let remains = api.delete(&name, &params).await?.left();
                 return Ok(remains.filter(|object| !object.finalizers().is_empty()));
             }
         };
         Ok(Some(written))
     }
+}
+
+fn untyped(object: &impl Serialize) -> kube::Result<DynamicObject> {
+    serde_json::to_value(object).and_then(serde_json::from_value).map_err(kube::Error::SerdeError)
 }
 
 pub fn is_going(metadata: &ObjectMeta) -> bool {
@@ -171,9 +181,9 @@ pub async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> kube:
         .map_err(|late| kube::Error::Service(late.into()))?
 }
 
-/// An Event that is lost costs nothing else.
-pub async fn announce(recorder: &Recorder, about: &Object, Notice { is_warning, cause }: Notice) {
-    let (metadata, resource) = (about.metadata(), about.kind().resource());
+/// Nothing waits for an Event, and one that is lost costs nothing else.
+pub fn announce(recorder: &Recorder, kind: Kind, metadata: &ObjectMeta, notice: Notice) {
+    let (Notice { is_warning, cause }, resource) = (notice, kind.resource());
     let reference = ObjectReference {
         api_version: Some(resource.api_version),
         kind: Some(resource.kind),
@@ -182,7 +192,7 @@ pub async fn announce(recorder: &Recorder, about: &Object, Notice { is_warning, 
         uid: metadata.uid.clone(),
         ..ObjectReference::default()
     };
-    let note = &cause.message[..cause.message.floor_char_boundary(LONGEST_NOTE)];
+    let note = &nodeboot_api::abbreviate(&cause.message, LONGEST_NOTE);
     let event = Event {
         type_: if is_warning { EventType::Warning } else { EventType::Normal },
         reason: cause.reason.to_string(),
@@ -191,8 +201,13 @@ pub async fn announce(recorder: &Recorder, about: &Object, Notice { is_warning, 
         action: format!("Plan-{}", &nodeboot_api::digest_of([note])[..8]),
         secondary: None,
     };
-    tracing::info!("{} {}: {cause}", about.kind(), about.key());
-    if let Err(error) = in_time(recorder.publish(&event, &reference)).await {
-        tracing::warn!("cannot record an Event: {error}");
-    }
+    let ObjectMeta { namespace, name, .. } = metadata.clone();
+    let key = Key::new(namespace.unwrap_or_default(), name.unwrap_or_default());
+    tracing::info!("{kind} {key}: {cause}");
+    let recorder = recorder.clone();
+    tokio::spawn(async move {
+        if let Err(error) = in_time(recorder.publish(&event, &reference)).await {
+            tracing::warn!("cannot record an Event: {error}");
+        }
+    });
 }

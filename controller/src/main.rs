@@ -1,16 +1,20 @@
 //! The controller: feeds the planner from watches and applies its writes.
 
+mod cascade;
 mod chores;
 mod cluster;
 mod election;
 mod enroll;
 mod kcp;
 mod monitor;
+mod queues;
 mod relay;
+mod request;
 mod run;
 mod settings;
 mod table;
 mod term;
+mod unreadable;
 mod view;
 mod watches;
 

@@ -81,6 +81,6 @@ async fn serve_a_term(
     tokio::select! {
         biased;
         why = election.hold(lead) => anyhow::bail!("no longer leading: {why}"),
-        never = Term::new(cluster, monitor, view).serve(&settings.namespace) => Ok(never),
+        never = Term::new(cluster, monitor, view, &settings.namespace).serve() => Ok(never),
     }
 }

@@ -1,157 +1,185 @@
-//! The leader's loop: hear, plan, write.
+//! The leader's loop: watch, plan, write. Watches are read all along, however slow a write is.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
+    pin::pin,
     time::Duration,
 };
 
-use futures::{FutureExt, StreamExt, stream};
+use futures::{
+    FutureExt, StreamExt,
+    future::LocalBoxFuture,
+    stream::{self, FuturesUnordered, LocalBoxStream},
+};
 use jiff::Timestamp;
-use kube::{api::DynamicObject, runtime::events::Recorder};
-use nodeboot_api::{Kind, Object, State};
-use nodeboot_plan::{Chore, Plan, Write, notices};
+use kube::runtime::events::Recorder;
+use nodeboot_api::{Key, Kind};
+use nodeboot_plan::{Chore, Notice, Plan, Queue, Target, Write, notices};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    chores,
-    cluster::{Cluster, in_time, is_going},
+    cascade::{learn_why_things_go, removes_something},
+    cluster::{Cluster, PARALLEL_READS, announce, in_time},
     monitor::Monitor,
+    queues::Queues,
+    request::{Failure, Outcome, Request},
     view::View,
-    watches,
+    watches::{self, News},
 };
 
-/// Enough to hide the round trip, and well within the API server's share for one client.
-const PARALLEL_WRITES: usize = 16;
 /// After a failure that no watch event is sure to follow.
 pub const RETRY: Duration = Duration::from_secs(2);
 /// A plan covers the whole cluster, so plans are spaced to take no more than this part of the time.
 const PLANNING_SHARE: u32 = 20;
+/// Spacing that was not used is saved up to this much, as one change takes a few plans in a row.
+const SAVED_SPACING: Duration = Duration::from_secs(2);
+/// How long a plan waits for the last one's writes, of which it would have to plan around the rest.
+const WAIT_FOR_WRITES: Duration = Duration::from_millis(200);
 
 pub struct Term<'a> {
     cluster: &'a Cluster,
     monitor: &'a Monitor,
     recorder: Recorder,
     view: View,
+    news: LocalBoxStream<'static, News>,
+    queues: Queues<Queue, (Target, Request)>,
+    in_flight: FuturesUnordered<LocalBoxFuture<'a, (Target, usize, Outcome)>>,
+    /// The last plan's requests that have yet to end, and when they were made.
+    batch: (BTreeSet<Target>, Instant),
+    /// When there is a reason to plan.
+    due: Option<Instant>,
     next_plan: Instant,
     /// When each Node's pods were last asked to leave.
     drains: BTreeMap<String, Instant>,
 }
 
 impl<'a> Term<'a> {
-    pub fn new(cluster: &'a Cluster, monitor: &'a Monitor, view: View) -> Self {
-        let (recorder, next_plan) = (cluster.recorder(), Instant::now());
-        Self { cluster, monitor, recorder, view, next_plan, drains: BTreeMap::new() }
+    pub fn new(cluster: &'a Cluster, monitor: &'a Monitor, view: View, namespace: &str) -> Self {
+        Self {
+            cluster,
+            monitor,
+            recorder: cluster.recorder(),
+            view,
+            news: watches::watch(cluster, namespace).boxed_local(),
+            queues: Queues::new(),
+            in_flight: FuturesUnordered::new(),
+            batch: (BTreeSet::new(), Instant::now()),
+            due: None,
+            next_plan: Instant::now(),
+            drains: BTreeMap::new(),
+        }
     }
 
-    pub async fn serve(mut self, namespace: &str) -> Infallible {
-        let mut news = watches::watch(self.cluster, namespace);
-        let mut due: Option<Instant> = None;
+    pub async fn serve(mut self) -> Infallible {
         loop {
-            let start = due.filter(|_| self.view.is_complete()).map(|due| due.max(self.next_plan));
+            let (unfinished, sent_at) = &self.batch;
+            let writes_end =
+                *sent_at + if unfinished.is_empty() { Duration::ZERO } else { WAIT_FOR_WRITES };
+            let start = self.due.filter(|_| self.view.is_complete());
+            let start = start.map(|due| due.max(self.next_plan).max(writes_end));
             tokio::select! {
-                Some(item) = news.next() => {
-                    if self.view.hear(item) {
-                        due = Some(self.next_plan);
-                    }
-                    continue;
+                () = self.handle_next() => continue,
+                () = sleep_until(start.unwrap_or(writes_end)), if start.is_some() => {}
+            }
+            while self.handle_next().now_or_never().is_some() {}
+            self.due = None;
+            if let Err(error) = self.step().await {
+                tracing::warn!("cannot read from the cluster: {error}");
+                self.next_plan = Instant::now() + RETRY;
+                self.plan_in(RETRY);
+            }
+        }
+    }
+
+    fn plan_in(&mut self, wait: Duration) {
+        self.due = self.due.into_iter().chain([Instant::now() + wait]).min();
+    }
+
+    /// Takes in one watch event, or the outcome of one request.
+    async fn handle_next(&mut self) {
+        tokio::select! {
+            Some(news) = self.news.next() => {
+                if self.view.hear(news) {
+                    self.plan_in(Duration::ZERO);
                 }
-                () = sleep_until(start.unwrap_or(self.next_plan)), if start.is_some() => {}
             }
-            while let Some(Some(item)) = news.next().now_or_never() {
-                self.view.hear(item);
-            }
-            if self.view.is_complete() {
-                let wait = self.step().await.unwrap_or_else(|error| {
-                    tracing::warn!("cannot read from the cluster: {error}");
-                    self.next_plan = Instant::now() + RETRY;
-                    Some(RETRY)
-                });
-                due = wait.map(|wait| Instant::now() + wait);
+            Some((target, weight, outcome)) = self.in_flight.next() => {
+                self.queues.finish(&target.queue(), weight);
+                self.finish(&target, outcome);
+                self.send_waiting();
             }
         }
     }
 
-    /// Plans once and writes. Gives the time after which to do it again, unprompted.
-    async fn step(&mut self) -> kube::Result<Option<Duration>> {
-        for (kind, key) in self.view.due_reads() {
-            let found = in_time(self.cluster.get(kind, &key)).await?;
-            self.view.set_read(kind, key, found);
+    async fn while_watching<T>(&mut self, read: impl Future<Output = T>) -> T {
+        let mut read = pin!(read);
+        loop {
+            tokio::select! {
+                result = &mut read => return result,
+                () = self.handle_next() => {}
+            }
         }
-        let mut plan = self.plan();
+    }
+
+    /// Reads what the watches do not bring, plans once, and queues the plan's requests.
+    async fn step(&mut self) -> kube::Result<()> {
+        self.read_references(true).await?;
+        if self.view.lacks_a_reference() {
+            // With no watch read meanwhile, so that no stream of new references puts the plan off.
+            self.read_references(false).await?;
+        }
+        let Some(mut plan) = self.plan() else { return Ok(()) };
         if self.view.world.uninstalling || removes_something(&plan) {
+            drop(plan);
             in_time(learn_why_things_go(self.cluster, &mut self.view)).await?;
-            plan = self.plan();
+            let Some(again) = self.plan() else { return Ok(()) };
+            plan = again;
         }
-
-        let until = |time: Timestamp| Timestamp::now().duration_until(time).try_into();
-        let mut waits = Vec::from_iter(plan.wake_at.map(|time| until(time).unwrap_or_default()));
-        waits.extend(self.view.world.uninstalling.then_some(RETRY));
-        waits.extend(self.write(plan.writes).await);
-        waits.extend(self.do_chores(plan.chores).await);
-        Ok(waits.into_iter().min())
+        if let Some(time) = plan.wake_at {
+            self.plan_in(Timestamp::now().duration_until(time).try_into().unwrap_or_default());
+        }
+        if self.view.world.uninstalling {
+            self.plan_in(RETRY);
+        }
+        self.queue(plan);
+        Ok(())
     }
 
-    fn plan(&mut self) -> Plan {
+    async fn read_references(&mut self, watches: bool) -> kube::Result<()> {
+        let cluster = self.cluster;
+        let read = async |(kind, key): (Kind, Key)| {
+            let found = in_time(cluster.get(kind, &key)).await;
+            (kind, key, found)
+        };
+        let mut reads =
+            stream::iter(self.view.begin_reads()).map(read).buffer_unordered(PARALLEL_READS);
+        while let Some((kind, key, found)) =
+            if watches { self.while_watching(reads.next()).await } else { reads.next().await }
+        {
+            self.view.set_read(kind, key, found?);
+        }
+        Ok(())
+    }
+
+    /// Absent while a kind is being listed again, whose end is a reason to plan.
+    fn plan(&mut self) -> Option<Plan> {
+        if !self.view.is_complete() {
+            return None;
+        }
         let seal =
             |key: &str, text: &[u8]| nodeboot_trust::seal(key, text).map_err(|e| e.to_string());
-        let began = Instant::now();
-        let plan = nodeboot_plan::plan(&self.view.world, Timestamp::now(), &seal);
-        self.next_plan = began + (began.elapsed() * PLANNING_SHARE).min(RETRY * 2);
+        let (began, now) = (Instant::now(), Timestamp::now());
+        self.view.world.writes.expire(now);
+        let plan = nodeboot_plan::plan(&self.view.world, now, &seal);
+        let saved = began.checked_sub(SAVED_SPACING).unwrap_or(began);
+        let spaced = self.next_plan.max(saved) + began.elapsed() * PLANNING_SHARE;
+        self.next_plan = spaced.min(began + RETRY * 2);
         self.monitor.note_plan(&self.view.world, began.elapsed());
-        plan
+        Some(plan)
     }
 
-    async fn write(&mut self, writes: Vec<Write>) -> Option<Duration> {
-        let (cluster, recorder, world) = (self.cluster, self.recorder.clone(), &self.view.world);
-        let writes: Vec<_> =
-            writes.into_iter().map(|write| (notices(world, &write), write)).collect();
-        let requests = writes.into_iter().map(async |(notices, write)| {
-            let result = in_time(cluster.write(&write)).await;
-            for notice in notices.into_iter().filter(|_| result.is_ok()) {
-                crate::cluster::announce(&recorder, write.object(), notice).await;
-            }
-            (write, result)
-        });
-        let mut results = stream::iter(requests).buffer_unordered(PARALLEL_WRITES);
-        let mut waits = Vec::new();
-        while let Some((write, result)) = results.next().await {
-            self.monitor.note_write(result.is_ok());
-            waits.push(if self.take_in(&write, result) { Duration::ZERO } else { RETRY });
-        }
-        waits.into_iter().min()
-    }
-
-    /// Says whether the write changed anything.
-    fn take_in(&mut self, write: &Write, result: kube::Result<Option<DynamicObject>>) -> bool {
-        let (kind, key) = (write.object().kind(), write.object().key());
-        let version = &write.object().metadata().resource_version;
-        match result {
-            Ok(Some(object)) if object.metadata.resource_version == *version => {
-                tracing::warn!(
-                    "the cluster dropped fields of {kind} {key}; run `nodeboot-controller crds | kubectl apply -f -`"
-                );
-                return false;
-            }
-            Ok(Some(object)) => self.view.store(kind, object),
-            Ok(None) => drop(self.view.world.remove(kind, &key)),
-            Err(error) => {
-                let code = if let kube::Error::Api(status) = &error { status.code } else { 500 };
-                // With these two the view was behind, and a watch is about to say so.
-                if !matches!(code, 404 | 409) {
-                    tracing::warn!("cannot write {kind} {key}: {error}");
-                }
-                // It may have been made all the same, and the room that it takes must be counted.
-                if code >= 500 || code == 409 && matches!(write, Write::Create(_)) {
-                    self.view.doubt(kind, key);
-                }
-                return false;
-            }
-        }
-        true
-    }
-
-    async fn do_chores(&mut self, mut chores: Vec<Chore>) -> Option<Duration> {
+    fn queue(&mut self, Plan { writes, mut chores, .. }: Plan) {
         self.drains.retain(|_, asked| asked.elapsed() < RETRY);
         chores.retain(|chore| match chore {
             Chore::Drain { node, .. } if self.view.world.nodes[node].drain.is_none() => true,
@@ -159,55 +187,67 @@ impl<'a> Term<'a> {
             Chore::Drain { node, .. } => self.drains.insert(node.clone(), Instant::now()).is_none(),
             _ => true,
         });
-        let cluster = self.cluster;
-        let requests = chores
-            .iter()
-            .map(async |chore| (chore, in_time(chores::carry_out(cluster, chore)).await));
-        let mut results = stream::iter(requests).buffer_unordered(PARALLEL_WRITES);
-        let mut waits = Vec::new();
-        while let Some((chore, result)) = results.next().await {
-            self.monitor.note_write(result.is_ok());
-            let news =
-                result.inspect_err(|error| tracing::warn!("cannot carry out {chore:?}: {error}"));
-            waits.push(if news.is_ok_and(|news| self.view.hear(news)) {
-                Duration::ZERO
-            } else {
-                RETRY
-            });
-        }
-        waits.into_iter().min()
-    }
-}
+        let world = &self.view.world;
+        let writes = writes.into_iter().map(|write| {
+            let (target, notices) = (Target::of_write(world, &write), notices(world, &write));
+            (target, Request::Write(write, notices))
+        });
+        let chores =
+            chores.into_iter().map(|one| (Target::of_chore(world, &one), Request::Chore(one)));
+        let statuses =
+            self.view.unreported().map(|(target, one)| (target, Request::Unreadable(one)));
+        let requests: Vec<_> = writes.chain(chores).chain(statuses).collect();
 
-fn removes_something(plan: &Plan) -> bool {
-    let removes = |write: &Write| match write {
-        Write::Delete(_) => true,
-        Write::Update(Object::NodeInstance(instance)) => instance.spec.state == State::Absent,
-        Write::Update(Object::NodeHost(host)) => !host.spec.discards.is_empty(),
-        other => is_going(other.object().metadata()),
-    };
-    plan.writes.iter().any(removes)
-        || plan.chores.iter().any(|one| matches!(one, Chore::Drain { .. }))
-}
+        self.batch = (requests.iter().map(|(target, _)| target.clone()).collect(), Instant::now());
+        for (target, request) in requests {
+            self.view.begin_write(&target, request.write());
+            self.queues.push(
+                target.queue(),
+                request.write().map_or(1, Write::weight),
+                (target, request),
+            );
+        }
+        self.send_waiting();
+    }
 
-/// Objects also go with their definition, namespace or owner, and a watch may tell of that too late.
-async fn learn_why_things_go(cluster: &Cluster, view: &mut View) -> kube::Result<()> {
-    view.world.uninstalling = cluster.is_uninstalling().await?;
-    let undecided = view.world.instances.iter().filter(|(_, instance)| {
-        is_going(&instance.metadata) && instance.spec.state == State::Present
-    });
-    let owners: BTreeSet<_> = undecided.map(|(key, one)| key.sibling(&one.spec.config)).collect();
-    for key in &owners {
-        if let Some(config) = cluster.get(Kind::NodeConfig, key).await? {
-            view.store(Kind::NodeConfig, config);
+    fn send_waiting(&mut self) {
+        let (writes, now) = (&self.view.world.writes, Timestamp::now());
+        for (target, _) in self.queues.cancel(|(target, _)| !writes.is_backing_off(target, now)) {
+            self.end(&target);
+            self.plan_in(Duration::ZERO);
+        }
+        while let Some((weight, (target, request))) = self.queues.pop(Queue::is_for_hosts) {
+            let (cluster, recorder) = (self.cluster, self.recorder.clone());
+            let sent = async move { (target, weight, request.send(cluster, &recorder).await) };
+            self.in_flight.push(sent.boxed_local());
         }
     }
-    let volumes = view.world.volumes.iter().filter(|(_, volume)| is_going(&volume.metadata));
-    let going = volumes.map(|(key, _)| key).chain(&owners);
-    for name in going.map(|key| key.namespace.clone()).collect::<BTreeSet<_>>() {
-        if let Some(namespace) = cluster.namespace(&name).await? {
-            view.set_namespace(&namespace);
-        }
+
+    fn end(&mut self, target: &Target) {
+        self.view.end_write(target);
+        self.batch.0.remove(target);
     }
-    Ok(())
+
+    fn finish(&mut self, target: &Target, Outcome { result, learned }: Outcome) {
+        self.monitor.note_write(result.is_ok());
+        let has_changed = learned.is_some_and(|learned| self.view.learn(learned));
+        self.end(target);
+        let world = &mut self.view.world;
+        match &result {
+            Ok(()) => world.writes.note_success(target),
+            Err(Failure::Conflict) => {}
+            Err(Failure::Refused(why)) => {
+                tracing::warn!("cannot {target}: {why}");
+                let cause = world.writes.note_failure(target, why, Timestamp::now());
+                if let Some((cause, (kind, key))) = cause.zip(target.owner())
+                    && let Some(metadata) = world.metadata(*kind, key)
+                {
+                    announce(&self.recorder, *kind, metadata, Notice { is_warning: true, cause });
+                }
+            }
+        }
+        // A refused write is held back by the planner. Any other would be repeated at once.
+        let may_repeat = !has_changed && !matches!(result, Err(Failure::Refused(_)));
+        self.plan_in(if may_repeat { RETRY } else { Duration::ZERO });
+    }
 }

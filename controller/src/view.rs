@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject, core::ObjectMeta, runtime::watcher::Event};
 use nodeboot_api::{Key, Kind, Object, PRIVILEGED_LABEL, is_dns_subdomain};
-use nodeboot_plan::{ClusterNode, Listing, World};
+use nodeboot_plan::{ClusterNode, Listing, Target, World, Write, elision};
 
 use crate::{
     chores::EXPIRY_ANNOTATION,
     cluster::is_going,
+    request::Learned,
     table::{Table, version},
+    unreadable::StatusUpdate,
     watches::{KINDS, LISTINGS, News},
 };
 
@@ -24,8 +26,15 @@ pub struct View {
     listing_namespaces: Vec<ObjectMeta>,
     /// Secrets and ConfigMaps that have not changed since they were read, or found missing.
     current: BTreeSet<(Kind, Key)>,
-    /// Objects that a write may or may not have changed.
-    doubted: BTreeSet<(Kind, Key)>,
+    /// Those that have been read at some time since they came into use.
+    read: BTreeSet<(Kind, Key)>,
+    /// Those that are being read, and have not changed meanwhile.
+    reading: BTreeSet<(Kind, Key)>,
+    /// For each object that is being written, the version up to which an answer is out of date.
+    written: BTreeMap<(Kind, Key), Option<u128>>,
+    /// What the status of objects that cannot be decoded has yet to say.
+    unreported: BTreeMap<(Kind, Key), StatusUpdate>,
+    unreadable_versions: BTreeMap<(Kind, Key), Option<u128>>,
     nodes: Table<String, ClusterNode>,
     tokens: Table<String, Timestamp>,
     listings: BTreeMap<Listing, Table<Key, Option<String>>>,
@@ -57,9 +66,13 @@ impl View {
                 self.hear_of_ours(kind, Event::InitDone);
             }
             News::Referable(kind, Event::Apply(changed) | Event::Delete(changed)) => {
-                return self.current.remove(&(kind, Key::of(&changed)));
+                let reference = (kind, Key::of(&changed));
+                return self.current.remove(&reference) | self.reading.remove(&reference);
             }
-            News::Referable(kind, Event::InitDone) => self.current.retain(|(of, _)| *of != kind),
+            News::Referable(kind, Event::InitDone) => {
+                self.current.retain(|(of, _)| *of != kind);
+                self.reading.retain(|(of, _)| *of != kind);
+            }
             News::Namespace(Event::Init) => self.listing_namespaces.clear(),
             News::Namespace(Event::InitApply(one)) => self.listing_namespaces.push(one.metadata),
             News::Namespace(Event::InitDone) => {
@@ -122,6 +135,8 @@ impl View {
             Event::Init => {
                 self.listed.remove(&kind);
                 self.listing.insert(kind, BTreeSet::new());
+                let written = self.written.iter_mut().filter(|((of, _), _)| *of == kind);
+                written.for_each(|(_, outdated)| *outdated = Some(u128::MAX));
             }
             Event::InitApply(object) => {
                 // A list is believed even when it is older: etcd may have been restored.
@@ -130,49 +145,125 @@ impl View {
             }
             Event::InitDone => {
                 let seen = self.listing.remove(&kind).unwrap_or_default();
-                self.world.unreadable.retain(|(of, key)| *of != kind || seen.contains(key));
-                for key in self.world.keys(kind).iter().filter(|key| !seen.contains(key)) {
-                    self.world.remove(kind, key);
-                }
+                let unreadable = self.world.unreadable.iter().filter(|(of, _)| *of == kind);
+                let known: Vec<_> =
+                    unreadable.map(|(_, key)| key.clone()).chain(self.world.keys(kind)).collect();
+                known
+                    .iter()
+                    .filter(|key| !seen.contains(key))
+                    .for_each(|key| self.remove(kind, key));
                 self.listed.insert(kind);
             }
-            Event::Apply(object) => {
-                let known = self.world.metadata(kind, &Key::of(&object));
-                if known.is_none_or(|known| version(known) < version(&object.metadata)) {
-                    self.store(kind, object);
-                }
-            }
+            Event::Apply(object) => self.store_if_newer(kind, object),
             Event::Delete(object) => {
                 let key = Key::of(&object);
-                if self.world.metadata(kind, &key).is_none_or(|has| has.uid == object.metadata.uid)
-                {
-                    self.world.remove(kind, &key);
+                if let Some(outdated) = self.written.get_mut(&(kind, key.clone())) {
+                    *outdated = version(&object.metadata).max(*outdated);
                 }
+                self.remove_if_same(kind, &key, &object.metadata.uid);
             }
         }
     }
 
-    pub fn store(&mut self, kind: Kind, mut object: DynamicObject) {
+    fn store_if_newer(&mut self, kind: Kind, object: DynamicObject) {
         let key = Key::of(&object);
-        object.metadata.managed_fields = None;
-        let decoded = serde_json::to_value(object.metadata).and_then(|metadata| {
-            object.data["metadata"] = metadata;
-            Object::from_json(kind, object.data)
-        });
-        match decoded {
-            Ok(object) => {
-                if let Object::NodeHost(host) = &object {
-                    let World { heartbeats, hosts, .. } = &mut self.world;
-                    heartbeats.hear_host(hosts.get(&key), host, Timestamp::now());
+        let known = self.world.metadata(kind, &key).map(version);
+        let known = known.or_else(|| self.unreadable_versions.get(&(kind, key)).copied());
+        if known.is_none_or(|known| known < version(&object.metadata)) {
+            self.store(kind, object);
+        }
+    }
+
+    fn remove_if_same(&mut self, kind: Kind, key: &Key, uid: &Option<String>) {
+        if self.world.metadata(kind, key).is_none_or(|has| has.uid == *uid) {
+            self.remove(kind, key);
+        }
+    }
+
+    fn remove(&mut self, kind: Kind, key: &Key) {
+        self.world.remove(kind, key);
+        self.world.writes.forget(kind, key);
+        self.unreported.remove(&(kind, key.clone()));
+        self.unreadable_versions.remove(&(kind, key.clone()));
+    }
+
+    pub fn store(&mut self, kind: Kind, mut object: DynamicObject) {
+        let (key, mut metadata) = (Key::of(&object), object.metadata);
+        metadata.managed_fields = None;
+        object.data["metadata"] = serde_json::json!(metadata);
+        let old = self.world.metadata(kind, &key);
+        // A NodeHost's spec is ours to write, so its change is no user's remedy.
+        if kind != Kind::NodeHost && old.is_some_and(|old| old.generation != metadata.generation) {
+            self.world.writes.forget(kind, &key);
+        }
+        let id = (kind, key);
+        self.unreported.remove(&id);
+        self.unreadable_versions.remove(&id);
+        let is_users = matches!(kind, Kind::NodeConfig | Kind::Application | Kind::Exposure);
+        let users_data = is_users.then(|| object.data.clone());
+        match Object::from_json(kind, object.data) {
+            Ok(mut decoded) => {
+                match &mut decoded {
+                    Object::NodeInstance(instance) => elision::elide(instance),
+                    Object::NodeHost(host) => {
+                        let World { heartbeats, hosts, .. } = &mut self.world;
+                        heartbeats.hear_host(hosts.get(&id.1), host, Timestamp::now());
+                    }
+                    _ => {}
                 }
-                self.world.insert(object);
+                self.world.insert(decoded);
             }
             Err(error) => {
-                tracing::warn!("{kind} {key} cannot be decoded and is left alone: {error}");
-                self.world.remove(kind, &key);
-                self.world.unreadable.insert((kind, key));
+                tracing::warn!("{kind} {} cannot be decoded and is left alone: {error}", id.1);
+                self.world.remove(kind, &id.1);
+                self.world.unreadable.insert(id.clone());
+                self.unreadable_versions.insert(id.clone(), version(&metadata));
+                let Some(data) = users_data else { return };
+                self.world.unreadable_specs.insert(id.clone(), data["spec"].clone());
+                let update = StatusUpdate::of(kind, metadata, data, &error.to_string());
+                self.unreported.extend(update.map(|update| (id, update)));
             }
         }
+    }
+
+    /// The status updates that may be sent now.
+    pub fn unreported(&self) -> impl Iterator<Item = (Target, StatusUpdate)> {
+        self.unreported.iter().filter(|(id, _)| !self.written.contains_key(id)).filter_map(
+            |((kind, key), update)| {
+                let target = Target::of_status(*kind, key.clone());
+                let is_due = !self.world.writes.is_backing_off(&target, Timestamp::now());
+                is_due.then(|| (target, update.clone()))
+            },
+        )
+    }
+
+    pub fn begin_write(&mut self, target: &Target, write: Option<&Write>) {
+        self.world.writes.begin(target, write);
+        self.written.extend(target.own_object().map(|id| (id, None)));
+    }
+
+    pub fn end_write(&mut self, target: &Target) {
+        self.world.writes.end(target);
+        target.own_object().and_then(|id| self.written.remove(&id));
+    }
+
+    /// Takes in the answer to a request, which a watch may have overtaken. Says whether to plan.
+    pub fn learn(&mut self, learned: Learned) -> bool {
+        match learned {
+            Learned::News(news) => return self.hear(*news),
+            Learned::Gone(kind, key, uid) => {
+                if self.world.metadata(kind, &key).is_some_and(|has| has.uid == uid) {
+                    self.remove(kind, &key);
+                }
+            }
+            Learned::Stored(kind, object) => {
+                let outdated = self.written.get(&(kind, Key::of(&*object))).copied().flatten();
+                if outdated < version(&object.metadata) {
+                    self.store_if_newer(kind, *object);
+                }
+            }
+        }
+        true
     }
 
     pub fn set_namespace(&mut self, namespace: &ObjectMeta) {
@@ -191,30 +282,36 @@ impl View {
         }
     }
 
-    pub fn doubt(&mut self, kind: Kind, key: Key) {
-        self.doubted.insert((kind, key));
+    fn references(&self) -> impl Iterator<Item = (Kind, Key)> {
+        // A name that no object can have fails its request, which would stop all planning.
+        let is_name = |key: &Key| is_dns_subdomain(&key.namespace) && is_dns_subdomain(&key.name);
+        self.world.references().filter(move |(_, key)| is_name(key))
     }
 
     /// What to read before planning. Secrets and ConfigMaps that are no longer used are dropped.
-    pub fn due_reads(&mut self) -> Vec<(Kind, Key)> {
-        // A name that no object can have fails its request, which would stop all planning.
-        let is_name = |key: &Key| is_dns_subdomain(&key.namespace) && is_dns_subdomain(&key.name);
-        let used: BTreeSet<_> = self.world.references().filter(|(_, key)| is_name(key)).collect();
+    pub fn begin_reads(&mut self) -> Vec<(Kind, Key)> {
+        let used: BTreeSet<_> = self.references().collect();
         self.current.retain(|reference| used.contains(reference));
+        self.read.retain(|reference| used.contains(reference));
         self.world.secrets.retain(|key, _| used.contains(&(Kind::Secret, key.clone())));
         self.world.config_maps.retain(|key, _| used.contains(&(Kind::ConfigMap, key.clone())));
-        used.difference(&self.current).chain(&self.doubted).cloned().collect()
+        self.reading = used.difference(&self.current).cloned().collect();
+        self.reading.iter().cloned().collect()
     }
 
     pub fn set_read(&mut self, kind: Kind, key: Key, found: Option<DynamicObject>) {
         match found {
             Some(object) => self.store(kind, object),
-            None => drop(self.world.remove(kind, &key)),
+            None => self.remove(kind, &key),
         }
-        let read = (kind, key);
-        if !self.doubted.remove(&read) {
-            self.current.insert(read);
-        }
+        let reference = (kind, key);
+        self.current.extend(self.reading.take(&reference));
+        self.read.insert(reference);
+    }
+
+    /// A plan would take a Secret or ConfigMap that has not been read for a missing one.
+    pub fn lacks_a_reference(&self) -> bool {
+        self.references().any(|reference| !self.read.contains(&reference))
     }
 }
 
@@ -243,7 +340,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_is_planned_on_a_list_that_is_under_way_or_before_a_doubt_is_settled() {
+    fn nothing_is_planned_on_a_list_that_is_under_way() {
         let mut view = View::default();
         let done = [
             News::Namespace(Event::InitDone),
@@ -256,15 +353,21 @@ mod tests {
         assert!(view.is_complete());
         view.hear(News::Ours(Kind::NodeInstance, Event::Init));
         assert!(!view.is_complete());
+    }
 
-        view.doubt(Kind::NodeHost, Key::global("a"));
-        assert_eq!(view.due_reads(), [(Kind::NodeHost, Key::global("a"))]);
-        view.set_read(
-            Kind::NodeHost,
-            Key::global("a"),
-            Some(host("made", 1, serde_json::json!({}))),
-        );
-        assert_eq!((view.due_reads(), uid(&view)), (vec![], Some("made")));
+    #[test]
+    fn a_slow_answer_does_not_bring_back_an_object_that_was_deleted_since() {
+        let (mut view, target) =
+            (View::default(), Target::of_status(Kind::NodeHost, Key::global("a")));
+        let answer = |uid, version| {
+            Learned::Stored(Kind::NodeHost, host(uid, version, serde_json::json!({})).into())
+        };
+        view.begin_write(&target, None);
+        view.hear(News::Ours(Kind::NodeHost, Event::Delete(host("old", 9, serde_json::json!({})))));
+        view.learn(answer("old", 8));
+        assert_eq!(uid(&view), None);
+        view.learn(answer("new", 10));
+        assert_eq!(uid(&view), Some("new"));
     }
 
     #[test]

@@ -32,6 +32,9 @@ pub const KINDS: [Kind; 6] = [
     Kind::NodeHost,
 ];
 
+/// A page is held in memory whole, and each object may be 1.5 MiB.
+const PAGE: u32 = 20;
+
 pub const LISTINGS: [Listing; 2] = [Listing::Service, Listing::EndpointSlice];
 
 pub fn resource_of(kind: Listing) -> ApiResource {
@@ -58,7 +61,8 @@ pub enum News {
 pub fn watch(cluster: &Cluster, namespace: &str) -> impl Stream<Item = News> + Unpin + use<> {
     let mut streams: Vec<BoxStream<News>> = Vec::new();
     for kind in KINDS {
-        let events = watcher(cluster.api(kind, ""), Config::default()).default_backoff();
+        let events =
+            watcher(cluster.api(kind, ""), Config::default().page_size(PAGE)).default_backoff();
         let news = events.map(move |event| match event {
             Ok(event) => News::Ours(kind, event),
             Err(Error::InitialListFailed(kube::Error::Api(status))) if status.is_not_found() => {

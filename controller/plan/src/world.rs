@@ -26,7 +26,7 @@ pub struct World {
     pub uninstalling: bool,
     /// Objects that exist but could not be decoded. What depends on them is left as it is.
     pub unreadable: BTreeSet<(Kind, Key)>,
-    /// The `spec` of each NodeConfig and Exposure among them.
+    /// The `spec` of each of them that a user wrote.
     pub unreadable_specs: BTreeMap<(Kind, Key), serde_json::Value>,
     pub applications: BTreeMap<Key, Application>,
     pub configs: BTreeMap<Key, NodeConfig>,
