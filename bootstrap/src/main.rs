@@ -14,5 +14,6 @@ mod sharing;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    nodeboot_terminal::exit_on_panic();
     cli::run().unwrap_or_else(nodeboot_terminal::fail)
 }

@@ -45,6 +45,7 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    nodeboot_terminal::exit_on_panic();
     let command = Command::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let outcome = match command {

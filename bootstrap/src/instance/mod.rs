@@ -80,13 +80,9 @@ pub async fn run(
         batch.extend(std::iter::from_fn(|| messages.try_recv().ok()));
         let heard = std::mem::take(&mut batch);
         let turn = tokio::task::spawn_blocking(move || (worker.turn(heard), worker)).await;
-        let wake_at;
-        (wake_at, worker) = match turn {
-            Ok(done) => done,
-            Err(error) if error.is_cancelled() => return,
-            // Nothing else could look after this VM, and a daemon that starts again will.
-            Err(_) => std::process::abort(),
-        };
+        // It is cancelled only when the daemon ends.
+        let Ok((wake_at, back)) = turn else { return };
+        worker = back;
         if worker.is_finished() && retire(&messages) {
             return;
         }

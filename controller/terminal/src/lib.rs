@@ -71,3 +71,32 @@ pub fn fail(error: anyhow::Error) -> ExitCode {
     eprintln!("error: {error:#}");
     ExitCode::FAILURE
 }
+
+/// Makes a panic in any task or thread end the process, for its supervisor to start it again.
+/// Otherwise the rest would go on, and look healthy, without that part.
+pub fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        // The code of a panic in the main thread.
+        std::process::exit(101);
+    }));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{env, process::Command};
+
+    #[test]
+    fn a_panic_in_another_thread_ends_the_process() {
+        const IS_CHILD: &str = "PANICKING_CHILD";
+        if env::var_os(IS_CHILD).is_some() {
+            super::exit_on_panic();
+            return drop(std::thread::spawn(|| panic!("in a thread")).join());
+        }
+        let mut child = Command::new(env::current_exe().unwrap());
+        let output = child.args(["a_panic_in", "--nocapture"]).env(IS_CHILD, "1").output().unwrap();
+        assert_eq!(output.status.code(), Some(101));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("in a thread"));
+    }
+}
