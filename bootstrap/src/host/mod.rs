@@ -208,13 +208,15 @@ impl Host {
         }
     }
 
-    /// Returns once the VM's worker has it on record.
-    pub async fn heed(&self, Tombstone { site, instance, uid }: Tombstone) {
+    /// Succeeds once the VM's worker has it on disk.
+    pub async fn heed(&self, Tombstone { site, instance, uid }: Tombstone) -> anyhow::Result<()> {
         let identity = Identity { site, namespace: instance.namespace, name: instance.name };
-        if self.surroundings.authority(&identity.site) == Authority::Cluster {
-            // With no worker there is no VM.
-            let _ = self.order(&identity, Order::Supersede(uid)).await;
+        // With no worker there is no VM.
+        let has_a_worker = self.workers().contains_key(&identity);
+        if has_a_worker && self.surroundings.authority(&identity.site) == Authority::Cluster {
+            self.order(&identity, Order::Supersede(uid)).await?;
         }
+        Ok(())
     }
 
     /// Deletes the data of those that no VM has. Blocks.

@@ -61,7 +61,7 @@ impl Surroundings {
         hypervisor
             .platform()
             .map_err(|error| anyhow::anyhow!("{error}\nhint: run `nodeboot doctor`"))?;
-        fs::create_dir_all(Home::all_in(data_dir))?;
+        durable::create_dir_all(&Home::all_in(data_dir))?;
         let path = data_dir.join("host.json");
         let own = match durable::read(&path)? {
             Some(own) => own,

@@ -43,7 +43,7 @@ fn file_name(identity: &Identity, volume: &str) -> String {
 impl Volumes {
     pub fn new(data_dir: &Path, named: &[(String, String)]) -> anyhow::Result<Self> {
         let mut pools = BTreeMap::from([(None, data_dir.join("volumes"))]);
-        fs::create_dir_all(&pools[&None])?;
+        durable::create_dir_all(&pools[&None])?;
         for (name, folder) in named {
             let path = fs::canonicalize(folder)
                 .with_context(|| format!("pool {name}: cannot use {folder}"))?;
@@ -119,9 +119,11 @@ impl Volumes {
     pub fn delete(&self, volume: &VolumeId, board: &Board) -> Result<(), Cause> {
         let identity = identity_of(volume);
         ensure_detached(volume, board)?;
-        for data in self.pools.values().map(|pool| pool.join(file_name(&identity, &volume.name))) {
-            let files = [data.clone(), data.with_extension("json")];
+        for pool in self.pools.values() {
+            let data = pool.join(file_name(&identity, &volume.name));
+            let files = ["raw", "new", "json"].map(|extension| data.with_extension(extension));
             files.iter().filter(|path| path.exists()).try_for_each(fs::remove_file)?;
+            durable::sync_folder(pool)?;
         }
         self.publish(board);
         Ok(())
@@ -152,8 +154,7 @@ fn make(path: &Path, id: &VolumeId, size: Size) -> io::Result<()> {
     let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
     if file.metadata()?.len() < size.0 {
         file.set_len(size.0.next_multiple_of(512))?;
-        file.sync_all()?;
-        File::open(path.parent().unwrap_or(path))?.sync_all()?;
     }
-    Ok(())
+    file.sync_all()?;
+    durable::sync_folder(path.parent().unwrap_or(path))
 }

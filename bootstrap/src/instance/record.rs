@@ -1,8 +1,7 @@
 //! What a host stores of an instance, and runs it from when no controller is in reach.
 
 use std::{
-    fs::{self, File},
-    io,
+    fs, io,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -14,6 +13,7 @@ use nodeboot_machine::{Folder, Format, Identity};
 use serde::{Deserialize, Serialize};
 
 use super::step::{Fit, Wish};
+use crate::durable;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -185,10 +185,17 @@ impl Home {
     }
 
     pub fn write(&self, record: &Record) -> io::Result<()> {
-        let is_new = !self.0.exists();
+        let is_new = !self.record().exists();
         fs::create_dir_all(&self.0)?;
-        crate::durable::write(&self.record(), record)?;
-        self.0.parent().filter(|_| is_new).map_or(Ok(()), |all| File::open(all)?.sync_all())
+        durable::write(&self.record(), record)?;
+        self.0.parent().filter(|_| is_new).map_or(Ok(()), durable::sync_folder)
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        if self.0.exists() {
+            fs::remove_dir_all(&self.0)?;
+        }
+        self.0.parent().map_or(Ok(()), durable::sync_folder)
     }
 
     pub fn vm(&self) -> Folder {

@@ -108,7 +108,7 @@ impl Worker {
         let Some(instance) = &self.record.instance else { return NodeInstanceStatus::default() };
         let is_absent = instance.spec.state == State::Absent;
         // An orphan was never this instance's, so it has nothing to destroy.
-        let is_destroyed = is_absent && (orphan.is_some() || self.is_empty());
+        let is_destroyed = is_absent && (orphan.is_some() || self.is_erased());
         let (phase, cause) = match orphan {
             _ if is_destroyed => (Phase::Terminating, Reason::Destroyed.into()),
 

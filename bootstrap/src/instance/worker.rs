@@ -1,7 +1,6 @@
 //! One turn of a worker: hear, look, take the steps that are due, and report.
 
 use std::{
-    fs,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -100,21 +99,27 @@ impl Worker {
         let retries = self.fetches.iter().filter_map(|(_, fetch)| fetch.retry_at);
         let retries = retries.chain(self.trouble.as_ref().map(|trouble| trouble.retry_at));
         self.wake_at = retries.fold(self.wake_at, Instant::min);
+        let saved = self.save();
         self.publish();
-        if let Err(cause) = self.save().and_then(|()| self.hold_files()).and(self.tell_peers()) {
+        if let Err(cause) = saved.clone().and_then(|()| self.hold_files()).and(self.tell_peers()) {
             self.log(&cause);
             self.wake_in(Duration::from_secs(10));
         }
-        self.answer_orders();
+        self.answer_orders(saved.err());
         self.wake_at
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        self.record.instance.is_none() && self.is_empty() && self.saved.is_none()
+        self.record.instance.is_none() && self.is_erased()
+    }
+
+    /// Nothing is left on disk that could bring its VM back.
+    pub(super) fn is_erased(&self) -> bool {
+        self.is_empty() && self.saved.is_none()
     }
 
     /// Nothing of a VM is left.
-    pub(super) fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.record.built.is_none() && self.power == Some(None) && !self.home.vm().0.exists()
     }
 
@@ -164,10 +169,13 @@ impl Worker {
         Ok(())
     }
 
-    fn answer_orders(&mut self) {
+    /// An order that is not on disk would be forgotten at the next boot, so it counts as failed.
+    fn answer_orders(&mut self, unsaved: Option<Cause>) {
         for (order, answer) in std::mem::take(&mut self.waiting) {
             let result = match (&order, &self.trouble) {
-                (Order::Retry | Order::Supersede(_), _) => Ok(()),
+                (Order::Retry, _) => Ok(()),
+                _ if let Some(cause) = &unsaved => Err(cause.to_string()),
+                (Order::Supersede(_), _) => Ok(()),
                 (_, Some(trouble)) => Err(trouble.cause.to_string()),
                 _ if self.stopping_since.is_some() => {
                     self.waiting.push((order, answer));
@@ -312,8 +320,7 @@ impl Worker {
         {
             (self.record.previous, self.record.stopped, self.purging) = (Vec::new(), false, false);
             self.hold_files()?;
-            let exists = self.home.0.exists();
-            (if exists { fs::remove_dir_all(&self.home.0) } else { Ok(()) }).map(|()| None)
+            self.home.remove().map(|()| None)
         } else if self.saved.as_ref() != Some(&self.record) {
             let written = self.home.write(&self.record);
             written.map(|()| Some(self.record.clone()))

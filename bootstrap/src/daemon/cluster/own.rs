@@ -123,10 +123,13 @@ impl Own {
             .iter()
             .for_each(|terms| host.surroundings.lender.trust(&terms.controller_key));
         self.heeded.retain(|uid| spec.tombstones.iter().any(|stone| stone.uid == *uid));
+        let mut heeded = Ok(());
         for stone in &spec.tombstones {
             if !self.heeded.contains(&stone.uid) {
-                host.heed(stone.clone()).await;
-                self.heeded.push(stone.uid.clone());
+                match host.heed(stone.clone()).await {
+                    Ok(()) => self.heeded.push(stone.uid.clone()),
+                    Err(error) => heeded = Err(error.context(stone.instance.to_string())),
+                }
             }
         }
 
@@ -143,7 +146,7 @@ impl Own {
         let stored = stored.await?;
         self.host.set_maintenance(maintenance);
         self.stored = Some(stored?);
-        Ok(())
+        heeded
     }
 
     fn status(&self, own: &NodeHost) -> NodeHostStatus {
@@ -155,6 +158,10 @@ impl Own {
         *conditions = own.status.as_ref().map(|old| old.conditions.clone()).unwrap_or_default();
         conditions.set(ConditionType::Ready, true, Reason::Ready, now);
         match host.board.read(|board| safety(host, own.spec.availability, board)) {
+            Some(_) if self.stored.is_none() => {
+                let cause = Cause::new(Reason::HostError, "its availability cannot be stored");
+                conditions.set(ConditionType::SafeToReboot, false, cause, now);
+            }
             Some((is_safe, cause)) => {
                 conditions.set(ConditionType::SafeToReboot, is_safe, cause, now)
             }
