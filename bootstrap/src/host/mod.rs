@@ -204,7 +204,9 @@ impl Host {
 
     pub fn set_maintenance(&self, on: bool) {
         if self.surroundings.maintenance.swap(on, Ordering::Relaxed) != on {
-            self.tell(|_| true, || Message::Look);
+            let is_the_clusters =
+                |one: &Identity| self.surroundings.authority(&one.site) == Authority::Cluster;
+            self.tell(is_the_clusters, || Message::Maintenance(on));
         }
     }
 

@@ -36,6 +36,7 @@ impl Worker {
             Step::Create => self.create(),
             Step::Define => self.define(self.built()?),
             Step::Start => self.start(),
+            Step::Restore => self.restore(),
             Step::Resume => {
                 self.start_at = Some(Instant::now() + RESUME_EVERY);
                 self.host.hypervisor.resume(&self.record.identity).map_err(cause_of)
@@ -145,6 +146,20 @@ impl Worker {
         Ok(())
     }
 
+    fn restore(&mut self) -> Result<(), Cause> {
+        let identity = &self.record.identity;
+        self.host.hypervisor.start(&describe(&self.host, identity, self.built()?)?).map_err(
+            |error| {
+                let hint = format!(
+                    "hint: `virsh managedsave-remove {}` drops its saved memory",
+                    identity.domain()
+                );
+                let Cause { reason, message } = cause_of(error);
+                Cause::new(reason, format!("{message}\n{hint}"))
+            },
+        )
+    }
+
     fn stop(&mut self) -> Result<(), Cause> {
         let restarts = self.wish() == Wish::Run && self.record.fit() == Some(Fit::Misshapen);
         if let Some(vm) =
@@ -236,13 +251,14 @@ impl Worker {
     }
 
     /// No worker restarts an orphan, so libvirt is asked to bring it back when the host boots.
+    /// One that is off stays off: its instance may run on another host by now.
     pub(super) fn follow_orphanhood(&mut self) -> Result<(), Cause> {
         let is_orphan = self.wish() == Wish::LeaveAlone;
         let Some(built) = self.record.built.as_mut().filter(|_| self.power.flatten().is_some())
         else {
             return Ok(());
         };
-        let autostart = is_orphan && !self.record.stopped;
+        let autostart = is_orphan && (self.power != Some(Some(Power::Off)) || self.is_saved);
         if built.autostart != autostart {
             let machine = describe(&self.host, &self.record.identity, built)?;
             self.host.hypervisor.set_autostart(&machine, autostart).map_err(cause_of)?;

@@ -34,6 +34,8 @@ pub enum Message {
     Assign(Option<Arc<NodeInstance>>),
     /// Something may have changed.
     Look,
+    /// In order with `Assign`, so that no VM is started for an object that has gone meanwhile.
+    Maintenance(bool),
     /// The guest has reported something.
     Reported,
     /// A caller could not connect to this port of the guest.

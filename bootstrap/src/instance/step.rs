@@ -39,6 +39,8 @@ pub struct Facts {
     pub vm: Option<Fit>,
     /// Absent when no domain is defined.
     pub power: Option<Power>,
+    /// It is off with its memory saved, as libvirt-guests leaves it.
+    pub is_saved: bool,
     pub has_files: bool,
     /// All that the asked-for VM needs is on the host, verified.
     pub prepared: bool,
@@ -51,6 +53,7 @@ pub enum Step {
     Create,
     Define,
     Start,
+    Restore,
     Resume,
     Stop,
     Reshape,
@@ -58,12 +61,14 @@ pub enum Step {
 }
 
 pub fn next_step(facts: Facts) -> Option<Step> {
-    let Facts { wish, vm, power, has_files, prepared, may_start } = facts;
+    let Facts { wish, vm, power, is_saved, has_files, prepared, may_start } = facts;
     let is_up = power.is_some_and(|power| power != Power::Off);
     let once_off = |step| Some(if is_up { Step::Stop } else { step });
     match (wish, vm) {
         (Wish::LeaveAlone, Some(_)) => None,
         (Wish::KeepOff, Some(_)) => is_up.then_some(Step::Stop),
+        // It has writes in memory, and would wake up to disks that were changed under it.
+        (_, Some(_)) if is_saved => Some(Step::Restore),
         (Wish::Run | Wish::Rest, None) if prepared => once_off(Step::Create),
         (_, None) if !has_files && power.is_none() => None,
         (_, None) | (Wish::Destroy, _) => once_off(Step::Remove),
@@ -124,6 +129,7 @@ mod tests {
                 wish: self.wish,
                 vm: self.record.map(fit),
                 power: self.domain.map(|(_, power)| power),
+                is_saved: false,
                 has_files: self.disk.is_some(),
                 prepared: self.fetched == self.wanted.0,
                 may_start: true,
@@ -157,7 +163,7 @@ mod tests {
                         m.set_power(Power::On);
                     }
                 }],
-                Step::Resume => vec![|m| m.set_power(Power::On)],
+                Step::Restore | Step::Resume => vec![|m| m.set_power(Power::On)],
                 Step::Stop => vec![|m| m.set_power(Power::Off)],
                 Step::Reshape => vec![define, record],
                 Step::Remove => vec![|m| m.domain = None, Self::wipe_disk, |m| m.record = None],

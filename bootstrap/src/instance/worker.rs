@@ -37,8 +37,10 @@ pub struct Worker {
     /// A VM of ours is here, and its record is missing or unreadable.
     pub(super) unrecorded: bool,
     pub(super) purging: bool,
+    is_in_maintenance: bool,
     /// Absent until libvirt has answered once.
     pub(super) power: Option<Option<Power>>,
+    pub(super) is_saved: bool,
     pub(super) fetches: Vec<(Vm, Fetch<Prepared>)>,
     pub(super) guest: Guest,
     pub(super) told_peers: Option<Vec<PeerAddresses>>,
@@ -67,6 +69,7 @@ impl Worker {
         inbox: Inbox,
     ) -> Self {
         Self {
+            is_in_maintenance: host.is_in_maintenance(&identity.site),
             home: Home::of(&host.data_dir, &identity),
             record: saved.clone().unwrap_or_else(|| Record::new(identity)),
             saved,
@@ -76,6 +79,7 @@ impl Worker {
             unrecorded: false,
             purging: false,
             power: None,
+            is_saved: false,
             fetches: Vec::new(),
             guest: Guest::default(),
             told_peers: None,
@@ -137,6 +141,7 @@ impl Worker {
                 self.record.assign(instance);
                 self.trouble = None;
             }
+            Message::Maintenance(is_on) => self.is_in_maintenance = is_on,
             Message::Look | Message::Reported => {}
             Message::Refused(port) => _ = self.guest.answering.remove(&port),
             Message::Order(order, answer) => match self.obey(&order) {
@@ -158,7 +163,7 @@ impl Worker {
                 return Err("it is an orphan, and is left alone");
             }
             (_, Wish::Destroy) => return Err("it is being removed"),
-            (Order::Start, _) if self.is_in_maintenance() => {
+            (Order::Start, _) if self.is_in_maintenance => {
                 return Err("its host is in Maintenance");
             }
             (Order::Stop | Order::Start, _) => {
@@ -191,13 +196,9 @@ impl Worker {
         match self.record.wish() {
             _ if self.purging => Wish::Destroy,
             _ if self.unrecorded => Wish::LeaveAlone,
-            Wish::Run if self.is_in_maintenance() => Wish::Rest,
+            Wish::Run if self.is_in_maintenance => Wish::Rest,
             wish => wish,
         }
-    }
-
-    pub(super) fn is_in_maintenance(&self) -> bool {
-        self.host.is_in_maintenance(&self.record.identity.site)
     }
 
     /// The fetch for the VM that is to be made, or for the one after it.
@@ -211,10 +212,13 @@ impl Worker {
         let was_stopped_to_go = fit == Some(Fit::Outdated)
             && self.record.built.as_ref().is_some_and(|built| !built.meant_to_run)
             && fetch.is_some_and(|fetch| fetch.failure.is_none());
+        let has_volumes = self.record.built.iter().any(|built| !built.vm.shape.volumes.is_empty());
         Facts {
             wish: self.wish(),
             vm: fit.or(self.unrecorded.then_some(Fit::Exact)),
             power: self.power.flatten(),
+            // The memory of a VM that is to go is worth nothing, but for writes to its volumes.
+            is_saved: self.is_saved && (self.wish() != Wish::Destroy || has_volumes),
             has_files: self.home.vm().0.exists(),
             prepared: fetch.is_some_and(|fetch| fetch.result.is_some()),
             may_start: self.start_at.is_none_or(|due| due <= Instant::now()) && !was_stopped_to_go,
@@ -253,6 +257,8 @@ impl Worker {
             Err(Error::NameTaken(_)) if !matches!(self.wish(), Wish::Run | Wish::Rest) => None,
             power => power.map_err(cause_of)?,
         };
+        self.is_saved = power == Some(Power::Off)
+            && self.host.hypervisor.is_saved(&self.record.identity).map_err(cause_of)?;
         let before = self.power.replace(power);
         if before.is_none() && self.saved.is_none() {
             self.unrecorded =
@@ -261,7 +267,7 @@ impl Worker {
         let is_down = |power| matches!(power, None | Some(Power::Off));
         if let Some(built) = self.record.built.as_mut() {
             built.meant_to_run |= !is_down(power) && self.stopping_since.is_none();
-            if is_down(power) && built.meant_to_run && self.start_at.is_none() {
+            if is_down(power) && !self.is_saved && built.meant_to_run && self.start_at.is_none() {
                 let steady = self.guest.up_since.is_some_and(|since| since.elapsed() > STEADY);
                 self.crashes = if steady { 0 } else { self.crashes };
                 // After the host's own restart there is nothing to back off from.

@@ -81,7 +81,8 @@ pub async fn run(
             }
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                 // The host comes first, so that the controller knows of a volume before its VM is Ready.
-                let catch_up = async { own.catch_up().await.and(instances.catch_up().await) };
+                let knows_instances = instances.watched.is_current();
+                let catch_up = async { own.catch_up(knows_instances).await.and(instances.catch_up().await) };
                 let written = timeout(WRITE_TIMEOUT, catch_up).await.unwrap_or_else(|late| Err(late.into()));
                 due = written.unwrap_or_else(|error| {
                     tracing::warn!("cannot report to the cluster: {error}");

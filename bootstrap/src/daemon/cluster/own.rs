@@ -1,6 +1,10 @@
 //! Registers the host's NodeHost, does what its spec says, and writes its status.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::{Arc, atomic::Ordering},
+};
 
 use jiff::Timestamp;
 use kube::{
@@ -82,13 +86,14 @@ impl Own {
         self.watched.decoded().next()
     }
 
-    pub async fn catch_up(&mut self) -> anyhow::Result<()> {
+    /// Maintenance ends only once `knows_instances`, as the stored ones may be another host's by now.
+    pub async fn catch_up(&mut self, knows_instances: bool) -> anyhow::Result<()> {
         let Some(objects) = &self.watched.objects else { return Ok(()) };
         if objects.is_empty() || !self.registered {
             self.register().await?;
         }
         let Some(mut own) = self.object().cloned() else { return Ok(()) };
-        let followed = self.follow(&own.spec).await;
+        let followed = self.follow(&own.spec, knows_instances).await;
         let status = Some(self.status(&own));
         if own.status != status {
             own.status = status;
@@ -114,9 +119,14 @@ impl Own {
         Ok(())
     }
 
-    async fn follow(&mut self, spec: &NodeHostSpec) -> anyhow::Result<()> {
-        let (host, maintenance) =
-            (self.host.clone(), spec.availability == Availability::Maintenance);
+    async fn follow(&mut self, spec: &NodeHostSpec, knows_instances: bool) -> anyhow::Result<()> {
+        let host = self.host.clone();
+        let was_in_maintenance = host.surroundings.maintenance.load(Ordering::Relaxed);
+        let maintenance = match spec.availability {
+            Availability::Maintenance => true,
+            Availability::Other(_) => was_in_maintenance,
+            _ => was_in_maintenance && !knows_instances,
+        };
         host.serve(Authority::Cluster, &spec.routes);
         host.prewarm(&spec.prewarm);
         spec.membership
@@ -189,7 +199,11 @@ fn safety(
         names.collect::<Vec<_>>().join(", ")
     };
     let (done, under_way) = match availability {
-        Availability::Active | Availability::Cordoned | Availability::Other(_) => return None,
+        Availability::Active | Availability::Cordoned => return None,
+        Availability::Other(value) => {
+            let message = format!("its daemon does not know the availability {value:?}");
+            return Some((false, Cause::new(Reason::Unsupported, message)));
+        }
         Availability::Maintenance => (Reason::Maintenance, Reason::Maintenance),
         Availability::Drained if !names(true).is_empty() => {
             let message = format!(

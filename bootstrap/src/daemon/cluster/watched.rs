@@ -39,6 +39,11 @@ where
         watched
     }
 
+    /// False until the first list, and while one is under way.
+    pub fn is_current(&self) -> bool {
+        self.listing.is_none()
+    }
+
     pub fn list_again(&mut self) {
         self.start(PAUSE_BEFORE_LISTING);
     }
