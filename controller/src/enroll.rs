@@ -37,14 +37,19 @@ pub struct Enroll {
     server: Option<Url>,
 }
 
+pub fn account_of(host: &str) -> anyhow::Result<String> {
+    let account = format!("{}{host}", NodeHost::ACCOUNT_PREFIX);
+    ensure!(
+        is_dns_subdomain(&account),
+        "`{host}` is not a host's name; use up to 239 lower-case letters, digits, - and ."
+    );
+    Ok(account)
+}
+
 impl Enroll {
     /// Gives the kubeconfig. Enrolling a host again gives the same one.
     pub async fn run(self) -> anyhow::Result<Value> {
-        let (host, account) = (&self.host, format!("{}{}", NodeHost::ACCOUNT_PREFIX, self.host));
-        ensure!(
-            is_dns_subdomain(&account),
-            "`{host}` is not a host's name; use up to 239 lower-case letters, digits, - and ."
-        );
+        let account = account_of(&self.host)?;
         let (cluster, config) = Cluster::connect().await?;
         cluster.provide_namespace(&self.namespace).await?;
         restrict(&cluster).await.context("cannot apply the admission policy")?;

@@ -14,6 +14,7 @@ mod run;
 mod settings;
 mod table;
 mod term;
+mod unenroll;
 mod unreadable;
 mod view;
 mod watches;
@@ -37,6 +38,8 @@ enum Command {
     },
     /// Make a host's account, and print the kubeconfig for its daemon
     Enroll(enroll::Enroll),
+    /// Revoke a host, and remove what `enroll` made for it
+    Unenroll(unenroll::Unenroll),
     /// Run a relay for Exposures in ingress mode. It needs no cluster
     Relay(relay::Relay),
     #[command(flatten)]
@@ -57,6 +60,9 @@ async fn main() -> ExitCode {
         }
         Command::Documentation(command) => command.run(Command::command()),
         Command::Enroll(enroll) => enroll.run().await.and_then(|kubeconfig| print(&[kubeconfig])),
+        Command::Unenroll(host) => {
+            host.run().await.and_then(|done| nodeboot_terminal::print(&done))
+        }
     };
     outcome.map_or_else(nodeboot_terminal::fail, |()| ExitCode::SUCCESS)
 }

@@ -6,6 +6,7 @@ mod heap;
 mod logs;
 mod monitor;
 mod names;
+mod purge;
 mod server;
 mod standalone;
 mod store;

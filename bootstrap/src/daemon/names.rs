@@ -1,13 +1,21 @@
 //! Finds what a user means by a name.
 
-use anyhow::bail;
+use std::collections::BTreeSet;
+
+use anyhow::{Context, bail};
 use nodeboot_api::{Key, VolumeId};
 use nodeboot_machine::Identity;
 
 use crate::host::Snapshot;
 
-/// By its own name, its domain's, or that of a NodeConfig which has no other instance here.
 pub fn instance(now: &Snapshot, name: &str) -> anyhow::Result<Identity> {
+    find_instance(now, name)?.with_context(|| {
+        format!("there is no instance {name} on this host\nhint: `nodeboot get` lists them")
+    })
+}
+
+/// By its own name, its domain's, or that of a NodeConfig which has no other instance here.
+pub fn find_instance(now: &Snapshot, name: &str) -> anyhow::Result<Option<Identity>> {
     let key = Key::parse(name);
     let in_namespace =
         || now.reports.iter().filter(|(identity, _)| identity.namespace == key.namespace);
@@ -20,7 +28,7 @@ pub fn instance(now: &Snapshot, name: &str) -> anyhow::Result<Identity> {
     let ways: [Vec<&Identity>; 3] =
         [by_domain.collect(), by_name.collect(), by_config.map(|(identity, _)| identity).collect()];
     match ways.iter().find(|found| !found.is_empty()).map(Vec::as_slice) {
-        Some([only]) => Ok((*only).clone()),
+        Some([only]) => Ok(Some((*only).clone())),
         Some(several) => {
             let same_name = several.iter().all(|identity| identity.name == key.name);
             let label = |one: &&Identity| {
@@ -31,12 +39,26 @@ pub fn instance(now: &Snapshot, name: &str) -> anyhow::Result<Identity> {
                 several.iter().map(label).collect::<Vec<_>>().join(", ")
             )
         }
-        None => bail!("there is no instance {name} on this host\nhint: `nodeboot get` lists them"),
+        None => Ok(None),
     }
 }
 
-/// The stored volumes that go by this name, of any site.
-pub fn volumes(now: &Snapshot, name: &str) -> Vec<VolumeId> {
+/// Among the stored volumes of any site and the `recorded` ones, by its plain or its qualified name.
+pub fn volume(
+    now: &Snapshot,
+    recorded: &[VolumeId],
+    name: &str,
+) -> anyhow::Result<Option<VolumeId>> {
     let key = Key::parse(name);
-    now.volumes.iter().map(|stored| &stored.id).filter(|id| id.key() == key).cloned().collect()
+    let all = now.volumes.iter().map(|stored| &stored.id).chain(recorded);
+    let mut found: BTreeSet<_> =
+        all.filter(|id| id.key() == key || Key::parse(&id.qualified_name()) == key).collect();
+    if found.len() > 1 {
+        let describe = |id: &&VolumeId| match recorded.contains(id) {
+            true => format!("{} (this host's own)", id.qualified_name()),
+            false => id.qualified_name(),
+        };
+        bail!("it could be any of {}", found.iter().map(describe).collect::<Vec<_>>().join(", "));
+    }
+    Ok(found.pop_first().cloned())
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, io, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use kube::ResourceExt;
 use nodeboot_api::{Key, Kind, NodeInstance, Object, Phase, REPLACE_ANNOTATION, State};
 use nodeboot_machine::{Identity, Log};
@@ -15,12 +15,12 @@ use tokio::{
 
 use super::{
     logs::Reading,
-    names,
+    names, purge,
     standalone::{IfUnsaved, Standalone},
     store,
 };
 use crate::{
-    host::{Authority, Host, ensure_detached},
+    host::{Authority, Host},
     instance::Order,
     protocol::{Reply, Request, SocketPath},
 };
@@ -138,7 +138,9 @@ impl Call {
             Request::Replace { instance } => {
                 self.replace(self.find(&instance)?).await.context(instance)
             }
-            Request::Purge { name } => self.purge(&name).await.context(name),
+            Request::Purge { name } => {
+                purge::run(&self.host, &self.standalone, &name).await.context(name)
+            }
         }?;
         if only_reads {
             return Ok(());
@@ -271,37 +273,6 @@ impl Call {
         self.reply(Reply::Text(config.to_string())).await?;
         self.watch().await
     }
-
-    async fn purge(&mut self, name: &str) -> anyhow::Result<()> {
-        let (host, key) = (self.host.clone(), Key::parse(name));
-        let mut worlds = self.standalone.subscribe();
-        let record = worlds.borrow().volumes.get(&key).cloned();
-        let mut stored = host.surroundings.board.read(|now| names::volumes(now, name));
-        let Some(volume) = record.as_ref().map(|record| record.id()).or_else(|| stored.pop())
-        else {
-            let identity = self
-                .find(name)
-                .ok()
-                .context("there is no such orphan or volume\nhint: `nodeboot get` lists them")?;
-            return host.order(&identity, Order::Purge).await;
-        };
-        ensure!(
-            record.is_some() || stored.is_empty(),
-            "volumes of several clusters have this name"
-        );
-        ensure_detached(&volume, &host.surroundings.board).map_err(|cause| {
-            anyhow::anyhow!("{}\nhint: remove that first, with `nodeboot down`", cause.message)
-        })?;
-        if record.is_none() {
-            return Ok(spawn_blocking(move || {
-                host.surroundings.volumes.delete(&volume, &host.surroundings.board)
-            })
-            .await??);
-        }
-        let objects = vec![(Kind::NodeVolume, key.clone())];
-        self.standalone.change(IfUnsaved::CarryOn, |world| delete(world, objects)).await?;
-        Ok(worlds.wait_for(|world| !world.volumes.contains_key(&key)).await.map(drop)?)
-    }
 }
 
 /// Secrets and ConfigMaps go in and never come out.
@@ -310,7 +281,7 @@ fn shown(world: &World) -> impl Iterator<Item = Object> {
 }
 
 /// Gives those that were there.
-fn delete(world: &mut World, objects: Vec<(Kind, Key)>) -> anyhow::Result<Vec<(Kind, Key)>> {
+pub fn delete(world: &mut World, objects: Vec<(Kind, Key)>) -> anyhow::Result<Vec<(Kind, Key)>> {
     let is_named = |object: &Object| objects.contains(&(object.kind(), object.key()));
     let found: Vec<Object> =
         world.objects().filter(|object| is_named(object) && !object.is_generated()).collect();

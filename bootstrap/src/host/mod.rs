@@ -188,6 +188,14 @@ impl Host {
         }
     }
 
+    /// Makes an orphan of a VM whose cluster can no longer say that it is not wanted.
+    pub fn disown(&self, identity: &Identity) {
+        if let Some(hired) = self.workers().get_mut(identity) {
+            hired.told = None;
+            hired.inbox.send(Message::Assign(None));
+        }
+    }
+
     pub fn serve(&self, authority: Authority, routes: &[Route]) {
         let theirs =
             routes.iter().filter(|route| self.surroundings.authority(&route.site) == authority);

@@ -8,7 +8,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{MicroTime, OwnerReference},
 };
 use kube::{
-    Api, Client, Resource,
+    Api, Client,
     api::{Patch, PatchParams},
     core::ObjectMeta,
 };
@@ -18,14 +18,14 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use super::{FIELD_MANAGER, RETRY};
+use super::{FIELD_MANAGER, RETRY, link};
 use crate::host::Host;
 
 /// A renewal that takes longer is on a dead connection.
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The Lease goes with its NodeHost.
-type Terms = Option<(Membership, OwnerReference)>;
+pub type Terms = Option<(Membership, OwnerReference)>;
 
 pub struct Heartbeat {
     terms: watch::Sender<Terms>,
@@ -39,9 +39,11 @@ impl Heartbeat {
         heartbeat
     }
 
-    pub fn follow(&self, own: Option<&NodeHost>) {
-        let terms = own.and_then(|own| own.spec.membership.clone().zip(own.owner_ref(&())));
-        self.terms.send_if_modified(|old| std::mem::replace(old, terms) != *old);
+    /// It beats on under the last terms while the NodeHost is deleted, as the host's VMs run on too.
+    pub fn follow(&self, terms: Terms) {
+        if terms.is_some() {
+            self.terms.send_if_modified(|old| std::mem::replace(old, terms) != *old);
+        }
     }
 
     /// Returns when a renewal succeeds after one has failed.
@@ -65,6 +67,7 @@ async fn beat(
             .await
             .unwrap_or_else(|late| Err(late.into()));
         host.surroundings.board.set_reach("the cluster", renewed.is_ok());
+        link::note(&host, renewed.as_ref().err().map(AsRef::as_ref));
         match (std::mem::replace(&mut has_failed, renewed.is_err()), renewed) {
             (true, Ok(())) => recovered.notify_one(),
             (false, Err(error)) => tracing::warn!("cannot renew the host's Lease: {error}"),

@@ -7,7 +7,7 @@ use kube::{Api, Client};
 use nodeboot_api::{ConditionType, Key, NodeInstance, NodeInstanceStatus, Phase, Reason};
 use tokio::time::Instant;
 
-use super::{post, unless_behind, watched::Watched};
+use super::{link, post, unless_behind, watched::Watched};
 use crate::host::{Authority, Host, identity};
 
 const PARALLEL_WRITES: usize = 8;
@@ -31,7 +31,16 @@ impl Instances {
     }
 
     pub async fn hear(&mut self) {
-        self.watched.hear().await;
+        let was_current = self.watched.is_current();
+        match self.watched.hear().await {
+            Err(error) => link::note(&self.host, Some(&error)),
+            Ok(()) if self.watched.is_current() && !was_current => link::note(&self.host, None),
+            Ok(()) => {}
+        }
+        // A watch outlives its credentials, and must not bring back a VM that has been purged.
+        if link::is_refused(&self.host) {
+            return;
+        }
         let Some(objects) = &self.watched.objects else { return };
         self.host.assign(Authority::Cluster, self.watched.decoded(), |identity| {
             objects

@@ -2,6 +2,7 @@
 
 mod heartbeat;
 mod instances;
+mod link;
 mod own;
 mod watched;
 
@@ -16,13 +17,13 @@ use kube::{
 };
 use nodeboot_api::NodeHost;
 use own::Own;
-pub use own::{recall_maintenance, serve_stored_routes};
+pub use own::{forget, recall_maintenance, serve_stored_routes};
 use tokio::{
     net::TcpListener,
     time::{Instant, sleep_until, timeout},
 };
 
-use crate::{host::Host, sharing};
+use crate::{host::Host, protocol::ClusterLink, sharing};
 
 const FIELD_MANAGER: &str = "nodeboot";
 /// Changes that come together become one write.
@@ -63,6 +64,7 @@ pub async fn run(
 ) {
     let board = &host.surroundings.board;
     board.set_reach("the cluster", false);
+    link::set(&host, ClusterLink::Unreachable("it has not answered yet".into()));
     host.join_a_cluster().await;
     let heartbeat = Heartbeat::start(host.clone(), client.clone());
     let mut own = Own::new(host.clone(), client.clone(), labels, peer_port);
@@ -71,7 +73,7 @@ pub async fn run(
     let mut due: Option<Instant> = None;
     loop {
         tokio::select! {
-            () = own.watched.hear() => heartbeat.follow(own.object()),
+            _ = own.watched.hear() => heartbeat.follow(own.terms()),
             () = instances.hear() => {}
             _ = changes.changed() => {}
             // A watch may have died without a word, or be waiting on an etcd that was restored.
@@ -88,6 +90,7 @@ pub async fn run(
                     tracing::warn!("cannot report to the cluster: {error}");
                     Some(Instant::now() + RETRY)
                 });
+                heartbeat.follow(own.terms());
                 continue;
             }
         }

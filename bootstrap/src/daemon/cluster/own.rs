@@ -9,14 +9,14 @@ use std::{
 use jiff::Timestamp;
 use kube::{
     Api, Client, Resource,
-    api::{Patch, PatchParams},
+    api::{DynamicObject, Patch, PatchParams},
 };
 use nodeboot_api::{
-    Architecture, Availability, Cause, ConditionType, Key, NodeHost, NodeHostSpec, NodeHostStatus,
-    PeerPort, Reason, Route, shortened,
+    Architecture, Availability, Cause, ConditionType, Key, Kind, NodeHost, NodeHostSpec,
+    NodeHostStatus, PeerPort, Reason, Route, shortened,
 };
 
-use super::{FIELD_MANAGER, post, unless_behind, watched::Watched};
+use super::{FIELD_MANAGER, heartbeat::Terms, post, unless_behind, watched::Watched};
 use crate::{
     durable,
     host::{Authority, Host, Snapshot, Surroundings},
@@ -34,6 +34,12 @@ pub fn serve_stored_routes(host: &Host) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Drops what a cluster that the host has left had it serve.
+pub fn forget(host: &Host) -> std::io::Result<()> {
+    host.serve(Authority::Cluster, &[]);
+    durable::write(&host.surroundings.data_dir.join(ROUTES), &Vec::<Route>::new())
+}
+
 /// A host is rebooted during its maintenance, and must not start its VMs then.
 pub fn recall_maintenance(data_dir: &Path) -> anyhow::Result<bool> {
     Ok(durable::read(&data_dir.join(MAINTENANCE))?.unwrap_or_default())
@@ -49,6 +55,8 @@ pub struct Own {
     /// What of the spec is on disk.
     stored: Option<(Vec<Route>, bool)>,
     heeded: Vec<String>,
+    /// What could be read of a NodeHost that cannot be decoded as a whole.
+    salvaged: Terms,
 }
 
 impl Own {
@@ -79,18 +87,42 @@ impl Own {
             registered: false,
             stored: None,
             heeded: Vec::new(),
+            salvaged: None,
         }
     }
 
-    pub fn object(&self) -> Option<&NodeHost> {
+    pub fn terms(&self) -> Terms {
+        match self.object() {
+            Some(own) => own.spec.membership.clone().zip(own.owner_ref(&())),
+            None => self.salvaged.clone(),
+        }
+    }
+
+    /// A host whose heartbeat stopped would be given up, and its VMs made a second time.
+    async fn salvage_terms(&mut self) -> anyhow::Result<()> {
+        let resource = Kind::NodeHost.resource();
+        let api = Api::<DynamicObject>::all_with(self.api.clone().into_client(), &resource);
+        let Some(mut own) = api.get_opt(&self.host.surroundings.name).await? else { return Ok(()) };
+        let membership = serde_json::from_value(own.data["spec"]["membership"].take()).ok();
+        self.salvaged = membership.zip(own.owner_ref(&resource));
+        Ok(())
+    }
+
+    fn object(&self) -> Option<&NodeHost> {
         self.watched.decoded().next()
     }
 
     /// Maintenance ends only once `knows_instances`, as the stored ones may be another host's by now.
     pub async fn catch_up(&mut self, knows_instances: bool) -> anyhow::Result<()> {
         let Some(objects) = &self.watched.objects else { return Ok(()) };
+        let undecoded =
+            objects.values().find_map(|own| own.0.as_ref().err()).map(|one| one.error.clone());
         if objects.is_empty() || !self.registered {
             self.register().await?;
+        }
+        if let Some(error) = undecoded {
+            self.salvage_terms().await?;
+            anyhow::bail!("its NodeHost cannot be decoded: {error}");
         }
         let Some(mut own) = self.object().cloned() else { return Ok(()) };
         let followed = self.follow(&own.spec, knows_instances).await;

@@ -56,8 +56,11 @@ where
     }
 
     /// Takes in the next event.
-    pub async fn hear(&mut self) {
-        let Some(event) = self.events.next().await else { return self.list_again() };
+    pub async fn hear(&mut self) -> watcher::Result<()> {
+        let Some(event) = self.events.next().await else {
+            self.list_again();
+            return Ok(());
+        };
         match event {
             Ok(Event::Init) => self.listing = Some(BTreeMap::new()),
             Ok(Event::InitApply(one)) => {
@@ -76,8 +79,10 @@ where
                 if self.listing.is_none() {
                     self.list_again();
                 }
+                return Err(error);
             }
         }
+        Ok(())
     }
 
     /// Takes in what a write of ours was answered with.
