@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{bail, ensure};
 use clap::ValueEnum;
 use jiff::Timestamp;
-use nodeboot_api::{ConditionType, Conditions, Key, Kind, NodeHostStatus, Object};
+use nodeboot_api::{ConditionType, Conditions, Key, Kind, NodeHostStatus, Object, StoredVolume};
 
 use super::{client::Client, print, table};
 use crate::protocol::{Reply, Request};
@@ -139,12 +139,14 @@ fn left_over(host: &NodeHostStatus, objects: &[Object]) -> Vec<Vec<String>> {
             _ => false,
         })
     });
-    vms.chain(
-        unclaimed.map(|volume| {
-            vec![volume.id.key().to_string(), "volume".into(), volume.size.to_string()]
-        }),
-    )
-    .collect()
+    let describe = |volume: &StoredVolume| {
+        let key = volume.id.key();
+        let is_shared =
+            host.volumes.iter().any(|other| other.id != volume.id && other.id.key() == key);
+        let name = if is_shared { volume.id.qualified_name() } else { key.to_string() };
+        vec![name, "volume".into(), volume.size.to_string()]
+    };
+    vms.chain(unclaimed.map(describe)).collect()
 }
 
 fn row(object: &Object) -> Vec<String> {

@@ -94,6 +94,12 @@ impl Call {
                 | Request::Locate { .. }
                 | Request::Logs { .. }
         );
+        if matches!(
+            request,
+            Request::Apply { .. } | Request::Check { .. } | Request::Get | Request::Purge { .. }
+        ) {
+            self.find_copied_volumes().await?;
+        }
         match request {
             Request::Apply { objects, may_replace } => self.apply(objects, may_replace).await,
             Request::Check { objects } => {
@@ -147,6 +153,15 @@ impl Call {
         }
         // So that a `get` which follows shows the effect.
         self.standalone.change(IfUnsaved::CarryOn, |_| Ok(())).await
+    }
+
+    /// No event tells of files that an operator has copied into a pool.
+    async fn find_copied_volumes(&self) -> anyhow::Result<()> {
+        let host = self.host.surroundings.clone();
+        if spawn_blocking(move || host.volumes.publish(&host.board)).await? {
+            self.standalone.change(IfUnsaved::CarryOn, |_| Ok(())).await?;
+        }
+        Ok(())
     }
 
     fn planned(&self, changes: Vec<nodeboot_plan::Change>, applied: bool) -> Reply {

@@ -43,8 +43,8 @@ impl Board {
     }
 
     /// `change` says whether it changed anything.
-    pub fn change(&self, change: impl FnOnce(&mut Snapshot) -> bool) {
-        self.0.send_if_modified(change);
+    pub fn change(&self, change: impl FnOnce(&mut Snapshot) -> bool) -> bool {
+        self.0.send_if_modified(change)
     }
 
     pub fn set_reach(&self, what: &'static str, is_in_reach: bool) {

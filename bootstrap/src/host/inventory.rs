@@ -1,9 +1,17 @@
 //! What a host offers a cluster: its room, its networks and its cached images.
 
-use std::{fs, path::Path, sync::Arc, time::Duration};
+use std::{
+    fs,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use nodeboot_api::{Room, Size};
-use nodeboot_machine::Platform;
+use nodeboot_machine::{ContainerRuntime, Platform};
 
 use super::Surroundings;
 
@@ -72,6 +80,7 @@ pub async fn run(host: Arc<Surroundings>) {
 pub async fn take(host: &Arc<Surroundings>) {
     let host = host.clone();
     let taken = tokio::task::spawn_blocking(move || {
+        host.volumes.publish(&host.board);
         let (room, images) = (room(&host), host.cache.lendable(MOST_IMAGES).unwrap_or_default());
         host.board.change(|now| {
             let differs = (&now.room, &now.images) != (&room, &images);
@@ -102,8 +111,16 @@ fn room(host: &Surroundings) -> Option<Room> {
         networks,
         bridges: bridges(),
         uefi: platform.uefi,
-        lacks_container_runtime: false,
+        lacks_container_runtime: !has_container_runtime(),
     })
+}
+
+/// Looking runs a program, so it ends once a runtime has been found.
+fn has_container_runtime() -> bool {
+    static FOUND: AtomicBool = AtomicBool::new(false);
+    let is_found = FOUND.load(Ordering::Relaxed) || ContainerRuntime::find().is_ok();
+    FOUND.store(is_found, Ordering::Relaxed);
+    is_found
 }
 
 pub fn bridges() -> Vec<String> {

@@ -1,8 +1,8 @@
 //! The host's own status, as one authority is to see it.
 
-use nodeboot_api::{Feature, NodeHostStatus, Resources};
+use nodeboot_api::{Feature, NodeHostStatus, Resources, StoredVolume};
 
-use super::{Authority, Snapshot, Surroundings};
+use super::{Authority, Snapshot, Surroundings, volumes::identity_of};
 
 const FEATURES: [Feature; 8] = [
     Feature::Doors,
@@ -20,10 +20,22 @@ impl Surroundings {
         // The host's operator sees everything. A cluster is not told of the host's own VMs.
         let sees =
             |site: &str| authority == Authority::Standalone || self.authority(site) == authority;
+        let described = |volume: &StoredVolume| {
+            let report = now.reports.get(&identity_of(&volume.id));
+            let claimed = self.authority(&volume.id.site) != authority
+                && report
+                    .is_some_and(|report| report.instance.is_some() && report.orphan.is_none());
+            StoredVolume { claimed, ..volume.clone() }
+        };
         let mut status = NodeHostStatus {
             public_key: self.public_key.clone(),
             address: Some(self.address),
-            volumes: now.volumes.iter().filter(|volume| sees(&volume.id.site)).cloned().collect(),
+            volumes: now
+                .volumes
+                .iter()
+                .filter(|volume| sees(&volume.id.site))
+                .map(described)
+                .collect(),
             routes: now.routes.get(&authority).cloned().unwrap_or_default(),
             discarded: now.discarded.get(&authority).cloned().unwrap_or_default(),
             features: FEATURES.into(),

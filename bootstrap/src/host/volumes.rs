@@ -23,9 +23,14 @@ pub struct Volumes {
     listing: Mutex<()>,
 }
 
-fn identity_of(volume: &VolumeId) -> Identity {
+pub fn identity_of(volume: &VolumeId) -> Identity {
     let Key { namespace, name } = volume.instance.clone();
     Identity { site: volume.site.clone(), namespace, name }
+}
+
+fn id_of(identity: &Identity, volume: &str) -> VolumeId {
+    let instance = Key::new(&identity.namespace, &identity.name);
+    VolumeId { site: identity.site.clone(), instance, name: volume.to_owned() }
 }
 
 pub fn ensure_detached(volume: &VolumeId, board: &Board) -> Result<(), Cause> {
@@ -54,11 +59,8 @@ impl Volumes {
     }
 
     pub fn path(&self, identity: &Identity, volume: &Attachment) -> Result<PathBuf, Cause> {
-        let name = file_name(identity, &volume.name);
         // Data is never moved, so a file that exists decides.
-        if let Some(existing) =
-            self.pools.values().map(|pool| pool.join(&name)).find(|path| path.exists())
-        {
+        if let Some(existing) = self.find(identity, &volume.name) {
             return Ok(existing);
         }
         let pool = self.pools.get(&volume.pool).ok_or_else(|| {
@@ -70,21 +72,65 @@ impl Volumes {
                 ),
             )
         })?;
-        Ok(pool.join(name))
+        Ok(pool.join(file_name(identity, &volume.name)))
     }
 
-    /// Fails if a pool is unknown, or if a volume that has held data is gone.
+    /// Fails if a pool is unknown, or if an empty volume would stand in for data.
     pub fn check(&self, identity: &Identity, volumes: &[Attachment]) -> Result<(), Cause> {
         for volume in volumes {
-            let path = self.path(identity, volume)?;
-            if volume.exists && !path.exists() {
+            let (path, name) = (self.path(identity, volume)?, &volume.name);
+            if path.exists() || self.to_adopt(identity, volume).is_some() {
+                continue;
+            }
+            if volume.exists || volume.adopt_from.is_some() {
                 let hint = "hint: restore the file; or remove the NodeConfig and then the volume, to start empty";
-                let message =
-                    format!("volume {} is missing from {}\n{hint}", volume.name, path.display());
+                let message = format!("volume {name} is missing from {}\n{hint}", path.display());
                 return Err(Cause::new(Reason::VolumeLost, message));
+            }
+            if let Some(copy) = self.copy_without_note(identity, name) {
+                let message = format!(
+                    "volume {name} would start empty, and {} may be its data\nhint: rename that to {} to use it, or move it away",
+                    copy.display(),
+                    file_name(identity, name)
+                );
+                return Err(Cause::new(Reason::VolumeConflict, message));
             }
         }
         Ok(())
+    }
+
+    /// The other site's volume that a new one is to take over, with its file.
+    fn to_adopt(&self, identity: &Identity, volume: &Attachment) -> Option<(VolumeId, PathBuf)> {
+        let site = volume.adopt_from.clone().filter(|_| !volume.exists)?;
+        let foreign = Identity { site, ..identity.clone() };
+        let path = self.find(&foreign, &volume.name)?;
+        Some((id_of(&foreign, &volume.name), path))
+    }
+
+    /// A file that was copied here without its `.json`, and is named as this volume would be at another site.
+    fn copy_without_note(&self, identity: &Identity, volume: &str) -> Option<PathBuf> {
+        fn without_hash(file: &str) -> Option<(&str, &str)> {
+            let (domain, volume) = file.split_once('.')?;
+            Some((domain.rsplit_once('-')?.0, volume))
+        }
+        let own = file_name(identity, volume);
+        self.files().find(|data| {
+            let name = data.file_name().and_then(|name| name.to_str());
+            name.and_then(without_hash) == without_hash(&own)
+                && !data.with_extension("json").exists()
+        })
+    }
+
+    fn find(&self, identity: &Identity, volume: &str) -> Option<PathBuf> {
+        let name = file_name(identity, volume);
+        self.pools.values().map(|pool| pool.join(&name)).find(|path| path.exists())
+    }
+
+    fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let entries = self.pools.values().flat_map(fs::read_dir).flatten().flatten();
+        entries
+            .map(|entry| entry.path())
+            .filter(|path| path.extension().is_some_and(|e| e == "raw"))
     }
 
     /// Makes or grows each, and notes that it exists.
@@ -99,9 +145,13 @@ impl Volumes {
         }
         let provided = self.check(identity, volumes).and_then(|()| {
             volumes.iter_mut().try_for_each(|volume| {
-                let instance = Key::new(&identity.namespace, &identity.name);
-                let id =
-                    VolumeId { site: identity.site.clone(), instance, name: volume.name.clone() };
+                let id = id_of(identity, &volume.name);
+                if self.find(identity, &volume.name).is_none()
+                    && let Some((foreign, data)) = self.to_adopt(identity, volume)
+                {
+                    ensure_detached(&foreign, board)?;
+                    adopt(&data, &data.with_file_name(file_name(identity, &volume.name)), &id)?;
+                }
                 make(&self.path(identity, volume)?, &id, volume.size)?;
                 volume.exists = true;
                 Ok(())
@@ -129,21 +179,26 @@ impl Volumes {
         Ok(())
     }
 
-    pub fn publish(&self, board: &Board) {
+    /// Says whether the list has changed.
+    pub fn publish(&self, board: &Board) -> bool {
         let _alone = self.listing.lock().unwrap_or_else(PoisonError::into_inner);
-        let entries = self.pools.values().flat_map(fs::read_dir).flatten().flatten();
-        let stored = entries
-            .map(|entry| entry.path())
-            .filter(|path| path.extension().is_some_and(|e| e == "raw"));
-        let stored = stored.filter_map(|data| {
+        let stored = self.files().filter_map(|data| {
             let id = durable::read(&data.with_extension("json")).ok()??;
             Some((id, Size(fs::metadata(data).ok()?.len())))
         });
         let by_id: BTreeMap<VolumeId, Size> = stored.collect();
         let volumes: Vec<_> =
             by_id.into_iter().map(|(id, size)| StoredVolume { id, size, claimed: false }).collect();
-        board.change(|now| std::mem::replace(&mut now.volumes, volumes) != now.volumes);
+        board.change(|now| std::mem::replace(&mut now.volumes, volumes) != now.volumes)
     }
+}
+
+/// The data has a note beside it at every moment.
+fn adopt(from: &Path, to: &Path, id: &VolumeId) -> io::Result<()> {
+    durable::write(&to.with_extension("json"), id)?;
+    fs::rename(from, to)?;
+    durable::sync_folder(to.parent().unwrap_or(to))?;
+    fs::remove_file(from.with_extension("json"))
 }
 
 fn make(path: &Path, id: &VolumeId, size: Size) -> io::Result<()> {
