@@ -5,10 +5,15 @@ use std::path::Path;
 use anyhow::{bail, ensure};
 use clap::ValueEnum;
 use jiff::Timestamp;
-use nodeboot_api::{ConditionType, Conditions, Key, Kind, NodeHostStatus, Object, StoredVolume};
+use nodeboot_api::{
+    Cause, ConditionType, Conditions, Key, Kind, NodeHostStatus, Object, Reason, StoredVolume,
+};
 
 use super::{client::Client, print, table};
 use crate::protocol::{Reply, Request};
+
+/// Below the tables, whose rows give every object's reason.
+const MOST_COMPLAINTS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Get {
@@ -59,7 +64,9 @@ impl Shown {
     fn header(self) -> &'static [&'static str] {
         match self {
             Self::Applications => &["APPLICATION", "SERVICES", "STATUS", "AGE"],
-            Self::Configs => &["NODECONFIG", "DESIRED", "READY", "UPDATED", "STATUS", "AGE"],
+            Self::Configs => {
+                &["NODECONFIG", "DESIRED", "READY", "UPDATED", "STATUS", "SERVING", "AGE"]
+            }
             Self::Instances => &["INSTANCE", "PHASE", "STATUS", "ADDRESS", "RESTARTS", "AGE"],
             Self::Exposures => &["EXPOSURE", "SERVICE", "PHASE", "STATUS", "ADDRESS", "AGE"],
             Self::Volumes => &["VOLUME", "PHASE", "SIZE", "RECLAIM", "AGE"],
@@ -117,13 +124,21 @@ impl Get {
             Object::Application(application) => Some(&application.status.as_ref()?.conditions),
             _ => None,
         });
-        let not_ready = conditions.filter(|conditions| !conditions.holds(ConditionType::Ready));
-        tables
-            .extend(not_ready.filter_map(|conditions| {
-                Some(conditions.cause(ConditionType::Ready)?.to_string())
-            }));
+        tables.extend(
+            conditions.flat_map(complaints).take(MOST_COMPLAINTS).map(|one| one.to_string()),
+        );
         tables.join("\n\n")
     }
+}
+
+/// Why an object is not Ready, or else does not serve, and whether its VMs are out of date.
+fn complaints(conditions: &Conditions) -> impl Iterator<Item = Cause> {
+    let unmet = [ConditionType::Ready, ConditionType::Serving]
+        .into_iter()
+        .find(|kind| !conditions.holds(*kind));
+    let causes =
+        unmet.into_iter().chain([ConditionType::Stale]).filter_map(|kind| conditions.cause(kind));
+    causes.filter(|cause| cause.reason != Reason::NoReadyReplica)
 }
 
 /// The VMs and volumes on the host that no object here speaks of.
@@ -165,7 +180,10 @@ fn row(object: &Object) -> Vec<String> {
             let status = config.status.clone().unwrap_or_default();
             let counts =
                 [config.settings().replicas.0, status.ready_replicas, status.updated_replicas];
-            counts.iter().map(ToString::to_string).chain([reason(&status.conditions)]).collect()
+            let serving =
+                status.conditions.get(ConditionType::Serving).map(|one| one.status.clone());
+            let states = [reason(&status.conditions), serving.unwrap_or_default()];
+            counts.iter().map(ToString::to_string).chain(states).collect()
         }
         Object::NodeInstance(instance) => {
             let status = instance.status.clone().unwrap_or_default();

@@ -1,8 +1,7 @@
 //! What can be seen of a guest from outside: its init's result, its addresses and its services.
 
 use std::{
-    collections::BTreeMap,
-    net::{IpAddr, SocketAddr, TcpStream},
+    net::IpAddr,
     time::{Duration, Instant},
 };
 
@@ -10,11 +9,15 @@ use jiff::Timestamp;
 use nodeboot_api::{Cause, InitStatus, Phase, Reason};
 use nodeboot_machine::{GuestReport, Interface, Link, Log};
 
-use super::{Mask, containers, machine::interfaces, record::Built, step::Wish, worker::Worker};
+use super::{
+    Mask, containers,
+    machine::interfaces,
+    probe::{Prober, Targets},
+    record::Built,
+    step::Wish,
+    worker::Worker,
+};
 use crate::{excerpt::last_lines, fetch::open_payload};
-
-/// The guest is on this host, so a port that takes longer is not answering.
-const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Guest {
@@ -25,9 +28,7 @@ pub struct Guest {
     /// What keeps its containers from being up.
     pub containers: Option<(Phase, Cause)>,
     pub addresses: Vec<IpAddr>,
-    /// The services' ports that have accepted a connection, and where.
-    pub answering: BTreeMap<u16, IpAddr>,
-    silent_since: Option<Instant>,
+    pub prober: Prober,
 }
 
 impl Worker {
@@ -171,30 +172,9 @@ impl Worker {
 
     fn probe_services(&mut self) {
         let init_is_done = self.record.built.as_ref().is_some_and(Built::init_is_done);
-        let Some(instance) =
-            self.record.claimant().filter(|_| init_is_done && self.stopping_since.is_none())
-        else {
-            return self.guest.answering.clear();
-        };
-        let Guest { addresses, answering, silent_since, .. } = &mut self.guest;
-        let ports = &instance.spec.ports;
-        answering.retain(|port, address| ports.contains(port) && addresses.contains(address));
-        for port in ports {
-            let answers = |address: &&IpAddr| {
-                TcpStream::connect_timeout(&SocketAddr::new(**address, *port), PROBE_TIMEOUT)
-                    .is_ok()
-            };
-            if !answering.contains_key(port) {
-                answering.extend(addresses.iter().find(answers).map(|address| (*port, *address)));
-            }
-        }
-        if ports.iter().all(|port| answering.contains_key(port)) {
-            *silent_since = None;
-        } else if !addresses.is_empty() {
-            let silent_for = silent_since.get_or_insert_with(Instant::now).elapsed();
-            self.wake_in(
-                (silent_for / 8).clamp(Duration::from_millis(100), Duration::from_secs(10)),
-            );
-        }
+        let instance = self.record.claimant().filter(|_| self.stopping_since.is_none());
+        let targets =
+            instance.map(|one| Targets::of(&one.spec, &self.guest.addresses, init_is_done));
+        self.guest.prober.follow(targets.unwrap_or_default(), &self.inbox);
     }
 }

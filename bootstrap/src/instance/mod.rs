@@ -4,10 +4,12 @@ mod actions;
 
 mod containers;
 mod guest;
+mod health;
 pub mod init;
 mod machine;
 mod mask;
 mod prepare;
+mod probe;
 mod record;
 mod status;
 mod step;

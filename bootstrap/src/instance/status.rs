@@ -94,7 +94,7 @@ impl Worker {
                 .map(|volume| volume.name.clone())
                 .collect(),
             takes_callers: is_on && built.is_some_and(Built::init_is_done),
-            answering: self.guest.answering.clone(),
+            answering: self.guest.prober.answering(),
         }
     }
 
@@ -122,15 +122,10 @@ impl Worker {
 
         let mut conditions = self.conditions.clone();
         let is_running = is_on && self.record.fit() == Some(Fit::Exact) && orphan.is_none();
-        let silent =
-            instance.spec.ports.iter().find(|port| !self.guest.answering.contains_key(port));
-        let not_serving = match silent {
-            _ if phase != Phase::Ready => Some(cause.reason.into()),
-            Some(port) => Some(Cause::new(
-                Reason::ServiceNotAnswering,
-                format!("nothing answers on port {port}"),
-            )),
-            None => None,
+        let faults = instance.spec.ports.iter().filter_map(|port| self.guest.prober.fault(*port));
+        let not_serving = match phase {
+            Phase::Ready => faults.min_by_key(|cause| cause.reason != Reason::ProbeFailed),
+            _ => Some(cause.reason.into()),
         };
         conditions.set(
             ConditionType::Running,

@@ -143,7 +143,7 @@ impl Worker {
             }
             Message::Maintenance(is_on) => self.is_in_maintenance = is_on,
             Message::Look | Message::Reported => {}
-            Message::Refused(port) => _ = self.guest.answering.remove(&port),
+            Message::Refused(port) => self.guest.prober.note_refusal(port),
             Message::Order(order, answer) => match self.obey(&order) {
                 Ok(()) => self.waiting.push((order, answer)),
                 Err(why) => drop(answer.send(Err(why.into()))),
