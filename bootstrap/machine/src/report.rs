@@ -1,6 +1,11 @@
 //! What a guest has told the host. It is untrusted, so only a bounded part is read.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, Write},
+    net::IpAddr,
+};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -13,6 +18,8 @@ const OUTPUT: usize = 4096;
 #[derive(Debug, Default, PartialEq)]
 pub struct GuestReport {
     pub started: bool,
+    /// The guest has reported before, and not since it last booted.
+    pub is_booting: bool,
     pub result: Option<InitResult>,
     /// By MAC, the latest that is routable; IPv4 where there is one.
     pub addresses: BTreeMap<String, IpAddr>,
@@ -42,13 +49,26 @@ impl GuestReport {
         Self::parse(&folder.log_tail(Log::Report, READ))
     }
 
+    /// Marks in the report that what it says so far is of an earlier boot, or that this one is done.
+    pub fn set_booting(folder: &Folder, is_booting: bool) -> io::Result<()> {
+        // The newline first ends any line that a power cut left open.
+        let line = if is_booting { "\nbooting\n" } else { "\nbooted\n" };
+        File::options().append(true).open(folder.log(Log::Report))?.write_all(line.as_bytes())
+    }
+
     fn parse(bytes: &[u8]) -> Self {
         let mut report = Self::default();
         let text = String::from_utf8_lossy(bytes);
         for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
             match line.split_ascii_whitespace().take(5).collect::<Vec<_>>()[..] {
                 ["started"] => report.started = true,
+                ["booting"] => {
+                    (report.started, report.is_booting) = (true, true);
+                    report.containers.clear();
+                }
+                ["booted"] => report.is_booting = false,
                 ["finished", code, ref output @ ..] => {
+                    report.is_booting = false;
                     let finished = code.parse().ok().and_then(|code| result(Some(code), output));
                     report.result = finished.or(report.result);
                 }
@@ -113,6 +133,14 @@ mod tests {
         assert_eq!(GuestReport::parse(b"started\nfinished 1").result, None);
         let expected = InitResult { exit_code: Some(13), output: b"hi\n".into() };
         assert_eq!(GuestReport::parse(b"started\nfinished 13 aGkK\n").result, Some(expected));
+    }
+
+    #[test]
+    fn what_was_said_on_an_earlier_boot_is_not_taken_for_this_one() {
+        let rebooted = "started\nfinished 0\ncontainer a up\n\nbooting\n";
+        let report = GuestReport::parse(rebooted.as_bytes());
+        assert!(report.is_booting && report.containers.is_empty() && report.result.is_some());
+        assert!(!GuestReport::parse(format!("{rebooted}finished 0\n").as_bytes()).is_booting);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use std::{
 
 use futures::StreamExt;
 use inotify::{Inotify, WatchDescriptor, WatchMask, Watches};
-use nodeboot_machine::Event;
+use nodeboot_machine::{Event, Identity};
 use tokio::{sync::mpsc, task::spawn_blocking};
 
 use super::Host;
@@ -33,9 +33,17 @@ pub async fn hear(host: &Arc<Host>) -> anyhow::Result<()> {
     let (mut subscription, host) = (subscribe().await??, host.clone());
     tokio::spawn(async move {
         while let Some(event) = events.recv().await {
-            if let Event::Changed(domain) | Event::Rebooted(domain) = event {
-                host.tell(|identity| identity.domain() == domain, || Message::Look);
-                continue;
+            let about = |domain: String| move |identity: &Identity| identity.domain() == domain;
+            match event {
+                Event::Changed(domain) => {
+                    host.tell(about(domain), || Message::Look);
+                    continue;
+                }
+                Event::Rebooted(domain) => {
+                    host.tell(about(domain), || Message::Rebooted);
+                    continue;
+                }
+                Event::Closed => {}
             }
             tracing::warn!("libvirt has gone away");
             host.surroundings.board.set_reach("libvirt", false);

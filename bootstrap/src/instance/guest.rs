@@ -19,12 +19,18 @@ use super::{
 };
 use crate::{excerpt::last_lines, fetch::open_payload};
 
+/// A guest whose cloud-init has been turned off reports no more. After this long, its services
+/// speak for it.
+const REPORT_EXPECTED_WITHIN: Duration = Duration::from_secs(60);
+
 #[derive(Default)]
 pub struct Guest {
     pub up_since: Option<Instant>,
     /// It has said that its init began.
     pub started: bool,
     pub timed_out: Option<Cause>,
+    /// Its init is done, and it has not reported on this boot.
+    pub booting: Option<(Phase, Cause)>,
     /// What keeps its containers from being up.
     pub containers: Option<(Phase, Cause)>,
     pub addresses: Vec<IpAddr>,
@@ -62,12 +68,8 @@ impl Worker {
         }
         self.watch_the_clock();
         if !is_up {
-            self.guest = Guest {
-                started: self.guest.started,
-                timed_out: self.guest.timed_out.take(),
-                ..Guest::default()
-            };
-            return;
+            // A saved guest carries on where it was, and does not report again.
+            return self.forget_this_boot(!report.is_booting && !self.is_saved);
         }
         let up_for = self.guest.up_since.get_or_insert_with(Instant::now).elapsed();
         let Some(built) = &self.record.built else { return };
@@ -86,6 +88,48 @@ impl Worker {
             self.wake_in((up_for / 8).max(Duration::from_secs(1)));
         }
         self.probe_services();
+        self.guest.booting = if report.is_booting { self.wait_for_boot(up_for) } else { None };
+    }
+
+    /// With `expect_a_report`, the guest is not Ready again until it has reported.
+    pub(super) fn forget_this_boot(&mut self, expect_a_report: bool) {
+        let Guest { started, timed_out, .. } = std::mem::take(&mut self.guest);
+        self.guest = Guest { started, timed_out, ..Guest::default() };
+        let has_reported = started || self.record.built.iter().any(|built| built.result.is_some());
+        if expect_a_report && has_reported {
+            self.set_booting(true);
+        }
+    }
+
+    fn set_booting(&self, is_booting: bool) {
+        if let Err(error) = GuestReport::set_booting(&self.home.vm(), is_booting) {
+            self.log(&format_args!("cannot note its boot: {error}"));
+        }
+    }
+
+    fn wait_for_boot(&mut self, up_for: Duration) -> Option<(Phase, Cause)> {
+        let spec = &self.record.claimant()?.spec;
+        let serves = !spec.ports.is_empty()
+            && spec.ports.iter().all(|port| self.guest.prober.fault(*port).is_none());
+        let timeout = spec.init_timeout;
+        if serves && up_for >= REPORT_EXPECTED_WITHIN {
+            self.set_booting(false);
+            return None;
+        }
+        for deadline in [REPORT_EXPECTED_WITHIN, timeout.0] {
+            deadline.checked_sub(up_for).inspect(|left| self.wake_in(*left));
+        }
+        if up_for < timeout.0 {
+            return Some((Phase::Starting, Cause::new(Reason::Starting, "booting")));
+        }
+        // The console goes on, and each change of the message would be a write.
+        let earlier = self.guest.booting.take().filter(|(phase, _)| *phase == Phase::Failed);
+        earlier.or_else(|| {
+            let end = self.ending(Log::Console);
+            let message =
+                format!("the guest has not reported within {timeout} of booting again; {end}");
+            Some((Phase::Failed, Cause::new(Reason::InitTimeout, message)))
+        })
     }
 
     fn awaits_init(&self) -> bool {

@@ -40,6 +40,8 @@ pub enum Message {
     Maintenance(bool),
     /// The guest has reported something.
     Reported,
+    /// The guest has rebooted, and its domain runs on.
+    Rebooted,
     /// A caller could not connect to this port of the guest.
     Refused(u16),
     /// Is answered once the status shows its effect.

@@ -251,9 +251,12 @@ impl Worker {
     fn init_state(&self, built: &Built) -> (Phase, Cause) {
         let failed = |reason, message: String| (Phase::Failed, Cause::new(reason, message));
         match (built.result.as_ref().map(|result| result.exit_code), &self.guest.timed_out) {
-            _ if built.init_is_done() => {
-                self.guest.containers.clone().unwrap_or((Phase::Ready, Reason::Ready.into()))
-            }
+            _ if built.init_is_done() => self
+                .guest
+                .booting
+                .clone()
+                .or(self.guest.containers.clone())
+                .unwrap_or((Phase::Ready, Reason::Ready.into())),
             (Some(Some(code)), _) => {
                 failed(Reason::InitFailed, format!("its init ended with exit code {code}"))
             }

@@ -143,6 +143,7 @@ impl Worker {
             }
             Message::Maintenance(is_on) => self.is_in_maintenance = is_on,
             Message::Look | Message::Reported => {}
+            Message::Rebooted => self.forget_this_boot(true),
             Message::Refused(port) => self.guest.prober.note_refusal(port),
             Message::Order(order, answer) => match self.obey(&order) {
                 Ok(()) => self.waiting.push((order, answer)),
