@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use nodeboot_api::{Key, NodeInstance, Phase, Reason, Transfer};
 
+/// About a screenful.
+const MOST_SHOWN: usize = 20;
 const SPINNER: &str = "{spinner} {prefix:20} {wide_msg}";
 const BAR: &str =
     "{spinner} {prefix:20} {wide_bar} {bytes:>10} of {total_bytes:10} {bytes_per_sec:>13}";
@@ -13,12 +15,21 @@ const BAR: &str =
 pub struct Progress {
     all: MultiProgress,
     shown: BTreeMap<Key, (ProgressBar, String)>,
+    has_more: bool,
 }
 
 impl Progress {
     pub fn show(&mut self, instances: &[NodeInstance]) {
         for instance in instances.iter().filter(|instance| instance.fresh_status().is_some()) {
             let (key, (text, transfer)) = (Key::of(instance), describe(instance));
+            if self.shown.len() >= MOST_SHOWN && !self.shown.contains_key(&key) {
+                if !std::mem::replace(&mut self.has_more, true) {
+                    self.all.suspend(|| {
+                        eprintln!("(only {MOST_SHOWN} of {} instances are shown)", instances.len())
+                    });
+                }
+                continue;
+            }
             let (bar, last) = self.shown.entry(key.clone()).or_insert_with(|| {
                 let bar = self.all.add(ProgressBar::no_length().with_prefix(key.to_string()));
                 if !self.all.is_hidden() {
