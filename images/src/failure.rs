@@ -31,6 +31,13 @@ pub(crate) fn unreachable(why: impl Display) -> Cause {
     Cause::new(Reason::OriginUnreachable, why)
 }
 
+/// Someone else's text, made fit for a message: no control characters, and at most `most` long.
+pub(crate) fn one_line(text: &str, most: usize) -> String {
+    let mut characters = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+    let start: String = characters.by_ref().take(most).collect();
+    if characters.next().is_some() { start + "..." } else { start }
+}
+
 /// The outer layers of an HTTP client's error only repeat that a request failed.
 pub(crate) fn root_of(error: &(dyn Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |&error| error.source());

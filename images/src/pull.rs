@@ -160,7 +160,7 @@ impl Pull<'_> {
         }
         // A detached signature that is not the checksum file's must be the image's.
         expected.signature.take_if(|(keys, by)| keys.check_detached(by, || Ok(&file[..])).is_ok());
-        checksums::find(&file, &url.file_name(), &self.request.source.file_name())
+        checksums::find(&file, url, &self.request.source)
     }
 
     fn read(&self, what: &str, source: &Source) -> Result<Vec<u8>, Cause> {
