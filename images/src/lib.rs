@@ -10,6 +10,7 @@ mod convert;
 mod disk;
 mod download;
 mod failure;
+mod key_validity;
 mod neighbours;
 mod options;
 mod origin;

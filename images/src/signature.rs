@@ -4,15 +4,22 @@ use std::io::{self, Read};
 
 use nodeboot_api::{Cause, Reason};
 use pgp::{
+    armor::Dearmor,
     composed::{CleartextSignedMessage, Deserializable, DetachedSignature, SignedPublicKey},
     crypto::hash::HashAlgorithm,
-    packet::{Signature, SignatureType},
-    types::VerifyingKey,
+    packet::{Packet, PacketParser, Signature, SignatureType},
+    types::{KeyDetails, VerifyingKey},
 };
+
+use crate::{failure::one_line, key_validity::Validity};
 
 const KEY_BLOCK: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
 
-pub(crate) struct Keyring(Vec<SignedPublicKey>);
+pub(crate) struct Keyring {
+    keys: Vec<SignedPublicKey>,
+    /// The signatures of blocks that hold no key, which is how revocation certificates come.
+    certificates: Vec<Signature>,
+}
 
 fn invalid(why: impl std::fmt::Display) -> Cause {
     Cause::new(Reason::SignatureInvalid, why)
@@ -26,17 +33,40 @@ impl Keyring {
             text.match_indices(KEY_BLOCK).map(|(start, _)| text[start..].as_bytes()).collect();
         blocks.extend(blocks.is_empty().then_some(bytes));
         let unreadable = |error| invalid(format!("the keys are not OpenPGP public keys: {error}"));
-        let mut keys = Vec::new();
+        let mut ring = Self { keys: Vec::new(), certificates: Vec::new() };
         for block in blocks {
+            let before = ring.keys.len();
             for key in SignedPublicKey::from_reader_many(block).map_err(unreadable)?.0 {
-                keys.push(key.map_err(unreadable)?);
+                ring.keys.push(key.map_err(unreadable)?);
+            }
+            if ring.keys.len() == before {
+                let packets = PacketParser::new(io::BufReader::new(Dearmor::new(block)));
+                ring.certificates.extend(packets.map_while(|packet| match packet {
+                    Ok(Packet::Signature(signature)) => Some(signature),
+                    _ => None,
+                }));
             }
         }
-        keys.retain(|key| key.details.revocation_signatures.is_empty());
-        if keys.is_empty() {
-            return Err(invalid("no key is given that is not revoked"));
+        if ring.keys.is_empty() {
+            return Err(invalid("no key is given"));
         }
-        Ok(Self(keys))
+        Ok(ring)
+    }
+
+    /// Whether any key or subkey expires or is revoked.
+    pub fn can_lapse(&self) -> bool {
+        self.keys.iter().any(|key| {
+            let copies = self.copies_of(key);
+            let mut subkeys = key.public_subkeys.iter();
+            Validity::of_primary(&key.primary_key, &copies, &self.certificates).ends()
+                || subkeys
+                    .any(|one| Validity::of_subkey(&one.key, &key.primary_key, &copies).ends())
+        })
+    }
+
+    /// A keyring often has a key twice, as it was and as it was later renewed or revoked.
+    fn copies_of(&self, key: &SignedPublicKey) -> Vec<&SignedPublicKey> {
+        self.keys.iter().filter(|other| other.primary_key == key.primary_key).collect()
     }
 
     /// The text inside a clear-signed file. What stands around it is no part of the result.
@@ -57,10 +87,16 @@ impl Keyring {
         signature: &[u8],
         data: impl Fn() -> io::Result<R>,
     ) -> Result<(), Cause> {
-        let signatures = DetachedSignature::from_reader_many(signature)
-            .and_then(|(all, _)| all.map(|one| Ok(one?.signature)).collect::<Result<Vec<_>, _>>())
-            .map_err(|error| invalid(format!("the signature cannot be read: {error}")))?;
-        self.check(&signatures, data)
+        self.check(&detached(signature)?, data)
+    }
+
+    /// False if the signature is not over this data. An error if it is, and does not count.
+    pub fn signs<R: Read>(
+        &self,
+        signature: &[u8],
+        data: impl Fn() -> io::Result<R>,
+    ) -> Result<bool, Cause> {
+        self.verdict(&detached(signature)?, data).transpose().map(|valid| valid.is_some())
     }
 
     fn check<R: Read>(
@@ -68,28 +104,67 @@ impl Keyring {
         signatures: &[Signature],
         data: impl Fn() -> io::Result<R>,
     ) -> Result<(), Cause> {
+        self.verdict(signatures, data).unwrap_or_else(|| {
+            let issuers = signatures.iter().flat_map(|signature| signature.issuer_key_id());
+            let issuers: Vec<String> = issuers.map(ToString::to_string).collect();
+            Err(invalid(format!(
+                "no given key signed these bytes; the signature names key {}",
+                one_line(&issuers.join(", "), 100)
+            )))
+        })
+    }
+
+    /// Nothing if no key signed the data. One signature that counts is enough.
+    fn verdict<R: Read>(
+        &self,
+        signatures: &[Signature],
+        data: impl Fn() -> io::Result<R>,
+    ) -> Option<Result<(), Cause>> {
         let sound: Vec<&Signature> = signatures.iter().filter(|one| is_sound(one)).collect();
         if sound.is_empty() {
-            return Err(invalid("it has no signature made with SHA-2 or SHA-3"));
+            return Some(Err(invalid("it has no signature made with SHA-2 or SHA-3")));
         }
-        let by = |key: &SignedPublicKey, signature: &Signature| {
-            let mut subkeys = key.public_subkeys.iter().filter(|subkey| {
-                let revokes = |one: &Signature| one.typ() == Some(SignatureType::SubkeyRevocation);
-                !subkey.signatures.iter().any(revokes)
-                    && subkey.verify_bindings(&key.primary_key).is_ok()
-            });
-            is_by(key, signature, &data) || subkeys.any(|subkey| is_by(subkey, signature, &data))
-        };
-        if self.0.iter().any(|key| sound.iter().any(|signature| by(key, signature))) {
-            return Ok(());
+        let mut refusal = None;
+        for (key, signature) in self.keys.iter().flat_map(|k| sound.iter().map(move |s| (k, *s))) {
+            match self.judge(key, signature, &data) {
+                Some(Ok(())) => return Some(Ok(())),
+                Some(Err(why)) => refusal = Some(Err(invalid(why))),
+                None => {}
+            }
         }
-        let issuers = sound.iter().flat_map(|signature| signature.issuer_key_id());
-        let issuers: Vec<String> = issuers.map(ToString::to_string).collect();
-        Err(invalid(format!(
-            "no given key signed these bytes; the signature names key {}",
-            issuers.join(", ")
-        )))
+        refusal
     }
+
+    fn judge<R: Read>(
+        &self,
+        key: &SignedPublicKey,
+        signature: &Signature,
+        data: impl Fn() -> io::Result<R>,
+    ) -> Option<Result<(), String>> {
+        let primary = &key.primary_key;
+        let subkey = match is_by(primary, signature, &data) {
+            true => None,
+            false => Some(key.public_subkeys.iter().find(|subkey| {
+                is_by(*subkey, signature, &data) && subkey.verify_bindings(primary).is_ok()
+            })?),
+        };
+        let copies = self.copies_of(key);
+        let own = Validity::of_primary(primary, &copies, &self.certificates);
+        let mut verdict = own.admit(signature, &format!("key {}", primary.legacy_key_id()));
+        if let Some(subkey) = subkey {
+            let name = format!("subkey {}", subkey.key.legacy_key_id());
+            let validity = Validity::of_subkey(&subkey.key, primary, &copies);
+            verdict = verdict.and_then(|()| validity.admit(signature, &name));
+        }
+        let now = jiff::Timestamp::now().as_second();
+        Some(verdict.and_then(|()| crate::key_validity::unexpired(signature, now)))
+    }
+}
+
+fn detached(bytes: &[u8]) -> Result<Vec<Signature>, Cause> {
+    DetachedSignature::from_reader_many(bytes)
+        .and_then(|(all, _)| all.map(|one| Ok(one?.signature)).collect())
+        .map_err(|error| invalid(format!("the signature cannot be read: {error}")))
 }
 
 fn is_by<R: Read>(
