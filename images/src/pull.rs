@@ -210,7 +210,7 @@ impl Pull<'_> {
         if let Some(borrowed) = self.borrow(&expected)? {
             return Ok(borrowed);
         }
-        let origin = self.origins.locate(source)?;
+        let origin = self.origins.locate_layers(source)?.0;
         let named_by_url = expected.digest.is_none();
         expected.digest = expected.digest.or(origin.digest.clone());
         if source.is_immutable() && expected.digest.is_none() {

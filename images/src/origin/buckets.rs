@@ -10,7 +10,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::{
-    http::{Get, Http, expect_ok},
+    http::{Get, Http},
     read_small,
 };
 use crate::{FetchOptions, failure::failed};
@@ -114,7 +114,7 @@ fn access_token(http: &Http, options: &FetchOptions, account: &str) -> Result<St
         jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, &key).map_err(failed)?;
     let form = [("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", &jwt)];
     let request = http.client(&account.token_uri)?.post(account.token_uri).form(&form);
-    let response = expect_ok(http.send(request)?)?;
+    let response = http.expect_ok(http.send(request)?)?;
     let grant = serde_json::from_slice::<Grant>(&read_small(response, options)?);
     Ok(grant.map_err(|_| failed("the answer holds no token"))?.access_token)
 }

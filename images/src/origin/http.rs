@@ -1,9 +1,14 @@
 //! HTTP requests: trust, redirects, ranges, and what each status means.
 
-use std::cell::OnceCell;
+use std::{
+    cell::{Cell, OnceCell},
+    io::Read,
+    rc::Rc,
+    time::{Duration, SystemTime},
+};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nodeboot_api::{Cause, Credentials, Reason};
+use nodeboot_api::{Cause, Credentials, Reason, Span};
 use reqwest::{
     Certificate, StatusCode,
     blocking::{Client, RequestBuilder, Response},
@@ -12,14 +17,23 @@ use reqwest::{
 };
 use url::Url;
 
-use super::{Answer, Ask, Body, Validator, reach::Reach};
-use crate::{
-    FetchOptions, Requester,
-    failure::{Explain, failed, root_of, unreachable},
+use super::{
+    Answer, Ask, Body, Validator, login::RegistryLogin, reach::Reach, read_small, refusal,
 };
+use crate::{
+    FetchOptions, Request,
+    failure::{Explain, failed, one_line, root_of, unreachable},
+};
+
+/// Far more than any registry's or bucket's error.
+const LONGEST_ERROR: u64 = 16 << 10;
 
 pub(super) struct Http<'a> {
     options: &'a FetchOptions,
+    /// To keep them out of messages.
+    credentials: &'a Credentials,
+    /// From the last refusal that gave one.
+    pub retry_after: Cell<Option<Duration>>,
     /// Absent for the host's operator, who may reach anything.
     reach: Option<Reach>,
     /// One that goes anywhere, and one held to `reach`. Each is made on first use, because loading
@@ -32,12 +46,14 @@ pub(super) struct Get {
     pub url: Url,
     /// Sent to the URL's own origin only.
     pub authorization: Option<String>,
+    /// In place of `authorization`.
+    pub registry: Option<Rc<RegistryLogin>>,
     pub headers: Vec<(HeaderName, String)>,
 }
 
 impl Get {
     pub fn new(url: Url) -> Self {
-        Self { url, authorization: None, headers: Vec::new() }
+        Self { url, authorization: None, registry: None, headers: Vec::new() }
     }
 
     pub fn with_login(mut self, credentials: &Credentials) -> Self {
@@ -59,9 +75,16 @@ pub(super) fn basic(credentials: &Credentials) -> Option<String> {
 }
 
 impl<'a> Http<'a> {
-    pub fn new(options: &'a FetchOptions, requester: &Requester) -> Self {
+    pub fn new(options: &'a FetchOptions, request: &'a Request) -> Self {
+        let Request { requester, credentials, .. } = request;
         let reach = requester.namespace().map(|_| Reach(options.allowed_addresses.clone()));
-        Self { options, reach, clients: Default::default() }
+        Self {
+            options,
+            credentials,
+            retry_after: Cell::new(None),
+            reach,
+            clients: Default::default(),
+        }
     }
 
     /// The client to ask for this URL with, if it may be asked for.
@@ -115,13 +138,28 @@ impl<'a> Http<'a> {
         })
     }
 
-    /// Follows redirects, and gives the last response whatever its status.
+    /// Follows redirects, logs in if a registry asks, and gives the response whatever its status.
     pub fn get(&self, get: &Get) -> Result<Response, Cause> {
+        let Some(login) = &get.registry else { return self.follow(get, get.authorization.clone()) };
+        let response = self.follow(get, login.authorization())?;
+        let is_its_own = response.url().origin() == get.url.origin();
+        if response.status() != StatusCode::UNAUTHORIZED || !is_its_own {
+            return Ok(response);
+        }
+        login.renew(self, &response)?;
+        self.follow(get, login.authorization())
+    }
+
+    /// The body of a manifest, a configuration or a token.
+    pub fn read_small(&self, get: &Get) -> Result<Vec<u8>, Cause> {
+        read_small(self.expect_ok(self.get(get)?)?, self.options)
+    }
+
+    fn follow(&self, get: &Get, authorization: Option<String>) -> Result<Response, Cause> {
         let mut url = get.url.clone();
         for _ in 0..=self.options.max_redirects {
             let mut request = self.client(&url)?.get(url.clone());
-            if let Some(login) =
-                get.authorization.as_ref().filter(|_| url.origin() == get.url.origin())
+            if let Some(login) = authorization.as_ref().filter(|_| url.origin() == get.url.origin())
             {
                 request = request.header(header::AUTHORIZATION, login);
             }
@@ -165,7 +203,7 @@ impl<'a> Http<'a> {
             }
             _ => 0,
         };
-        let response = if offset == 0 { expect_ok(response)? } else { response };
+        let response = if offset == 0 { self.expect_ok(response)? } else { response };
         let length = response.content_length();
         Ok(Answer::Body(Body {
             offset,
@@ -175,18 +213,37 @@ impl<'a> Http<'a> {
             reader: Box::new(response),
         }))
     }
-}
 
-pub(super) fn expect_ok(response: Response) -> Result<Response, Cause> {
-    let said = format!("the server answered {}", response.status());
-    match (response.status().as_u16(), text(&response, "x-amz-bucket-region")) {
-        (200 | 203, _) => Ok(response),
-        (408 | 425 | 429 | 500.., _) => Err(unreachable(said)),
-        (301 | 400, Some(region)) => {
-            Err(failed(format!("{said}\nhint: set the credential `region` to {region}")))
+    pub fn expect_ok(&self, response: Response) -> Result<Response, Cause> {
+        let status = response.status();
+        if matches!(status.as_u16(), 200 | 203) {
+            return Ok(response);
         }
-        (401 | 403, _) => Err(failed(format!("{said}\nhint: check the credentials"))),
-        _ => Err(failed(said)),
+        let region = text(&response, "x-amz-bucket-region").map(|name| one_line(name, 64));
+        let wait = text(&response, "retry-after").and_then(|value| {
+            refusal::retry_after(value, text(&response, "date"), SystemTime::now())
+        });
+        // The status says enough where the body breaks off.
+        let mut body = Vec::new();
+        let _ = response.take(LONGEST_ERROR).read_to_end(&mut body);
+        let mut said = format!("the server answered {status}");
+        if let Some(message) = refusal::message(&body) {
+            let secrets = self.credentials.0.values().map(String::as_str);
+            said = format!("{said}: {}", refusal::shown(message, secrets));
+        }
+        Err(match (status.as_u16(), wait, region) {
+            // GitHub, for one, limits rates with 403.
+            (403 | 408 | 425 | 429 | 500.., Some(wait), _) => {
+                self.retry_after.set(Some(wait));
+                unreachable(format!("{said}; it asks to wait {}", Span(wait)))
+            }
+            (408 | 425 | 429 | 500.., ..) => unreachable(said),
+            (301 | 400, _, Some(region)) => {
+                failed(format!("{said}\nhint: set the credential `region` to {region}"))
+            }
+            (401 | 403, ..) => failed(format!("{said}\nhint: check the credentials")),
+            _ => failed(said),
+        })
     }
 }
 

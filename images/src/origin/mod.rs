@@ -3,11 +3,13 @@
 mod buckets;
 mod file;
 mod http;
+mod login;
 mod reach;
+mod refusal;
 mod registry;
 mod resuming;
 
-use std::{io::Read, path::PathBuf};
+use std::{io::Read, path::PathBuf, time::Duration};
 
 use nodeboot_api::{Cause, Credentials, Digest, Source};
 pub(crate) use reach::Reach;
@@ -27,6 +29,7 @@ pub(crate) struct Origins<'a> {
 }
 
 /// Where a source's bytes are.
+#[derive(Clone)]
 pub(crate) struct Origin {
     place: Place,
     /// What a registry says that they hash to.
@@ -53,6 +56,18 @@ pub(crate) struct ContainerImage {
     pub public: bool,
 }
 
+/// Of a registry's image that has more than one.
+pub(crate) struct Layers {
+    /// Lowest first.
+    pub all: Vec<Origin>,
+    pub size: u64,
+    /// False for an artifact, whose layers are files of their own.
+    pub are_changesets: bool,
+    /// The digest of the manifest, or of the index over it.
+    pub manifest: Digest,
+}
+
+#[derive(Clone)]
 enum Place {
     File(PathBuf),
     Http(http::Get),
@@ -92,17 +107,17 @@ pub(crate) struct Body {
 
 impl<'a> Origins<'a> {
     pub fn new(options: &'a FetchOptions, request: &'a Request) -> Self {
-        Self { options, request, http: http::Http::new(options, &request.requester) }
+        Self { options, request, http: http::Http::new(options, request) }
     }
 
-    pub fn locate(&self, source: &Source) -> Result<Origin, Cause> {
+    /// In a registry, the origin is the largest layer.
+    pub fn locate_layers(&self, source: &Source) -> Result<(Origin, Option<Layers>), Cause> {
         let none = Credentials::default();
         let (mirrored, requester) = (self.options.mirrored(source)?, &self.request.requester);
         // Credentials are for the server that the user named, and never go to another.
         let is_theirs = mirrored.is_none() && same_server(source, &self.request.source);
         let credentials = if is_theirs { &self.request.credentials } else { &none };
         let mut public = *credentials == none;
-        let mut digest = None;
         let place = match mirrored.as_ref().unwrap_or(source) {
             Source::File(path) if mirrored.is_some() => Place::File(path.clone()),
             Source::File(path) => {
@@ -121,19 +136,30 @@ impl<'a> Origins<'a> {
                 Place::Http(buckets::gcs(&self.http, self.options, bucket, object, credentials)?)
             }
             Source::Registry(reference) => {
-                // It holds a containerDisk's disk, or an artifact's one file.
-                let layers =
-                    registry::image(&self.http, self.options, reference, None, credentials)?
-                        .layers()?;
-                let layer = layers
-                    .into_iter()
-                    .max_by_key(|layer| layer.size)
-                    .ok_or_else(|| failed("its manifest has no layer"))?;
-                digest = Some(layer.digest);
-                Place::Http(layer.get)
+                let image =
+                    registry::image(&self.http, self.options, reference, None, credentials)?;
+                let layers = image.layers()?;
+                let origin = |layer: &registry::Layer| Origin {
+                    place: Place::Http(layer.get.clone()),
+                    digest: Some(layer.digest.clone()),
+                    public,
+                };
+                let largest = layers.iter().max_by_key(|layer| layer.size).map(origin);
+                let several = (layers.len() > 1).then(|| Layers {
+                    all: layers.iter().map(origin).collect(),
+                    size: layers.iter().fold(0, |sum: u64, layer| sum.saturating_add(layer.size)),
+                    are_changesets: image.has_changesets(),
+                    manifest: image.digest,
+                });
+                return Ok((largest.ok_or_else(|| failed("its manifest has no layer"))?, several));
             }
         };
-        Ok(Origin { place, digest, public })
+        Ok((Origin { place, digest: None, public }, None))
+    }
+
+    /// How long a server has asked to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.http.retry_after.get()
     }
 
     /// The request's source, as a container image.
@@ -177,7 +203,7 @@ impl<'a> Origins<'a> {
 
     /// Reads a checksum file or a signature.
     pub fn read_small(&self, source: &Source) -> Result<Vec<u8>, Cause> {
-        match self.open(&self.locate(source)?, Ask::Whole)? {
+        match self.open(&self.locate_layers(source)?.0, Ask::Whole)? {
             Answer::Body(body) => read_small(body.reader, self.options),
             Answer::Unchanged => Ok(Vec::new()),
         }

@@ -1,16 +1,16 @@
 //! Reads an image's manifest from a registry, and says where its parts are.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, rc::Rc};
 
 use nodeboot_api::{Algorithm, Cause, Credentials, Digest, Reason};
 use oci_spec::distribution::Reference;
-use reqwest::{StatusCode, blocking::Response, header::ACCEPT};
+use reqwest::header::ACCEPT;
 use serde::Deserialize;
 use url::{Host, Url};
 
 use super::{
-    http::{self, Get, Http, expect_ok},
-    read_small,
+    http::{self, Get, Http},
+    login::RegistryLogin,
 };
 use crate::{
     FetchOptions,
@@ -22,6 +22,10 @@ const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, \
     application/vnd.docker.distribution.manifest.v2+json";
+
+/// Any other configuration is an artifact's, whose layers are files of their own.
+const IMAGE_CONFIG_TYPES: [&str; 2] =
+    ["application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"];
 
 pub(super) struct Layer {
     pub get: Get,
@@ -48,6 +52,8 @@ struct Manifest {
 
 #[derive(Deserialize)]
 struct Descriptor {
+    #[serde(default, rename = "mediaType")]
+    media_type: String,
     digest: Digest,
     size: u64,
     platform: Option<Platform>,
@@ -62,10 +68,8 @@ struct Platform {
 
 struct Repository<'a> {
     http: &'a Http<'a>,
-    options: &'a FetchOptions,
     url: Url,
-    login: Option<String>,
-    authorization: Option<String>,
+    login: Rc<RegistryLogin>,
 }
 
 /// With `held_to`, the reference's own tag is passed over.
@@ -83,18 +87,22 @@ pub(super) fn image<'a>(
     let url =
         format!("{scheme}://{host}/v2/{}/", reference.repository()).parse().map_err(failed)?;
     let login = http::basic(credentials).or_else(|| docker_login(credentials, &reference));
-    let authorization = credentials.get(&["token"]).map(|token| format!("Bearer {token}"));
-    let mut repository = Repository { http, options, url, login, authorization };
+    let login = Rc::new(RegistryLogin::new(login, credentials.get(&["token"])));
+    let mut repository = Repository { http, url, login };
 
     let held_to = held_to.map(ToString::to_string);
     let name = held_to.as_deref().or(reference.digest()).or(reference.tag()).unwrap_or("latest");
     let (mut manifest, digest) = match repository.manifest(name) {
         // As with Docker, a registry on this machine needs no TLS.
-        Err(cause) if cause.reason == Reason::OriginUnreachable && is_loopback(&repository.url) => {
+        Err(cause)
+            if cause.reason == Reason::OriginUnreachable
+                && is_loopback(&repository.url)
+                && !cause.message.contains("answered") =>
+        {
             let _ = repository.url.set_scheme("http");
-            repository
-                .manifest(name)
-                .map_err(|plain| if plain.message.contains("400") { cause } else { plain })?
+            repository.manifest(name).map_err(|plain| {
+                if plain.message.contains("answered 400") { cause } else { plain }
+            })?
         }
         other => other?,
     };
@@ -116,19 +124,22 @@ impl Image<'_> {
         self.manifest.layers.iter().map(locate).collect()
     }
 
+    /// Whether its layers are changes to one file system.
+    pub fn has_changesets(&self) -> bool {
+        let config = self.manifest.config.as_ref();
+        config.is_some_and(|config| IMAGE_CONFIG_TYPES.contains(&config.media_type.as_str()))
+    }
+
     /// Its configuration, once that has shown it to be a container that could run here.
     pub fn config(&self) -> Result<Vec<u8>, Cause> {
-        let Repository { http, options, .. } = &self.repository;
         let digest = &self
             .manifest
             .config
             .as_ref()
             .ok_or_else(|| failed("it is no container image"))?
             .digest;
-        let bytes = read_small(
-            expect_ok(http.get(&self.repository.get(&format!("blobs/{digest}"))?)?)?,
-            options,
-        )?;
+        let bytes =
+            self.repository.http.read_small(&self.repository.get(&format!("blobs/{digest}"))?)?;
         digest_of(&bytes, Some(digest.clone()))
             .map_err(|cause| cause.about("its configuration"))?;
         match serde_json::from_slice::<Platform>(&bytes) {
@@ -156,54 +167,17 @@ fn digest_of(bytes: &[u8], expected: Option<Digest>) -> Result<Digest, Cause> {
 impl Repository<'_> {
     fn get(&self, path: &str) -> Result<Get, Cause> {
         let url = self.url.join(path).map_err(failed)?;
-        Ok(Get { authorization: self.authorization.clone(), ..Get::new(url) })
+        Ok(Get { registry: Some(self.login.clone()), ..Get::new(url) })
     }
 
     /// Reads a manifest by tag, or by a digest which it must then have.
-    fn manifest(&mut self, name: &str) -> Result<(Manifest, Digest), Cause> {
-        let ask = |this: &Self| {
-            this.http.get(&this.get(&format!("manifests/{name}"))?.with(ACCEPT, MANIFEST_TYPES))
-        };
-        let mut response = ask(self)?;
-        if response.status() == StatusCode::UNAUTHORIZED
-            && response.url().origin() == self.url.origin()
-        {
-            self.authorization = self.answer_challenge(&response)?;
-            response = ask(self)?;
-        }
-        let bytes = read_small(expect_ok(response)?, self.options)?;
+    fn manifest(&self, name: &str) -> Result<(Manifest, Digest), Cause> {
+        let get = self.get(&format!("manifests/{name}"))?.with(ACCEPT, MANIFEST_TYPES);
+        let bytes = self.http.read_small(&get)?;
         let expected = name.contains(':').then(|| name.parse()).transpose().map_err(failed)?;
         let read = digest_of(&bytes, expected)
             .and_then(|digest| Ok((serde_json::from_slice(&bytes).map_err(failed)?, digest)));
         read.map_err(|cause| cause.about("its manifest"))
-    }
-
-    fn answer_challenge(&self, response: &Response) -> Result<Option<String>, Cause> {
-        #[derive(Deserialize)]
-        struct Grant {
-            token: Option<String>,
-            access_token: Option<String>,
-        }
-        let header = http::text(response, "www-authenticate").unwrap_or_default();
-        let challenges = http_auth::parse_challenges(header).unwrap_or_default();
-        let Some(bearer) = challenges.iter().find(|c| c.scheme.eq_ignore_ascii_case("bearer"))
-        else {
-            return Ok(self.login.clone());
-        };
-        let parameter = |name: &str| {
-            let found = bearer.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
-            found.map(|(_, value)| value.to_unescaped())
-        };
-        let mut url = http::redirected(&self.url, &parameter("realm").unwrap_or_default())?;
-        for name in ["service", "scope"] {
-            url.query_pairs_mut().extend_pairs(parameter(name).map(|value| (name, value)));
-        }
-        let response =
-            self.http.get(&Get { authorization: self.login.clone(), ..Get::new(url) })?;
-        let grant =
-            serde_json::from_slice::<Grant>(&read_small(expect_ok(response)?, self.options)?);
-        let token = grant.ok().and_then(|grant| grant.token.or(grant.access_token));
-        Ok(Some(format!("Bearer {}", token.ok_or_else(|| failed("the registry gave no token"))?)))
     }
 }
 

@@ -40,9 +40,12 @@ impl<'a> Resuming<'a> {
         };
         match answer {
             Ok(Answer::Body(body)) if body.offset == position => self.body = body,
-            other => {
-                self.must_start_over = other.is_ok();
+            Ok(_) => {
+                self.must_start_over = true;
                 return Err(broke_off);
+            }
+            Err(cause) => {
+                return Err(unreachable(format!("{}; then {}", broke_off.message, cause.message)));
             }
         }
         Ok(())
