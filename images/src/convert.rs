@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::{
     cache::ensure_room,
-    failure::{Explain, refused},
+    failure::{Explain, one_line, refused},
     options::Limit,
 };
 
@@ -34,6 +34,9 @@ fn qemu_img(arguments: &[&str], disk: &Path) -> Result<Vec<u8>, Cause> {
         return Ok(output.stdout);
     }
     let said = String::from_utf8_lossy(&output.stderr);
+    if said.contains("truncated") {
+        return Err(refused("the disk is cut short: its tables lead past its end"));
+    }
     let said = said
         .rsplit("}': ")
         .next()
@@ -41,5 +44,5 @@ fn qemu_img(arguments: &[&str], disk: &Path) -> Result<Vec<u8>, Cause> {
         .replace(&*disk.to_string_lossy(), "the disk");
     let reason =
         if said.contains("No space left") { Reason::DiskFull } else { Reason::ImageRefused };
-    Err(Cause::new(reason, format!("it cannot be converted: {}", said.trim())))
+    Err(Cause::new(reason, format!("it cannot be converted: {}", one_line(&said, 400))))
 }

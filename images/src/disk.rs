@@ -2,12 +2,19 @@
 //!
 //! Headers are read here and not by `qemu-img`, which opens the files that they name.
 
-use std::{fs::File, io, os::unix::fs::FileExt};
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::unix::fs::FileExt,
+};
 
 use nodeboot_api::Cause;
 use serde::{Deserialize, Serialize};
 
-use crate::failure::{Explain, refused};
+use crate::{
+    failure::{Explain, refused},
+    truncation::DiskFile,
+};
 
 /// A disk that is ready to boot.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,16 +39,30 @@ pub(crate) enum Found {
     Foreign(&'static str),
 }
 
+/// What is known of a disk besides its bytes. The more that is, the less is guessed from them.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Evidence {
+    None,
+    /// A compressed stream's end, an archive or a registry's digest shows that all of it came.
+    Complete,
+    /// The user's hash or signature says that these are the bytes.
+    Verified,
+}
+
 /// Covers every header, and the 20 sectors in which QEMU looks for a VMDK's parent.
 const HEAD: u64 = 64 << 10;
 const SECTOR: u64 = 512;
-const QCOW: &[u8] = b"QFI\xfb";
-const VMDK: &[u8] = b"KDMV";
-const VHD: &[u8] = b"conectix";
-const VHDX: &[u8] = b"vhdxfile";
-const VDI: &[u8] = b"\x7f\x10\xda\xbe";
-const NOT_DISKS: [(&[u8], &str); 10] = [
-    (b"PK\x03\x04", "a zip archive"),
+pub(crate) const QCOW: &[u8] = b"QFI\xfb";
+pub(crate) const VMDK: &[u8] = b"KDMV";
+pub(crate) const VHD: &[u8] = b"conectix";
+pub(crate) const VHDX: &[u8] = b"vhdxfile";
+pub(crate) const VDI: &[u8] = b"\x7f\x10\xda\xbe";
+const NOT_DISKS: [(&[u8], &str); 14] = [
+    (b"PK\x03\x04", "a zip inside another archive or compression"),
+    (b"PK\x05\x06", "an empty zip"),
+    (b"%PDF-", "a PDF document"),
+    (b"\x89PNG", "a picture"),
+    (b"\xff\xd8\xff", "a picture"),
     (b"7z\xbc\xaf\x27\x1c", "a 7z archive"),
     (b"Rar!\x1a\x07", "a RAR archive"),
     (b"\x04\x22\x4d\x18", "compressed with LZ4"),
@@ -53,7 +74,29 @@ const NOT_DISKS: [(&[u8], &str); 10] = [
     (b"{\"", "a JSON document"),
 ];
 
-pub(crate) fn inspect(file: &File) -> Result<Found, Cause> {
+pub(crate) fn inspect(file: &File, evidence: Evidence) -> Result<Found, Cause> {
+    let (head, tail, length) = ends_of(file)?;
+    let (found, disk) = (identify(&head, &tail, length)?, DiskFile { file, length });
+    if !matches!(found, Found::Ready(Disk { format: Format::Raw, .. })) {
+        disk.check_format(&head)?;
+    } else if evidence < Evidence::Verified {
+        refuse_a_message(&head, length)?;
+        // OpenWrt, for one, publishes compressed disks that end before their last partition does.
+        if evidence < Evidence::Complete {
+            disk.check_raw(&head)?;
+        }
+    }
+    Ok(found)
+}
+
+/// Refuses a disk that is cut short, and passes any other file.
+pub(crate) fn check_length(file: &File) -> Result<(), Cause> {
+    let (head, _, length) = ends_of(file)?;
+    DiskFile { file, length }.check_format(&head)
+}
+
+/// The first and last bytes of a file, and its length.
+fn ends_of(file: &File) -> Result<(Vec<u8>, Vec<u8>, u64), Cause> {
     let read = || {
         let length = file.metadata()?.len();
         let part = |start: u64, most: u64| {
@@ -62,8 +105,24 @@ pub(crate) fn inspect(file: &File) -> Result<Found, Cause> {
         };
         io::Result::Ok((part(0, HEAD)?, part(length.saturating_sub(SECTOR), SECTOR)?, length))
     };
-    let (head, tail, length) = read().explain("cannot read the disk")?;
-    identify(&head, &tail, length)
+    read().explain("cannot read the disk")
+}
+
+/// Servers and proxies send errors and notices with status 200, in any form.
+fn refuse_a_message(head: &[u8], length: u64) -> Result<(), Cause> {
+    let mut bytes = Vec::new();
+    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(head);
+    decoder.read_to_end(&mut bytes).explain("cannot read the disk")?;
+    let is_printable = |byte: &u8| !byte.is_ascii_control() || byte.is_ascii_whitespace();
+    // Its words are not quoted, as a tenant may name a server that only the host can reach.
+    let what = match bytes.iter().all(is_printable) && bytes.iter().any(u8::is_ascii_alphanumeric) {
+        true => format!("{length} bytes of text"),
+        false if length < SECTOR => format!("only {length} bytes long"),
+        false => return Ok(()),
+    };
+    Err(refused(format!(
+        "it is {what}, not a disk\nhint: the server may have sent an error message"
+    )))
 }
 
 /// Whether these first bytes can only be a disk's.

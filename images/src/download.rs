@@ -163,7 +163,7 @@ impl Download<'_> {
         let mut crc32 = unpacked.transpose()?;
         let length =
             |path: &Path| fs::metadata(path).map(|about| about.len()).explain(CANNOT_WRITE);
-        let inspect = |path: &Path| disk::inspect(&File::open(path).explain(CANNOT_WRITE)?);
+        let inspect = |path: &Path| disk::inspect(&File::open(path).explain(CANNOT_WRITE)?, disk::Evidence::None);
         let source = self.request.source.to_string();
         if self.request.content == Content::File {
             return Ok(Record {

@@ -18,6 +18,7 @@ mod pull;
 mod request;
 mod signature;
 mod stream;
+mod truncation;
 
 pub use cache::{Cache, Collection, Entry, Listed, Removal, Verdict};
 pub use container::{Launch, ProcessSettings};
