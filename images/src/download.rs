@@ -13,11 +13,11 @@ use crate::{
     cache::{Partial, Record, ensure_room},
     convert,
     disk::{self, Found},
-    failure::{CANNOT_WRITE, Explain, refused},
+    pull::Expected,
+    failure::{CANNOT_WRITE, Explain, failed, refused},
     options::Limit,
     origin::{Answer, Ask, Origin, Origins, Resuming, Validator},
-    pull::Expected,
-    stream::{Hasher, Pass, Passed, Unpack},
+    stream::{Hasher, Pass, Passed, Unpack, Unpacked, no_archive, peek},
 };
 
 /// For an origin that drops connections and cannot resume.
@@ -27,6 +27,8 @@ pub(crate) struct Download<'a> {
     pub options: &'a FetchOptions,
     pub request: &'a Request,
     pub expected: &'a Expected,
+    /// Absent for bytes that are kept as they are.
+    pub unpack: Option<Unpack<'a>>,
     pub progress: Progress<'a>,
 }
 
@@ -58,6 +60,21 @@ impl Download<'_> {
         origin: &Origin,
         known: Option<&Validator>,
     ) -> Result<Outcome, Cause> {
+        let Some((passed, validator)) = self.transfer(partial, origins, origin, known)? else {
+            return Ok(Outcome::Unchanged);
+        };
+        let record = self.finish(partial, passed.unpacked)?;
+        Ok(Outcome::Built { digest: passed.digest, record, validator })
+    }
+
+    /// Gets the bytes and checks their digest. Nothing if the origin still has the `known` version.
+    pub fn transfer(
+        &self,
+        partial: &Partial,
+        origins: &Origins,
+        origin: &Origin,
+        known: Option<&Validator>,
+    ) -> Result<Option<(Passed, Option<Validator>)>, Cause> {
         let mut resumable = partial.resumable(self.expected.digest.is_some());
         let mut starts = 0;
         loop {
@@ -68,9 +85,7 @@ impl Download<'_> {
                 (None, Some(version)) => Ask::Newer(version),
                 (None, None) => Ask::Whole,
             };
-            let Answer::Body(body) = origins.open(origin, ask)? else {
-                return Ok(Outcome::Unchanged);
-            };
+            let Answer::Body(body) = origins.open(origin, ask)? else { return Ok(None) };
             let (kept, total, validator) = (body.offset, body.total, body.validator.clone());
             self.download_limit().admit(total.unwrap_or_default())?;
             partial.begin(kept, validator.clone(), total).explain(CANNOT_WRITE)?;
@@ -79,10 +94,7 @@ impl Download<'_> {
             let mut rest = Resuming::new(origins, origin, body);
             let passed = self.pass(partial, kept, total, &mut rest);
             match passed.and_then(|passed| self.check_digest(partial, passed)) {
-                Ok(passed) => {
-                    let record = self.finish(partial, passed.unpacked)?;
-                    return Ok(Outcome::Built { digest: passed.digest, record, validator });
-                }
+                Ok(passed) => return Ok(Some((passed, validator))),
                 // The kept bytes may be the ones at fault.
                 Err(cause) if cause.reason == Reason::HashMismatch && kept > 0 => {}
                 Err(_) if rest.must_start_over && starts < MOST_STARTS => {}
@@ -93,15 +105,9 @@ impl Download<'_> {
 
     fn download_limit(&self) -> Limit {
         match self.request.content {
-            Content::Image | Content::Container => {
-                Limit(self.options.max_download_size, "--max-download-size")
-            }
+            Content::Image | Content::Container => self.options.download_limit(),
             Content::File => Limit(self.options.max_init_file_size, "--max-init-file-size"),
         }
-    }
-
-    fn unpacked_limit(&self) -> Limit {
-        Limit(self.options.max_unpacked_size, "--max-unpacked-size")
     }
 
     fn pass(
@@ -116,16 +122,12 @@ impl Download<'_> {
             self.download_limit().admit(bytes)?;
             (self.progress)(Transfer { bytes, total }).then_some(()).ok_or_else(Partial::stopped)
         };
-        let unpack = Unpack {
-            to: &disk,
-            limit: self.unpacked_limit(),
-            memory: self.options.max_unpack_memory,
-        };
         let pass = Pass {
             algorithm: self.expected.digest.as_ref().map_or(Algorithm::Sha256, Digest::algorithm),
             download: &download,
+            disk: &disk,
             kept,
-            unpack: Some(unpack).filter(|_| self.request.content == Content::Image),
+            unpack: self.unpack,
             advance: &advance,
         };
         match kept {
@@ -140,7 +142,7 @@ impl Download<'_> {
         };
         let is_of_the_disk =
             || Hasher::of_file(expected.algorithm(), &partial.disk()).is_ok_and(|d| d == *expected);
-        let hint = if matches!(passed.unpacked, Some(Ok(_))) && is_of_the_disk() {
+        let hint = if matches!(passed.unpacked, Unpacked::Done(_)) && is_of_the_disk() {
             "\nhint: the hash given is that of the unpacked image; give that of the file as downloaded"
         } else if is_a_page(&partial.download()) {
             "\nhint: the download is an HTML or XML page"
@@ -154,30 +156,42 @@ impl Download<'_> {
     }
 
     /// Leaves a bootable disk in the partial entry, and describes it.
-    fn finish(
-        &self,
-        partial: &Partial,
-        unpacked: Option<Result<u32, Cause>>,
-    ) -> Result<Record, Cause> {
+    fn finish(&self, partial: &Partial, unpacked: Unpacked) -> Result<Record, Cause> {
         self.expected.check_signature(&partial.download())?;
-        let mut crc32 = unpacked.transpose()?;
         let length =
             |path: &Path| fs::metadata(path).map(|about| about.len()).explain(CANNOT_WRITE);
-        let inspect = |path: &Path| disk::inspect(&File::open(path).explain(CANNOT_WRITE)?, disk::Evidence::None);
         let source = self.request.source.to_string();
-        if self.request.content == Content::File {
+        let downloaded = length(&partial.download())?;
+        let Some(how) = self.unpack else {
+            refuse_a_web_page(&partial.download(), self.request)?;
             return Ok(Record {
                 source,
-                length: length(&partial.download())?,
+                length: downloaded,
                 disk: None,
-                crc32,
+                crc32: None,
                 launch: None,
             });
-        }
+        };
+        let proceed = || {
+            let whole = Transfer { bytes: downloaded, total: Some(downloaded) };
+            (self.progress)(whole).then_some(()).ok_or_else(Partial::stopped)
+        };
+        let mut crc32 = match (unpacked, how.member) {
+            (Unpacked::NotPacked, Some(member)) => return Err(refused(no_archive(member))),
+            (Unpacked::NotPacked, None) => None,
+            (Unpacked::Done(crc), _) => Some(crc),
+            (Unpacked::Later(known), _) => {
+                Some(how.finish(&partial.download(), &partial.disk(), known, &proceed)?)
+            }
+            (Unpacked::Failed(cause), _) => return Err(cause),
+        };
+        let evidence = self.request.evidence(crc32.is_some());
+        let inspect =
+            |path: &Path| disk::inspect(&File::open(path).explain(CANNOT_WRITE)?, evidence);
         let mut path = if crc32.is_some() { partial.disk() } else { partial.download() };
         let mut found = inspect(&path)?;
         if let Found::Foreign(driver) = found {
-            convert::to_qcow2(driver, &path, &partial.converted(), self.unpacked_limit())?;
+            convert::to_qcow2(driver, &path, &partial.converted(), how.limit)?;
             path = partial.converted();
             found = inspect(&path)?;
             let synced = File::open(&path).and_then(|file| file.sync_all());
@@ -195,10 +209,24 @@ impl Download<'_> {
     }
 }
 
+fn head_of(path: &Path) -> Vec<u8> {
+    File::open(path).and_then(peek).map(|(head, _)| head).unwrap_or_default()
+}
+
 fn is_a_page(path: &Path) -> bool {
-    let head = File::open(path).and_then(|file| {
-        let mut head = Vec::new();
-        file.take(1024).read_to_end(&mut head).map(|_| head)
-    });
-    head.as_deref().is_ok_and(disk::is_markup)
+    disk::is_markup(&head_of(path))
+}
+
+/// An init file may be any text, XML too, but a web page is a server's error or sign-in form.
+pub(crate) fn refuse_a_web_page(file: &Path, request: &Request) -> Result<(), Cause> {
+    let head = head_of(file).to_ascii_lowercase();
+    let is_html = [&b"<html"[..], b"<!doctype html"]
+        .iter()
+        .any(|tag| head.windows(tag.len()).any(|window| window == *tag));
+    if is_html && disk::is_markup(&head) && !request.is_verifiable() {
+        return Err(failed(
+            "it is a web page, not an init file\nhint: use the URL of the raw file",
+        ));
+    }
+    Ok(())
 }

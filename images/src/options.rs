@@ -127,6 +127,10 @@ impl FetchOptions {
         Reach(self.allowed_addresses.clone()).admits(address)
     }
 
+    pub(crate) fn download_limit(&self) -> Limit {
+        Limit(self.max_download_size, "--max-download-size")
+    }
+
     /// Whether the operator named this place, as a mirror or an endpoint.
     pub(crate) fn names(&self, url: &Url) -> bool {
         let is_under = |root: &Url| {

@@ -168,7 +168,10 @@ impl Pull<'_> {
     }
 
     fn download<'d>(&'d self, expected: &'d Expected) -> Download<'d> {
-        Download { options: self.options, request: self.request, expected, progress: self.progress }
+        let Self { options, request, progress, .. } = *self;
+        let is_image = request.content == Content::Image;
+        let unpack = is_image.then(|| crate::stream::Unpack::new(options, None));
+        Download { options, request, expected, unpack, progress }
     }
 
     /// A host that fails or lies costs only time, so all failures but being stopped are passed over.

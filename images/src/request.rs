@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use nodeboot_api::{Artifact, Cause, Checksum, Credentials, Digest, Reason, Source, Transfer};
 use serde::{Deserialize, Serialize};
 
+use crate::disk::Evidence;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub content: Content,
@@ -13,6 +15,8 @@ pub struct Request {
     /// What the same URL and checksum resolved to before, which the bytes are held to.
     pub resolved: Option<Digest>,
     pub signed: Option<Signed>,
+    /// The path of the disk to take from an archive, in place of its boot disk.
+    pub member: Option<String>,
     pub credentials: Credentials,
     pub requester: Requester,
 }
@@ -62,6 +66,7 @@ impl Request {
             checksum: artifact.checksum().map_err(|error| invalid(&error))?,
             resolved: None,
             signed: signed.transpose().map_err(|error| invalid(&error))?,
+            member: artifact.member.clone(),
             credentials: Credentials::default(),
             requester,
         })
@@ -70,6 +75,16 @@ impl Request {
     /// Whether the user gave anything to check the bytes against.
     pub(crate) fn is_verifiable(&self) -> bool {
         self.checksum.is_some() || self.signed.is_some() || self.source.is_immutable()
+    }
+
+    /// What vouches for a disk that this request got, given whether it came packed.
+    pub(crate) fn evidence(&self, was_packed: bool) -> Evidence {
+        match &self.source {
+            _ if self.is_verifiable() => Evidence::Verified,
+            Source::Registry(_) => Evidence::Complete,
+            _ if was_packed => Evidence::Complete,
+            _ => Evidence::None,
+        }
     }
 
     pub(crate) fn known_digest(&self) -> Option<&Digest> {

@@ -67,6 +67,7 @@ impl Pull {
             checksum: self.hash,
             resolved: None,
             signed: keys.map(|keys| Signed { keys, signature: self.signature }),
+            member: None,
             credentials: self.login.credentials()?,
             requester: Requester::Seeder,
         };
