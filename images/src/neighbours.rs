@@ -4,7 +4,7 @@ use std::{fs::File, io::Read};
 
 use nodeboot_api::{CachedImage, Cause, Digest};
 
-use crate::{Cache, Content, Progress, Requester};
+use crate::{Cache, Content, Entry, Progress, Requester};
 
 /// The bytes of one download, as they came from its origin.
 pub struct Loan<R> {
@@ -29,13 +29,20 @@ pub trait Neighbours {
     fn passed_over(&self, why: &Cause);
 }
 
+impl Entry {
+    pub(crate) fn lend(&self) -> Option<Loan<File>> {
+        let bytes = File::open(self.download()?).ok()?;
+        Some(Loan { length: bytes.metadata().ok()?.len(), bytes, public: self.is_public() })
+    }
+}
+
 impl Cache {
     /// The download, if this namespace could use it here.
     pub fn lend(&self, content: Content, digest: &Digest, namespace: &str) -> Option<Loan<File>> {
         let borrower = Requester::Tenant { namespace: namespace.into(), file_roots: Vec::new() };
-        let entry = self.open(content, digest).filter(|entry| entry.permits(&borrower))?;
-        let bytes = File::open(entry.download()?).ok()?;
-        Some(Loan { length: bytes.metadata().ok()?.len(), bytes, public: entry.is_public() })
+        // All members of an archive have the same download, from which the borrower takes its own.
+        let entries = self.open_all_members(content, digest);
+        entries.filter(|entry| entry.permits(&borrower)).find_map(|entry| entry.lend())
     }
 
     /// The `most` last used of the images that a namespace could use, in order of digest.
@@ -48,6 +55,17 @@ impl Cache {
         });
         let mut images: Vec<_> = lendable.take(most).collect();
         images.sort_by(|one, other| one.digest.cmp(&other.digest));
+        images.dedup_by(|member, kept| {
+            let is_same = member.digest == kept.digest;
+            if is_same && (member.namespaces.is_empty() || kept.namespaces.is_empty()) {
+                kept.namespaces.clear();
+            } else if is_same {
+                kept.namespaces.append(&mut member.namespaces);
+                kept.namespaces.sort();
+                kept.namespaces.dedup();
+            }
+            is_same
+        });
         Ok(images)
     }
 }

@@ -1,6 +1,7 @@
 //! Garbage collection.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io,
     path::{Path, PathBuf},
@@ -12,7 +13,7 @@ use nodeboot_api::{Cause, Size};
 use serde::Serialize;
 
 use super::{
-    Cache, LastSeen, Listed, bytes_on_disk, children,
+    Cache, LastSeen, Listed, bytes_on_disk, children, digest_in,
     entry::{DOWNLOAD, is_pinned, vms_on},
     is_still, read_json,
 };
@@ -65,7 +66,7 @@ impl Cache {
         let unpinned: Vec<_> =
             entries.iter().filter(|entry| !entry.pinned && !entry.held).collect();
         for entry in unpinned.iter().filter(|entry| entry.content == Content::Image) {
-            let folder = self.path(entry.content, &entry.digest);
+            let folder = entry.folder().to_owned();
             let download = folder.join(DOWNLOAD);
             if let Some(lock) =
                 claim(&folder).filter(|_| download.exists() && sweep.wants(entry.last_used))
@@ -77,7 +78,7 @@ impl Cache {
             }
         }
         for entry in unpinned {
-            let folder = self.path(entry.content, &entry.digest);
+            let folder = entry.folder().to_owned();
             let Some(_lock) = claim(&folder).filter(|_| sweep.wants(entry.last_used)) else {
                 continue;
             };
@@ -105,11 +106,10 @@ impl Cache {
     }
 
     fn forget_dead_urls(&self) -> io::Result<()> {
-        let is_dead = |seen: LastSeen| {
-            ![Content::Image, Content::File]
-                .iter()
-                .any(|kind| self.path(*kind, &seen.digest).exists())
-        };
+        let mut cached = children(&self.folder(Content::Image))?;
+        cached.extend(children(&self.folder(Content::File))?);
+        let cached: BTreeSet<_> = cached.iter().filter_map(|folder| digest_in(folder)).collect();
+        let is_dead = |seen: LastSeen| !cached.contains(&seen.digest);
         let notes = children(&self.root.join("urls"))?;
         notes.iter().filter(|path| read_json(path).is_some_and(is_dead)).for_each(|path| {
             let _ = fs::remove_file(path);

@@ -12,13 +12,20 @@ use jiff::Timestamp;
 use nodeboot_api::{Cause, Digest, Reason, digest_of};
 use serde::{Deserialize, Serialize};
 
-use super::{Cache, bytes_on_disk, children, is_still, read_json};
-use crate::{Content, Disk, Launch, Requester, failure::Explain};
+use super::{Cache, bytes_on_disk, children, digest_in, is_still, read_json};
+use crate::{
+    Content, Disk, Launch, Request, Requester,
+    disk::{self, Evidence},
+    download::refuse_a_web_page,
+    failure::Explain,
+};
 
 pub(super) const RECORD: &str = "entry.json";
 pub(super) const DISK: &str = "disk";
 pub(super) const DOWNLOAD: &str = "download";
-const PINNED: &str = "pinned";
+/// Holds the path in the archive, where one was named.
+pub(super) const MEMBER: &str = "member";
+pub(super) const PINNED: &str = "pinned";
 const PUBLIC: &str = "public";
 const NAMESPACE: &str = "namespace.";
 
@@ -102,6 +109,25 @@ impl Entry {
         path.exists().then_some(path)
     }
 
+    /// Makes the checks of a download again, which 0.1.0 or a request with a hash made fewer of.
+    pub(crate) fn inspect(&self, request: &Request) -> Result<(), Cause> {
+        match self.content {
+            Content::Image => self.inspect_disk(request.evidence(self.record.crc32.is_some())),
+            Content::File => refuse_a_web_page(&self.path(), request),
+            Content::Container => Ok(()),
+        }
+    }
+
+    pub(super) fn inspect_disk(&self, evidence: Evidence) -> Result<(), Cause> {
+        let open = |path| File::open(path).explain("cannot read it");
+        disk::inspect(&open(self.path())?, evidence)?;
+        // Half a VMDK converts to a qcow2 that is whole.
+        match self.download().filter(|_| self.record.crc32.is_some()) {
+            Some(original) => disk::check_length(&open(original)?),
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn is_public(&self) -> bool {
         self.folder.join(PUBLIC).exists()
     }
@@ -113,6 +139,11 @@ impl Entry {
 
     pub(crate) fn is_signed_by(&self, keys: &[u8]) -> bool {
         self.folder.join(signed_mark(keys)).exists()
+    }
+
+    /// By the rules of 0.1.0, which took no account of expiry.
+    pub(crate) fn was_signed_by(&self, keys: &[u8]) -> bool {
+        self.folder.join(format!("signed.{}", digest_of([keys]))).exists()
     }
 
     pub(crate) fn record_signature(&self, keys: &[u8]) -> Result<(), Cause> {
@@ -132,7 +163,7 @@ pub(super) fn used_file(content: Content) -> &'static str {
     }
 }
 
-fn mark(folder: &Path, name: &str) -> io::Result<()> {
+pub(super) fn mark(folder: &Path, name: &str) -> io::Result<()> {
     File::create(folder.join(name)).map(drop)
 }
 
@@ -141,7 +172,7 @@ fn namespace_mark(namespace: &str) -> String {
 }
 
 fn signed_mark(keys: &[u8]) -> String {
-    format!("signed.{}", digest_of([keys]))
+    format!("signature.{}", digest_of([keys]))
 }
 
 /// An entry, as `list` shows it.
@@ -151,6 +182,9 @@ pub struct Listed {
     pub digest: Digest,
     pub content: Content,
     pub source: String,
+    /// The path in the archive, where one was named.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
     pub path: PathBuf,
     #[serde(flatten)]
     pub disk: Option<Disk>,
@@ -166,9 +200,13 @@ pub struct Listed {
 }
 
 impl Listed {
+    pub(super) fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
     /// Those that have proved access.
     pub(crate) fn namespaces(&self) -> Vec<String> {
-        let marks = self.path.parent().and_then(|folder| children(folder).ok()).unwrap_or_default();
+        let marks = children(self.folder()).unwrap_or_default();
         let named =
             marks.iter().filter_map(|mark| mark.file_name()?.to_str()?.strip_prefix(NAMESPACE));
         named.map(Into::into).collect()
@@ -178,7 +216,36 @@ impl Listed {
 impl Cache {
     /// The entry, if it is there and looks whole.
     pub(crate) fn open(&self, content: Content, digest: &Digest) -> Option<Entry> {
-        let folder = self.path(content, digest);
+        self.open_member(content, digest, None)
+    }
+
+    /// Each member of an archive is an entry of its own, and so is its boot disk.
+    pub(crate) fn open_member(
+        &self,
+        content: Content,
+        digest: &Digest,
+        member: Option<&str>,
+    ) -> Option<Entry> {
+        self.open_folder(content, digest, self.path(content, digest, member))
+    }
+
+    /// The entries that were made from one download.
+    pub(crate) fn open_all_members(
+        &self,
+        content: Content,
+        digest: &Digest,
+    ) -> impl Iterator<Item = Entry> {
+        let folders = children(&self.folder(content)).unwrap_or_default().into_iter();
+        let ours = folders.filter(move |folder| digest_in(folder).as_ref() == Some(digest));
+        ours.filter_map(move |folder| self.open_folder(content, digest, folder))
+    }
+
+    pub(super) fn open_folder(
+        &self,
+        content: Content,
+        digest: &Digest,
+        folder: PathBuf,
+    ) -> Option<Entry> {
         let lock = File::open(&folder).ok()?;
         lock.lock_shared().ok()?;
         let record: Record = read_json(&folder.join(RECORD))?;
@@ -193,8 +260,7 @@ impl Cache {
         let mut listed = Vec::new();
         for content in [Content::Image, Content::File, Content::Container] {
             for folder in children(&self.folder(content)).explain(self.cannot_read())? {
-                let name = folder.file_name().unwrap_or_default().to_string_lossy();
-                let Ok(digest) = name.replacen('-', ":", 1).parse::<Digest>() else { continue };
+                let Some(digest) = digest_in(&folder) else { continue };
                 let Ok(modified) = fs::metadata(&folder).and_then(|about| about.modified()) else {
                     continue;
                 };
@@ -204,6 +270,7 @@ impl Cache {
                     content,
                     disk: record.as_ref().and_then(|record| record.disk),
                     source: record.map(|record| record.source).unwrap_or_default(),
+                    member: fs::read_to_string(folder.join(MEMBER)).ok(),
                     bytes_on_disk: bytes_on_disk(&folder),
                     last_used: modified.try_into().unwrap_or_default(),
                     pinned: is_pinned(&folder),
@@ -221,19 +288,19 @@ impl Cache {
 
     /// By a digest, or as much of its start as tells it from the other pinned ones.
     pub fn unpin(&self, start: &str) -> Result<(), Cause> {
-        let is_meant = |entry: &Listed| {
-            entry.pinned
-                && [&entry.digest.to_string(), entry.digest.hex()]
-                    .iter()
-                    .any(|text| text.starts_with(start))
+        let listed = self.list()?.into_iter().filter(|entry| entry.pinned);
+        let marks = listed.map(|entry| (entry.folder().join(PINNED), entry.digest));
+        let waiting = children(&self.root.join("pins")).explain(self.cannot_read())?;
+        let waiting = waiting.iter().filter_map(|path| Some((path.clone(), digest_in(path)?)));
+        let is_meant = |digest: &Digest| {
+            digest.to_string().starts_with(start) || digest.hex().starts_with(start)
         };
-        let meant: Vec<Listed> = self.list()?.into_iter().filter(is_meant).collect();
-        if meant.is_empty() || meant.iter().any(|entry| entry.digest != meant[0].digest) {
+        let meant: Vec<_> = marks.chain(waiting).filter(|(_, digest)| is_meant(digest)).collect();
+        if meant.is_empty() || meant.iter().any(|(_, digest)| *digest != meant[0].1) {
             let message = format!("{} pinned entries start with `{start}`", meant.len());
             return Err(Cause::new(Reason::Invalid, message));
         }
-        let unpin = |entry: &Listed| fs::remove_file(entry.path.with_file_name(PINNED));
-        meant.iter().try_for_each(unpin).explain(self.cannot_write())
+        meant.iter().try_for_each(|(mark, _)| fs::remove_file(mark)).explain(self.cannot_write())
     }
 }
 

@@ -20,7 +20,7 @@ use std::{
 pub use collect::{Collection, Removal};
 pub use entry::{Entry, Listed};
 pub(crate) use entry::{Grant, Record};
-use nodeboot_api::{Cause, Digest, Reason, Size};
+use nodeboot_api::{Cause, Digest, Reason, Size, digest_of};
 pub(crate) use partial::Partial;
 use serde::{Serialize, de::DeserializeOwned};
 pub(crate) use urls::LastSeen;
@@ -71,12 +71,22 @@ impl Cache {
         })
     }
 
-    fn path(&self, content: Content, digest: &Digest) -> PathBuf {
-        self.folder(content).join(format!("{}-{}", digest.algorithm(), digest.hex()))
+    fn path(&self, content: Content, digest: &Digest, member: Option<&str>) -> PathBuf {
+        let member = member.map(|path| format!(".{}", digest_of([path]))).unwrap_or_default();
+        self.folder(content).join(format!("{}-{}{member}", digest.algorithm(), digest.hex()))
+    }
+
+    /// Where the pin of the entry in `folder` waits, from its being set aside to its next pull.
+    fn waiting_pin(&self, folder: &Path) -> PathBuf {
+        let below = folder.strip_prefix(&self.root).unwrap_or(folder);
+        self.root.join("pins").join(below.to_string_lossy().replace('/', "_"))
     }
 
     /// Takes a folder out of use in one step. Collection deletes it.
     fn set_aside(&self, path: &Path) -> io::Result<PathBuf> {
+        if entry::is_pinned(path) {
+            write_json(&self.waiting_pin(path), &())?;
+        }
         let aside = self.root.join("aside");
         fs::create_dir_all(&aside)?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -91,6 +101,12 @@ impl Cache {
     fn cannot_read(&self) -> String {
         format!("cannot read {}", self.root.display())
     }
+}
+
+/// The digest in the name of an entry's folder, or of its waiting pin.
+fn digest_in(path: &Path) -> Option<Digest> {
+    let name = path.file_name()?.to_str()?.rsplit('_').next()?;
+    name.split('.').next()?.replacen('-', ":", 1).parse().ok()
 }
 
 fn free_space(path: &Path) -> io::Result<Size> {

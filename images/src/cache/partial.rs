@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Cache, Entry, Grant, Record, children,
-    entry::{DISK, DOWNLOAD, RECORD},
+    entry::{DISK, DOWNLOAD, MEMBER, PINNED, RECORD, mark},
     is_still, read_json,
 };
 use crate::{Content, Progress, failure::Explain, origin::Validator};
@@ -136,8 +136,19 @@ impl Partial<'_> {
         record: Record,
         grant: &Grant,
     ) -> Result<Entry, Cause> {
+        self.commit_member(content, digest, None, record, grant)
+    }
+
+    pub fn commit_member(
+        self,
+        content: Content,
+        digest: &Digest,
+        member: Option<&str>,
+        record: Record,
+        grant: &Grant,
+    ) -> Result<Entry, Cause> {
         let cache = self.cache;
-        let committed = self.move_into_place(content, digest, record, grant);
+        let committed = self.move_into_place(content, digest, member, record, grant);
         let entry = committed.explain(cache.cannot_write());
         if is_still(&self.folder, &self.lock) {
             self.discard();
@@ -149,11 +160,15 @@ impl Partial<'_> {
         &self,
         content: Content,
         digest: &Digest,
+        member: Option<&str>,
         record: Record,
         grant: &Grant,
     ) -> io::Result<Entry> {
         let (cache, parent) = (self.cache, self.cache.folder(content));
-        let folder = cache.path(content, digest);
+        let folder = cache.path(content, digest, member);
+        let (existing, pin) =
+            (|| cache.open_member(content, digest, member), cache.waiting_pin(&folder));
+        member.map_or(Ok(()), |path| fs::write(self.folder.join(MEMBER), path))?;
         fs::remove_file(self.folder.join(RESUME))?;
         fs::write(self.folder.join(RECORD), serde_json::to_vec_pretty(&record)?)?;
         for path in children(&self.folder)? {
@@ -164,19 +179,23 @@ impl Partial<'_> {
         File::open(self.folder.join(RECORD))?.sync_all()?;
         self.lock.sync_all()?;
         loop {
-            if let Some(existing) = cache.open(content, digest) {
+            if let Some(existing) = existing() {
                 return grant.record_in(&existing.folder).map(|()| existing);
+            }
+            if pin.exists() {
+                mark(&self.folder, PINNED).and_then(|()| self.lock.sync_all())?;
             }
             match fs::rename(&self.folder, &folder) {
                 Ok(()) => break,
                 Err(error) if error.kind() != io::ErrorKind::DirectoryNotEmpty => {
                     return Err(error);
                 }
-                Err(_) if cache.open(content, digest).is_some() => {}
+                Err(_) if existing().is_some() => {}
                 Err(_) => drop(cache.set_aside(&folder)?),
             }
         }
         File::open(&parent)?.sync_all()?;
+        let _ = fs::remove_file(pin);
         let lock = self.lock.try_clone()?;
         lock.lock_shared()?;
         Ok(Entry { folder, content, record, lock, digest: digest.clone() })

@@ -6,7 +6,7 @@ use nodeboot_api::{Cause, Digest};
 use serde::Serialize;
 
 use super::{Cache, Entry, Listed};
-use crate::{failure::Explain, stream::Hasher};
+use crate::{Content, disk::Evidence, failure::Explain, stream::Hasher};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,8 +19,8 @@ pub struct Verdict {
 
 impl Cache {
     pub fn verify(&self, listed: &Listed) -> Result<Verdict, Cause> {
-        let folder = self.path(listed.content, &listed.digest);
-        let damage = match self.open(listed.content, &listed.digest) {
+        let folder = listed.folder().to_owned();
+        let damage = match self.open_folder(listed.content, &listed.digest, folder.clone()) {
             Some(entry) => damage(&entry),
             None => match std::fs::read_dir(&folder) {
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
@@ -47,6 +47,12 @@ fn damage(entry: &Entry) -> Option<String> {
         }
         Some(Err(error)) => return unreadable(error),
         _ => {}
+    }
+    // Whether a hash was given is not recorded. A disk that ends early may be meant to; text is not.
+    if entry.content == Content::Image
+        && let Err(cause) = entry.inspect_disk(Evidence::Complete)
+    {
+        return cause.message.lines().next().map(String::from);
     }
     let expected = entry.record.crc32?;
     match Hasher::crc_of_file(&entry.path()) {

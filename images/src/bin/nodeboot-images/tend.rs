@@ -28,7 +28,10 @@ fn row(entry: &Listed) -> [String; 6] {
         Size(entry.bytes_on_disk).approximate(),
         format!("{:.0}", entry.last_used),
         keepers.join(","),
-        entry.source.clone(),
+        match &entry.member {
+            Some(member) => format!("{} ({})", entry.source, member.escape_debug()),
+            None => entry.source.clone(),
+        },
     ]
 }
 
@@ -47,7 +50,7 @@ pub fn verify(cache: &Cache, output: Output) -> anyhow::Result<()> {
     let damaged = verdicts.iter().filter(|verdict| verdict.damage.is_some()).count();
     ensure!(
         damaged == 0,
-        "{damaged} of {} entries were damaged\nhint: pull them again, with --pin if they had it, and replace any VM that was made from them",
+        "{damaged} of {} entries were damaged\nhint: pull them again, which brings back their pins, and replace any VM that was made from them",
         verdicts.len()
     );
     Ok(())
