@@ -13,7 +13,7 @@ use crate::{
     cache::{Partial, Record, ensure_room},
     convert,
     disk::{self, Found},
-    pull::Expected,
+    expected::Expected,
     failure::{CANNOT_WRITE, Explain, failed, refused},
     options::Limit,
     origin::{Answer, Ask, Origin, Origins, Resuming, Validator},

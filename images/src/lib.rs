@@ -6,9 +6,11 @@
 mod cache;
 mod checksums;
 mod container;
+mod container_disk;
 mod convert;
 mod disk;
 mod download;
+mod expected;
 mod failure;
 mod key_validity;
 mod neighbours;
@@ -26,5 +28,5 @@ pub use disk::{Disk, Format};
 pub use neighbours::{Loan, Neighbours, Offers};
 pub use nodeboot_api::Cause;
 pub use options::FetchOptions;
-pub use pull::{Pulled, pull, pull_among};
+pub use pull::{PullError, Pulled, pull, pull_among, try_pull};
 pub use request::{Content, Progress, Request, Requester, Signed};

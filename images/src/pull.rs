@@ -1,18 +1,20 @@
 //! Gets a request's bytes, from the cache where it can.
 
-use std::fs::File;
+use std::time::Duration;
 
 use jiff::Timestamp;
-use nodeboot_api::{Cause, Checksum, Digest, Reason, Source, digest_of};
+use nodeboot_api::{Cause, Digest, Reason, Source, digest_of};
 
 use crate::{
     Cache, Content, Entry, FetchOptions, Neighbours, Progress, Request, Requester,
     cache::{Grant, LastSeen, Partial},
-    checksums,
+    container_disk::Target,
     download::{Download, Outcome},
-    failure::failed,
-    origin::Origins,
+    expected::Expected,
+    failure::{CANNOT_WRITE, Explain, failed},
+    origin::{Origin, Origins},
     signature::Keyring,
+    stream::{Unpack, normalized},
 };
 
 #[derive(Debug)]
@@ -22,6 +24,14 @@ pub struct Pulled {
     pub verified: bool,
     /// False when it was in the cache.
     pub downloaded: bool,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct PullError {
+    pub cause: Cause,
+    /// How long the server asked to be left alone.
+    pub retry_after: Option<Duration>,
 }
 
 pub fn pull(
@@ -41,66 +51,106 @@ pub fn pull_among(
     progress: Progress,
     neighbours: Option<&dyn Neighbours>,
 ) -> Result<Pulled, Cause> {
-    let origins = Origins::new(options, request);
-    let pull = Pull { cache, options, request, progress, origins, neighbours };
+    try_pull(cache, options, request, progress, neighbours).map_err(|error| error.cause)
+}
+
+/// As [`pull_among`], for a caller that will try again and must know when.
+pub fn try_pull(
+    cache: &Cache,
+    options: &FetchOptions,
+    request: &Request,
+    progress: Progress,
+    neighbours: Option<&dyn Neighbours>,
+) -> Result<Pulled, PullError> {
+    let origins = &Origins::new(options, request);
+    let member = request.member.as_deref().map(normalized);
+    let member = member.as_deref().filter(|_| request.content == Content::Image);
+    let pull = Pull { cache, options, request, member, progress, origins, neighbours };
     let pulled = match request.content {
-        Content::Container => crate::container::pull(cache, options, request, progress),
+        Content::Container => crate::container::pull(cache, options, request, origins, progress),
         Content::Image | Content::File => pull.run(),
     };
-    let (entry, downloaded) = pulled.map_err(|cause| cause.about(&request.source))?;
+    let (entry, downloaded) = pulled.map_err(|cause| PullError {
+        retry_after: origins.retry_after().filter(|_| cause.reason == Reason::OriginUnreachable),
+        cause: cause.about(&request.source),
+    })?;
     entry.touch();
     Ok(Pulled { entry, verified: request.is_verifiable(), downloaded })
 }
 
-struct Pull<'a> {
-    cache: &'a Cache,
-    options: &'a FetchOptions,
-    request: &'a Request,
-    progress: Progress<'a>,
-    origins: Origins<'a>,
+pub(crate) struct Pull<'a> {
+    pub cache: &'a Cache,
+    pub options: &'a FetchOptions,
+    pub request: &'a Request,
+    /// The request's, in its one spelling.
+    pub member: Option<&'a str>,
+    pub progress: Progress<'a>,
+    pub origins: &'a Origins<'a>,
     neighbours: Option<&'a dyn Neighbours>,
-}
-
-/// What the bytes must be, as far as that is known before they come.
-#[derive(Default)]
-pub(crate) struct Expected {
-    pub digest: Option<Digest>,
-    /// A detached signature that is still to be checked against the bytes themselves.
-    pub signature: Option<(Keyring, Vec<u8>)>,
-}
-
-impl Expected {
-    pub fn check_signature(&self, download: &std::path::Path) -> Result<(), Cause> {
-        let Some((keys, signature)) = &self.signature else { return Ok(()) };
-        keys.check_detached(signature, || File::open(download))
-    }
 }
 
 impl Pull<'_> {
     fn run(&self) -> Result<(Entry, bool), Cause> {
         let Request { source, signed, checksum, .. } = self.request;
-        let by_name = || {
+        let by_name = |note: String| {
             let applies = source.is_immutable() && checksum.is_none();
-            Some(applies.then(|| self.cache.last_seen(&source.to_string()))??.digest)
+            Some(applies.then(|| self.cache.last_seen(&note))??.digest)
         };
-        let known = self.request.known_digest().cloned().or_else(by_name);
-        let vouched = |entry: &Entry| signed.as_ref().is_none_or(|by| entry.is_signed_by(&by.keys));
-        if let Some(entry) = known.and_then(|digest| self.open(&digest)).filter(vouched) {
-            return Ok((entry, false));
+        let known = self.request.known_digest().cloned().or_else(|| by_name(self.reference_note()));
+        let is_settled = known.is_some();
+        // 0.1.0 took the largest layer, so what it noted stands only if the registry cannot be asked.
+        let known = known.or_else(|| by_name(source.to_string()).filter(|_| self.member.is_none()));
+        let mut fallback = None;
+        if let Some(entry) = known.and_then(|digest| self.open(&digest)) {
+            let keys = signed.as_ref().map(|by| &by.keys[..]);
+            let is_signed = keys.is_none_or(|keys| entry.is_signed_by(keys));
+            // It did not look at expiry either, which matters only for keys that have one.
+            let was_signed = keys.filter(|keys| !is_signed && entry.was_signed_by(keys));
+            let is_timeless = |keys| Keyring::parse(keys).is_ok_and(|keys| !keys.can_lapse());
+            if is_settled && (is_signed || was_signed.is_some_and(is_timeless)) {
+                return Ok((entry, false));
+            }
+            fallback = Some(entry).filter(|_| is_signed || was_signed.is_some());
         }
-        let (entry, downloaded) = self.fetch(self.expectation()?)?;
+        let fetched = Expected::of(self.request, self.origins).and_then(|what| self.fetch(what));
+        let is_no_verdict = |reason| match reason {
+            Reason::OriginUnreachable | Reason::FetchFailed => true,
+            // The origin has moved on from the bytes that this revision is held to.
+            Reason::HashMismatch => is_settled,
+            _ => false,
+        };
+        let (entry, downloaded) = match (fetched, fallback) {
+            (Err(cause), Some(entry)) if is_no_verdict(cause.reason) => return Ok((entry, false)),
+            (fetched, _) => fetched?,
+        };
         if let Some(by) = signed {
             entry.record_signature(&by.keys)?;
         }
         Ok((entry, downloaded))
     }
 
-    fn open(&self, digest: &Digest) -> Option<Entry> {
-        let Request { content, requester, source, .. } = self.request;
+    /// Under which the cache remembers what a reference by digest led to.
+    fn reference_note(&self) -> String {
+        format!("reference {:?} {:?} {}", self.request.content, self.member, self.request.source)
+    }
+
+    fn may_use(&self, entry: &Entry) -> bool {
+        let Request { requester, source, .. } = self.request;
         // Reading the file again is what opens a private entry to all.
         let seeds = *requester == Requester::Seeder && matches!(source, Source::File(_));
-        let entry = self.cache.open(*content, digest);
-        entry.filter(|entry| entry.permits(requester) && (entry.is_public() || !seeds))
+        entry.permits(requester) && (entry.is_public() || !seeds)
+    }
+
+    /// An entry is held to this request's checks, whichever release or request made it.
+    pub fn open(&self, digest: &Digest) -> Option<Entry> {
+        let entry = self.cache.open_member(self.request.content, digest, self.member)?;
+        (self.may_use(&entry) && entry.inspect(self.request).is_ok()).then_some(entry)
+    }
+
+    /// An entry of any member that still has the bytes as downloaded.
+    pub fn with_download(&self, digest: &Digest) -> Option<Entry> {
+        let mut entries = self.cache.open_all_members(self.request.content, digest);
+        entries.find(|entry| self.may_use(entry) && entry.download().is_some())
     }
 
     /// A cached entry, if a pending signature can be checked against it.
@@ -113,119 +163,118 @@ impl Pull<'_> {
         }
     }
 
-    fn expectation(&self) -> Result<Expected, Cause> {
-        let Request { checksum, signed, .. } = self.request;
-        let mut expected =
-            Expected { digest: self.request.known_digest().cloned(), signature: None };
-        let mut clear_signed_by = None;
-        if let Some(by) = signed {
-            let keys = Keyring::parse(&by.keys)?;
-            match &by.signature {
-                Some(url) => expected.signature = Some((keys, self.read("signature", url)?)),
-                None => clear_signed_by = Some(keys),
-            }
-        }
-        match checksum {
-            Some(Checksum::File(url)) if expected.digest.is_none() || signed.is_some() => {
-                let file = self.read("checksum file", url)?;
-                let listed = self.listed_in(url, file, clear_signed_by, &mut expected);
-                let listed = listed.map_err(|cause| cause.about(format!("checksum file {url}")))?;
-                if let Some(earlier) =
-                    expected.digest.replace(listed.clone()).filter(|d| *d != listed)
-                {
-                    let message =
-                        format!("this revision is held to {earlier}, and {url} now gives {listed}");
-                    return Err(Cause::new(Reason::HashMismatch, message));
-                }
-            }
-            _ if clear_signed_by.is_some() => {
-                let message =
-                    "give the URL of a signature, or a clear-signed checksum file as the hash";
-                return Err(Cause::new(Reason::SignatureInvalid, message));
-            }
-            _ => {}
-        }
-        Ok(expected)
-    }
-
-    fn listed_in(
-        &self,
-        url: &Source,
-        mut file: Vec<u8>,
-        clear_signed_by: Option<Keyring>,
-        expected: &mut Expected,
-    ) -> Result<Digest, Cause> {
-        if let Some(keys) = clear_signed_by {
-            file = keys.open_clear_signed(&file)?;
-        }
-        // A detached signature that is not the checksum file's must be the image's.
-        expected.signature.take_if(|(keys, by)| keys.check_detached(by, || Ok(&file[..])).is_ok());
-        checksums::find(&file, url, &self.request.source)
-    }
-
-    fn read(&self, what: &str, source: &Source) -> Result<Vec<u8>, Cause> {
-        self.origins.read_small(source).map_err(|cause| cause.about(format!("{what} {source}")))
-    }
-
-    fn download<'d>(&'d self, expected: &'d Expected) -> Download<'d> {
+    pub fn download<'d>(&'d self, expected: &'d Expected) -> Download<'d> {
         let Self { options, request, progress, .. } = *self;
-        let is_image = request.content == Content::Image;
-        let unpack = is_image.then(|| crate::stream::Unpack::new(options, None));
+        let unpack = (request.content == Content::Image).then(|| Unpack::new(options, self.member));
         Download { options, request, expected, unpack, progress }
+    }
+
+    /// A tenant's own server must neither hold up nor speak for another's pull of the same name.
+    fn whence(&self, origin: &Origin) -> String {
+        let grant = Grant::new(origin.public, &self.request.requester);
+        format!("{:?} {grant:?} {}", self.request.content, origin.location())
+    }
+
+    /// The same folder as `fetch` claims for this layer.
+    pub fn claim_layer(&self, layer: &Origin, progress: Progress) -> Result<Partial<'_>, Cause> {
+        let digest = layer.digest.as_ref().map(ToString::to_string).unwrap_or_default();
+        self.cache.claim(&digest_of([format!("{} {digest}", self.whence(layer))]), progress)
+    }
+
+    /// Takes the download from the entry of another member of the same archive.
+    fn unpack_again(&self, partial: Partial, from: &Entry, expected: &Expected) -> Fetched {
+        let Request { content, requester, .. } = self.request;
+        let loan = from.lend().ok_or_else(|| failed("its cached download has gone"));
+        match loan.and_then(|loan| self.download(expected).borrow(&partial, loan)) {
+            Ok(record) => {
+                let grant = Grant::new(from.is_public(), requester);
+                let entry =
+                    partial.commit_member(*content, &from.digest, self.member, record, &grant);
+                Ok((entry?, false))
+            }
+            Err(cause) => {
+                partial.discard();
+                Err(cause)
+            }
+        }
     }
 
     /// A host that fails or lies costs only time, so all failures but being stopped are passed over.
     fn borrow(&self, expected: &Expected) -> Result<Option<(Entry, bool)>, Cause> {
         let Request { content, requester, .. } = self.request;
-        let Some((neighbours, digest)) = self.neighbours.zip(expected.digest.as_ref()) else {
+        let Some(digest) = &expected.digest else { return Ok(None) };
+        if self.neighbours.is_none() && self.with_download(digest).is_none() {
             return Ok(None);
-        };
+        }
         let name =
             digest_of([format!("borrowed {content:?} {:?} {digest}", requester.namespace())]);
-        let partial = self.cache.claim(&name, self.progress)?;
+        let claim = || self.cache.claim(&name, self.progress);
+        let mut partial = claim()?;
         if let Ok(Some(entry)) = self.reuse(digest, expected) {
             partial.discard();
             return Ok(Some((entry, false)));
         }
-        for loan in neighbours.ask(*content, digest, self.progress) {
+        if let Some(sibling) = self.with_download(digest) {
+            match self.unpack_again(partial, &sibling, expected) {
+                // That copy has rotted.
+                Err(cause) if cause.reason == Reason::HashMismatch => partial = claim()?,
+                unpacked => return unpacked.map(Some),
+            }
+        }
+        let offers = self.neighbours.map(|hosts| hosts.ask(*content, digest, self.progress));
+        for loan in offers.into_iter().flatten() {
             let grant = Grant::new(loan.public, requester);
             match self.download(expected).borrow(&partial, loan) {
                 Ok(record) => {
-                    return Ok(Some((partial.commit(*content, digest, record, &grant)?, true)));
+                    let entry =
+                        partial.commit_member(*content, digest, self.member, record, &grant);
+                    return Ok(Some((entry?, true)));
                 }
                 Err(cause) if cause.reason == Reason::Stopped => break,
-                Err(cause) => neighbours.passed_over(&cause),
+                Err(cause) => self.neighbours.iter().for_each(|hosts| hosts.passed_over(&cause)),
             }
         }
         partial.discard();
         if (self.progress)(<_>::default()) { Ok(None) } else { Err(Partial::stopped()) }
     }
 
-    fn fetch(&self, mut expected: Expected) -> Result<(Entry, bool), Cause> {
-        let (Request { source, content, requester, .. }, began) = (self.request, Timestamp::now());
-        let cached = |expected: &Expected| match &expected.digest {
-            Some(digest) => self.reuse(digest, expected),
-            None => Ok(None),
-        };
-        if let Some(entry) = cached(&expected)? {
+    fn fetch(&self, expected: Expected) -> Fetched {
+        if let Some(digest) = &expected.digest
+            && let Some(entry) = self.reuse(digest, &expected)?
+        {
             return Ok((entry, false));
         }
         if let Some(borrowed) = self.borrow(&expected)? {
             return Ok(borrowed);
         }
-        let origin = self.origins.locate_layers(source)?.0;
+        let began = Timestamp::now();
+        let target = match self.origins.locate_layers(&self.request.source)? {
+            (origin, Some(layers)) => {
+                self.select_layer(origin, &layers, expected.digest.as_ref())?
+            }
+            (origin, None) => Target { origin, by_manifest: None },
+        };
+        self.fetch_from(&target, expected, began)
+    }
+
+    fn fetch_from(&self, target: &Target, mut expected: Expected, began: Timestamp) -> Fetched {
+        let (Request { source, content, requester, .. }, origin) = (self.request, &target.origin);
         let named_by_url = expected.digest.is_none();
+        if let Some(by) = &target.by_manifest
+            && let Some(other) = expected.digest.take().filter(|digest| *digest != by.digest)
+        {
+            let message = format!("expected {other}, got {}", by.digest);
+            return Err(Cause::new(Reason::HashMismatch, message));
+        }
         expected.digest = expected.digest.or(origin.digest.clone());
         if source.is_immutable() && expected.digest.is_none() {
             return Err(failed(
                 "its mirror is no registry, so its digest proves nothing; give a hash",
             ));
         }
-        // A tenant's own server must neither hold up nor speak for another's pull of the same name.
-        let grant = Grant::new(origin.public, requester);
-        let whence = format!("{content:?} {grant:?} {}", origin.location());
+        let (grant, whence) = (Grant::new(origin.public, requester), self.whence(origin));
         let note = match source.is_immutable() {
-            true => source.to_string(),
+            true => self.reference_note(),
             false => format!("{whence} {}", source.to_unredacted()),
         };
         let remember = |digest: &Digest, validator| {
@@ -239,8 +288,10 @@ impl Pull<'_> {
         let partial = self.cache.claim(&digest_of([name]), self.progress)?;
 
         // Another process may have fetched it while this one waited.
+        let manifest = target.by_manifest.as_ref().map(|by| &by.digest);
         let mut earlier = None;
-        let mut done = cached(&expected).unwrap_or_default();
+        let cached = manifest.or(expected.digest.as_ref());
+        let mut done = cached.and_then(|digest| self.reuse(digest, &expected).unwrap_or_default());
         if let Some(seen) = self.cache.last_seen(&note).filter(|_| expected.digest.is_none()) {
             // A signature that fails on the old bytes may be for new ones.
             match self.reuse(&seen.digest, &expected).unwrap_or_default() {
@@ -255,12 +306,22 @@ impl Pull<'_> {
             }
             return Ok((entry, false));
         }
+        let mut download = self.download(&expected);
+        if let (Some(by), Some(unpack)) = (&target.by_manifest, &mut download.unpack) {
+            let collected = || failed("its entry was collected just now");
+            unpack.member = Some(by.path.as_deref().ok_or_else(collected)?);
+        }
         let known = earlier.as_ref().map(|(_, validator)| validator);
-        match (self.download(&expected).run(&partial, &self.origins, &origin, known), earlier) {
+        match (download.run(&partial, self.origins, origin, known), earlier) {
             (Ok(Outcome::Built { digest, record, validator }), _) => {
+                let digest = manifest.unwrap_or(&digest);
+                if manifest.is_some() {
+                    // It does not hash to the entry's digest, so nobody could use it.
+                    std::fs::remove_file(partial.download()).explain(CANNOT_WRITE)?;
+                }
                 // Before the commit, which lets the waiters in.
-                remember(&digest, validator);
-                Ok((partial.commit(*content, &digest, record, &grant)?, true))
+                remember(digest, validator);
+                Ok((partial.commit_member(*content, digest, self.member, record, &grant)?, true))
             }
             (Ok(Outcome::Unchanged), earlier) => {
                 partial.discard();
@@ -280,3 +341,6 @@ impl Pull<'_> {
         }
     }
 }
+
+/// The entry, and whether anything was downloaded for it.
+type Fetched = Result<(Entry, bool), Cause>;

@@ -39,9 +39,14 @@ fn pull(
 impl Site {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let origin = folder.path().join("disk");
-        fs::write(&origin, vec![7; 3 << 20]).unwrap();
-        let from = Artifact { url: origin.display().to_string(), ..<_>::default() };
+        fs::write(folder.path().join("disk"), vec![7; 3 << 20]).unwrap();
+        Self::lending(folder, None)
+    }
+
+    /// Lends what `folder` has as `disk`.
+    fn lending(folder: TempDir, member: Option<&str>) -> Self {
+        let url = folder.path().join("disk").display().to_string();
+        let from = Artifact { url, member: member.map(Into::into), ..<_>::default() };
         let lent = pull(folder.path(), from, Requester::Operator, None).unwrap();
         fs::write(lent.entry.path().with_file_name("namespace.owner"), "").unwrap();
 
@@ -69,9 +74,14 @@ impl Site {
 
     /// Pulls into an empty cache, with the origin at `url`.
     fn borrow(&self, url: &str) -> Result<Pulled, Cause> {
+        self.borrow_member(url, None)
+    }
+
+    fn borrow_member(&self, url: &str, member: Option<&str>) -> Result<Pulled, Cause> {
         let digest = &self.lent.entry.digest;
         let sources = &self.sources(&self.controller, "owner", digest);
-        let from = Artifact { url: url.into(), hash: Some(digest.to_string()), ..<_>::default() };
+        let (hash, member) = (Some(digest.to_string()), member.map(Into::into));
+        let from = Artifact { url: url.into(), hash, member, ..<_>::default() };
         let tenant = Requester::Tenant {
             namespace: "owner".into(),
             file_roots: vec![self.folder.path().into()],
@@ -88,6 +98,23 @@ fn a_borrowed_image_is_the_same_and_stays_private() {
     assert!(fs::read(&path).unwrap() == vec![7; 3 << 20]);
     let marks = ["namespace.owner", "public"].map(|mark| path.with_file_name(mark).exists());
     assert_eq!(marks, [true, false]);
+}
+
+#[test]
+fn a_borrower_takes_its_own_member_from_a_host_that_has_another() {
+    let folder = tempfile::tempdir().unwrap();
+    let disks = [("boot.img", 1, 1 << 20), ("a.img", 2, 4096), ("b.img", 3, 4096)];
+    for (name, byte, length) in disks {
+        fs::write(folder.path().join(name), vec![byte; length]).unwrap();
+    }
+    let mut tar = std::process::Command::new("tar");
+    tar.args(["cf", "disk"]).args(disks.map(|(name, ..)| name)).current_dir(&folder);
+    assert!(tar.status().unwrap().success());
+    let site = Site::lending(folder, Some("a.img"));
+    for (member, byte) in [(None, 1), (Some("a.img"), 2), (Some("b.img"), 3)] {
+        let borrowed = site.borrow_member("absent", member).unwrap();
+        assert_eq!(fs::read(borrowed.entry.path()).unwrap()[0], byte, "{member:?}");
+    }
 }
 
 #[test]

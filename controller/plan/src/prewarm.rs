@@ -1,6 +1,6 @@
 //! Has hosts fetch a NodeConfig's files before any VM needs them there.
 
-use nodeboot_api::{Key, NextStatus, NodeHost, Prewarm, PrewarmStatus, Transfer};
+use nodeboot_api::{Feature, Key, NextStatus, NodeHost, Prewarm, PrewarmStatus, Transfer};
 
 use crate::config::Pass;
 
@@ -41,6 +41,9 @@ impl<'a> Pass<'_, 'a> {
         let most =
             if self.gate.is_resolved() { usize::MAX } else { self.gate.is_open_to_a_host().into() };
         let hosts = hosts.into_iter().filter_map(|name| Some((name, world.host(name)?)));
+        // A daemon of 0.1.0 cannot decode a NodeHost whose orders name a member.
+        let names_a_member = self.template.config.artifacts().any(|file| file.member.is_some());
+        let hosts = hosts.filter(|(_, host)| !names_a_member || host.has(Feature::ArchiveMember));
         for (name, host) in hosts.filter(|(_, host)| most > 1 || !host.is_silent()).take(most) {
             if let Some(order) = self.order(name, host) {
                 self.draft.orders_for(name).prewarm.push(order);

@@ -19,7 +19,6 @@ mod tree;
 use std::{
     cell::Cell,
     io::{self, Read},
-    time::{Duration, Instant},
 };
 
 pub use launch::Launch;
@@ -36,29 +35,25 @@ use crate::{
     stream::{Counted, Hasher},
 };
 
-/// A registry's token need last only a minute.
-const TOKEN_LIFE: Duration = Duration::from_secs(45);
-
 /// Also says whether it was downloaded.
 pub(crate) fn pull(
     cache: &Cache,
     options: &FetchOptions,
     request: &Request,
+    origins: &Origins,
     progress: Progress,
 ) -> Result<(Entry, bool), Cause> {
     let cached = |digest: &Digest| {
         cache.open(Content::Container, digest).filter(|entry| entry.permits(&request.requester))
     };
-    let origins = || Origins::new(options, request);
     if let Some(entry) = request.known_digest().and_then(cached) {
         if entry.process_settings().is_none() {
             // A cached image must run with no registry in reach, if only as it did in 0.1.0.
-            let image = origins().container(Some(&entry.digest));
+            let image = origins.container(Some(&entry.digest));
             let _ = image.and_then(|image| complete(&entry, &image.config));
         }
         return Ok((entry, false));
     }
-    let origins = origins();
     let image = origins.container(request.known_digest())?;
     // A tenant's own registry must not hold up another's pull of the same digest.
     let grant = Grant::new(image.public, &request.requester);
@@ -73,7 +68,7 @@ pub(crate) fn pull(
     }
     let total = image.layers.iter().fold(0, |sum: u64, (_, size)| sum.saturating_add(*size));
     let (digest, config) = (image.digest.clone(), image.config.clone());
-    let build = Build { options, origins: &origins, progress, total, done: Cell::new(0) };
+    let build = Build { options, origins, progress, total, done: Cell::new(0) };
     match build.run(&partial, image, &request.source) {
         Ok(record) => {
             let entry = partial.commit(Content::Container, &digest, record, &grant)?;
@@ -107,7 +102,7 @@ impl Build<'_> {
     fn run(
         &self,
         partial: &Partial,
-        mut image: ContainerImage,
+        image: ContainerImage,
         source: &Source,
     ) -> Result<Record, Cause> {
         Limit(self.options.max_download_size, "--max-download-size").admit(self.total)?;
@@ -116,12 +111,7 @@ impl Build<'_> {
         let limit = Limit(self.options.max_unpacked_size, "--max-unpacked-size");
         let (mut tree, mut disk) =
             (Tree::default(), Writer::create(&partial.disk(), limit).explain(CANNOT_WRITE)?);
-        let mut logged_in = Instant::now();
-        for index in 0..image.layers.len() {
-            if logged_in.elapsed() > TOKEN_LIFE {
-                (image, logged_in) = (self.origins.container(Some(&image.digest))?, Instant::now());
-            }
-            let (origin, size) = &image.layers[index];
+        for (index, (origin, size)) in image.layers.iter().enumerate() {
             self.add(origin, *size, &mut tree, &mut disk)
                 .map_err(|cause| cause.about(format!("layer {}", index + 1)))?;
         }
