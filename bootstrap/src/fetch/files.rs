@@ -111,16 +111,20 @@ impl Fetcher<'_> {
         let under_way = first.map(|digest| host.lender.announce(digest, namespace));
         let progress = |now| {
             under_way.iter().for_each(|under_way| under_way.set(now));
-            (self.progress)(content, now)
+            (self.progress.transfer)(content, now)
         };
         let neighbours = borrower.as_ref().map(|borrower| borrower as &dyn Neighbours);
-        let pulled = nodeboot_images::pull_among(
+        let pulled = nodeboot_images::try_pull(
             &host.cache,
             &host.options.fetch,
             &request,
             &progress,
             neighbours,
-        );
+        )
+        .map_err(|error| {
+            self.progress.retry_after.set(error.retry_after);
+            error.cause
+        });
         if pulled
             .as_ref()
             .map_or_else(|cause| cause.reason == Reason::DiskFull, |one| one.downloaded)

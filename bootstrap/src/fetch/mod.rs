@@ -19,8 +19,14 @@ const TELL_A_TERMINAL_EVERY: Duration = Duration::from_millis(200);
 /// Each is a write to etcd.
 const TELL_A_CLUSTER_EVERY: Duration = Duration::from_secs(5);
 
-/// Hears how far a file is. Answering `false` stops the download.
-pub type Progress<'a> = &'a dyn Fn(Content, Transfer) -> bool;
+/// How a try tells its [`Fetch`] of what goes on.
+#[derive(Clone, Copy)]
+pub struct Progress<'a> {
+    /// Hears how far a file is. Answering `false` stops the download.
+    transfer: &'a dyn Fn(Content, Transfer) -> bool,
+    /// Set by a failed try whose server sent `Retry-After`.
+    retry_after: &'a Cell<Option<Duration>>,
+}
 
 /// Dropping it stops the download.
 pub struct Fetch<T> {
@@ -34,7 +40,8 @@ pub struct Fetch<T> {
 
 struct Shared<T> {
     progress: Option<(Content, Transfer)>,
-    outcome: Option<Result<T, Cause>>,
+    /// With the least wait before another try.
+    outcome: Option<(Result<T, Cause>, Option<Duration>)>,
 }
 
 fn with<T, R>(shared: &Mutex<Shared<T>>, change: impl FnOnce(&mut Shared<T>) -> R) -> R {
@@ -63,13 +70,13 @@ impl<T: AsRef<Files> + Send + 'static> Fetch<T> {
 
     /// Takes in a try that has finished, and says whether another is due. `name` is for the log.
     pub fn is_due(&mut self, name: &dyn std::fmt::Display) -> bool {
-        if let Some(outcome) =
+        if let Some((outcome, retry_after)) =
             self.running.as_ref().and_then(|shared| with(shared, |s| s.outcome.take()))
         {
             self.running = None;
             match outcome.inspect_err(|cause| tracing::warn!("{name}: {cause}")) {
                 Ok(result) => (self.result, self.failure) = (Some(result), None),
-                Err(cause) => self.fail(cause),
+                Err(cause) => self.fail(cause, retry_after),
             }
         }
         self.retry_at.is_some_and(|due| due <= Instant::now())
@@ -91,18 +98,19 @@ impl<T: AsRef<Files> + Send + 'static> Fetch<T> {
         self.retry_at = None;
         match std::thread::Builder::new().spawn(move || run(job, &weak, pace, wake)) {
             Ok(_) => self.running = Some(shared),
-            Err(error) => self.fail(error.into()),
+            Err(error) => self.fail(error.into(), None),
         }
     }
 
-    fn fail(&mut self, cause: Cause) {
+    fn fail(&mut self, cause: Cause, retry_after: Option<Duration>) {
         use Reason::{DiskFull, FetchFailed, HostError, OriginUnreachable, VolumeLost};
         // Bytes that were wrong once are not downloaded again and again.
         if matches!(
             cause.reason,
             OriginUnreachable | FetchFailed | DiskFull | HostError | VolumeLost
         ) {
-            self.retry_at = Some(Instant::now() + back_off(self.failures));
+            let wait = back_off(self.failures).max(retry_after.unwrap_or_default());
+            self.retry_at = Some(Instant::now() + wait);
         }
         (self.failure, self.failures) = (Some(cause), self.failures + 1);
     }
@@ -151,7 +159,7 @@ fn run<T>(
     wake: impl Fn(),
 ) {
     let told = Cell::new(Instant::now());
-    let outcome = job(&|content, transfer| {
+    let transfer = &|content, transfer| {
         let Some(shared) = shared.upgrade() else { return false };
         if told.get().elapsed() >= pace {
             told.set(Instant::now());
@@ -159,7 +167,9 @@ fn run<T>(
             wake();
         }
         true
-    });
+    };
+    let retry_after = &Cell::new(None);
+    let outcome = (job(Progress { transfer, retry_after }), retry_after.get());
     if let Some(shared) = shared.upgrade() {
         with(&shared, |shared| shared.outcome = Some(outcome));
         wake();
@@ -171,12 +181,12 @@ mod tests {
     use super::*;
 
     /// The seconds that each of some failures in a row is waited after.
-    fn waits(reason: Reason, count: usize) -> Vec<Option<u64>> {
+    fn waits(reason: Reason, retry_after: Option<u64>, count: usize) -> Vec<Option<u64>> {
         let mut fetch = Fetch::<Files>::new();
         let fail = || {
             let before = Instant::now();
             fetch.retry_at = None;
-            fetch.fail(reason.into());
+            fetch.fail(reason.into(), retry_after.map(Duration::from_secs));
             fetch.retry_at.map(|due| (due - before).as_secs())
         };
         std::iter::repeat_with(fail).take(count).collect()
@@ -185,7 +195,13 @@ mod tests {
     #[test]
     fn an_unreachable_origin_is_waited_for_twice_as_long_each_time_and_wrong_bytes_not_at_all() {
         let doubling = [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300].map(Some);
-        assert_eq!(waits(Reason::OriginUnreachable, 11), doubling);
-        assert_eq!(waits(Reason::HashMismatch, 1), [None]);
+        assert_eq!(waits(Reason::OriginUnreachable, None, 11), doubling);
+        assert_eq!(waits(Reason::HashMismatch, None, 1), [None]);
+    }
+
+    #[test]
+    fn retry_after_lengthens_a_wait_and_never_shortens_it() {
+        assert_eq!(waits(Reason::OriginUnreachable, Some(3), 4), [3, 3, 4, 8].map(Some));
+        assert_eq!(waits(Reason::OriginUnreachable, Some(3600), 1), [Some(3600)]);
     }
 }

@@ -7,7 +7,10 @@ use nodeboot_api::{Checksum, Credentials, Source};
 use nodeboot_images::{Cache, Content, FetchOptions, Pulled, Request, Requester, Signed};
 use serde_json::{Value, json};
 
-use crate::{Output, meter::Meter};
+use crate::{
+    Output,
+    meter::{Meter, Retry},
+};
 
 #[derive(clap::Args)]
 pub struct Pull {
@@ -16,6 +19,9 @@ pub struct Pull {
     /// The download's SHA-256 or SHA-512, or the URL of a checksum file
     #[arg(long, env = "NODEBOOT_HASH")]
     hash: Option<Checksum>,
+    /// The path of the disk to take from an archive, in place of its boot disk
+    #[arg(long, env = "NODEBOOT_MEMBER", value_name = "PATH", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    member: Option<String>,
     /// Keep it from gc until `unpin`
     #[arg(long, env = "NODEBOOT_PIN", value_parser = clap::builder::FalseyValueParser::new())]
     pin: bool,
@@ -25,6 +31,8 @@ pub struct Pull {
     /// The detached signature of the checksum file or of the image
     #[arg(long, env = "NODEBOOT_SIGNATURE", value_name = "URL", requires = "keyring")]
     signature: Option<Source>,
+    #[command(flatten)]
+    retry: Retry,
     #[command(flatten)]
     login: Login,
 }
@@ -67,11 +75,11 @@ impl Pull {
             checksum: self.hash,
             resolved: None,
             signed: keys.map(|keys| Signed { keys, signature: self.signature }),
-            member: None,
+            member: self.member,
             credentials: self.login.credentials()?,
             requester: Requester::Seeder,
         };
-        let pulled = Meter::default().pull(cache, options, &request)?;
+        let pulled = Meter::new(self.retry).pull(cache, options, &request)?;
         if self.pin {
             pulled.entry.pin()?;
         }
@@ -82,6 +90,7 @@ impl Pull {
 pub fn describe(request: &Request, Pulled { entry, verified, downloaded }: &Pulled) -> Value {
     json!({
         "source": request.source.to_string(),
+        "member": request.member,
         "digest": entry.digest,
         "path": entry.path().to_string_lossy(),
         "format": entry.disk().map(|disk| disk.format),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Output, cluster,
-    meter::Meter,
+    meter::{Meter, Retry},
     pull::{Login, describe},
 };
 
@@ -32,6 +32,8 @@ pub struct Warm {
     #[arg(long, env = "NODEBOOT_PIN", value_parser = clap::builder::FalseyValueParser::new())]
     pin: bool,
     #[command(flatten)]
+    retry: Retry,
+    #[command(flatten)]
     login: Login,
 }
 
@@ -40,7 +42,7 @@ type Job = Result<Request, Cause>;
 impl Warm {
     pub fn run(self, cache: &Cache, options: &FetchOptions, output: Output) -> anyhow::Result<()> {
         let jobs = self.jobs()?;
-        let (meter, queue) = (Meter::default(), Mutex::new(jobs.iter().enumerate()));
+        let (meter, queue) = (Meter::new(self.retry), Mutex::new(jobs.iter().enumerate()));
         let pull = |job: &Job| {
             let request = job.as_ref().map_err(Cause::clone)?;
             let pulled = meter.pull(cache, options, request)?;
