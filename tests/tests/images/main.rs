@@ -1,7 +1,9 @@
 //! `nodeboot-images`, against real compressors, qemu-img, GnuPG, nginx and a registry.
 
+mod archives;
 mod cache;
 mod formats;
+mod layers;
 mod sources;
 mod transfers;
 mod trust;
