@@ -1,9 +1,12 @@
 //! Pre-warming, and images that pass between hosts.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
 
 use nodeboot_api::{NodeConfig, Phase};
-use nodeboot_tests::{Cluster, Guest, Reply, Site, eventually};
+use nodeboot_tests::{Cluster, Guest, Reply, Site, eventually, sha256};
 use serde_json::json;
 
 use crate::{
@@ -77,4 +80,48 @@ fn a_private_image_is_prewarmed_from_one_download_and_stays_with_its_namespace()
         .into_iter()
         .filter(|one| one.header("authorization").is_some());
     assert_eq!(logins.count(), 2);
+}
+
+#[test]
+fn members_of_one_archive_are_prewarmed_apart_once_its_origin_has_been_waited_for() {
+    let site = Site::default();
+    let (cluster, hosts) = (Cluster::new(&site), three(&site));
+    let _controller = cluster.controller();
+    let _daemons = join_all(&cluster, &hosts, ["--label warm=yes", "--label warm=yes", ""]);
+    site.write("a.img", vec![1; 1 << 20]);
+    site.write("b.img", vec![2; 1 << 20]);
+    site.sh("tar czf both.box a.img b.img").ok();
+    let archive = std::fs::read(site.path("both.box")).unwrap();
+    let (hash, file, refused) = (sha256(&archive), Reply::file(archive), Arc::new(OnceLock::new()));
+    // Whoever comes back sooner than asked gets wrong bytes, which are not fetched again.
+    let url = site.origin.handle("both.box", move |request| {
+        match refused.get_or_init(Instant::now).elapsed().as_secs() {
+            _ if request.earlier == 0 => Reply::status(429).with("retry-after", "4"),
+            0..4 => Reply::plain("too soon"),
+            _ => file.clone(),
+        }
+    });
+    let spec =
+        json!({"replicas": 0, "prewarm": true, "hostSelector": {"matchLabels": {"warm": "yes"}}});
+    for name in ["a", "b"] {
+        let image = json!({"url": url, "hash": hash, "member": format!("{name}.img")});
+        cluster.apply(&site.config(name, json!({"osImage": image, "spec": spec}))).ok();
+        eventually("both hosts", || {
+            let mut configs = cluster.list::<NodeConfig>("nodeconfigs").into_iter();
+            configs
+                .all(|one| one.status.and_then(|now| now.prewarm).is_some_and(|now| now.ready == 2))
+        });
+    }
+    for host in &hosts[..2] {
+        let each =
+            "nodeboot-images gc >&2; nodeboot-images list -o json | jq -r '.[] | .member, .path'";
+        let listed = host.sh(each).ok();
+        let lines: Vec<&str> = listed.lines().collect();
+        assert_eq!(lines.len(), 4, "{listed}");
+        for pair in lines.chunks(2) {
+            host.sh(&format!("cmp {} {}", site.path(pair[0]).display(), pair[1])).ok();
+        }
+    }
+    assert_eq!(site.origin.requests("both.box").len(), 2);
+    assert!(hosts.iter().any(|host| host.log("daemon").contains("it asks to wait 4s")));
 }

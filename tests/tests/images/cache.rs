@@ -131,3 +131,25 @@ fn warm_fetches_several_at_once_with_bars_on_a_terminal_and_lines_elsewhere() {
     assert!(shows("bars", "one: ", "fetched") && shows("lines", "two: ", "fetched"));
     assert!(!site.log("lines").contains(['\x1b', '\r']));
 }
+
+#[test]
+fn a_pin_outlasts_the_damage_of_its_entry() {
+    let site = site();
+    let damage = || site.sh(&format!("truncate -s 1M {}", pull(&site, "disk.raw").ok())).ok();
+    let survives = || {
+        assert_is_the_disk(pull(&site, "disk.raw").says(&["fetched"]));
+        site.sh("nodeboot-images gc").ok();
+        sources(&site) == "disk.raw"
+    };
+    pull(&site, "disk.raw --pin").ok();
+    damage();
+    site.sh("nodeboot-images verify").fails(&["moved to"]);
+    site.sh("nodeboot-images gc; nodeboot-images verify").ok();
+    assert!(survives(), "set aside by verify");
+    damage();
+    assert!(survives(), "set aside by pull");
+    damage();
+    site.sh("nodeboot-images verify").fails(&["moved to"]);
+    site.sh(&format!("nodeboot-images unpin {}", sha256(disk()))).ok();
+    assert!(!survives(), "unpinned while it was away");
+}

@@ -2,8 +2,10 @@
 
 mod archives;
 mod cache;
+mod damage;
 mod formats;
 mod layers;
+mod rate_limits;
 mod sources;
 mod transfers;
 mod trust;

@@ -132,3 +132,76 @@ fn proxy_variables_hold() {
     assert_is_the_disk(with_proxy(&url));
     assert!(proxy.requests(&url).is_empty());
 }
+
+#[test]
+fn a_checksum_file_names_an_image_by_its_path_from_there() {
+    let site = site();
+    site.sh("mkdir cloud; mv disk.raw cloud; head -c 1M cloud/disk.raw >disk.raw").ok();
+    let sums =
+        site.origin.publish("os/SUMS", site.sh("sha256sum ./disk.raw ./cloud/disk.raw").ok());
+    let url = site.origin.publish("os/cloud/disk.raw", disk());
+    assert_is_the_disk(pull(&site, &format!("{url} --hash {sums}")));
+}
+
+/// All of it happens in 2020. Each key is made in January, and what expires does so in February.
+const KEYS_WITH_A_PAST: &str = r#"
+at() { gpg --batch --quiet --yes --pinentry-mode loopback --passphrase '' --faked-system-time 2020$1T000000! "${@:2}"; }
+id() { gpg --with-colons -k $1 | grep ^fpr | sed -n ${2:-1}p | cut -d: -f10; }
+sha256sum disk.raw >SUMS
+sign() { at $1 -u $2 -b -o $3.sig "${@:4}" SUMS; }
+at 0101 --quick-gen-key brief ed25519 sign 2020-02-01; gpg -a --export brief >brief.asc
+sign 0115 brief early
+at 0120 --quick-set-expire $(id brief) never; gpg -a --export brief >renewed.asc
+sign 0301 brief late; at 0301 -u brief --clearsign -o late.clear SUMS; at 0301 -u brief -b -o image.sig disk.raw
+sign 0301 brief lapsing --default-sig-expire 1d
+sed 's/^:-/-/' $(gpgconf --list-dirs homedir)/openpgp-revocs.d/$(id brief).rev >revocation.asc
+cat renewed.asc revocation.asc >with-certificate.asc
+gpg --batch --import revocation.asc; gpg -a --export brief | cat renewed.asc - >with-revoked-copy.asc
+cat brief.asc renewed.asc >both.asc
+
+at 0101 --quick-gen-key parent ed25519 cert never
+at 0101 --quick-add-key $(id parent) ed25519 sign 2020-02-01; gpg -a --export parent >brief-subkey.asc
+at 0120 --quick-set-expire $(id parent) never $(id parent 2); gpg -a --export parent >lasting.asc
+sign 0301 parent subkey
+at 0125 --quick-set-expire $(id parent) 2020-02-01; gpg -a --export parent >brief-parent.asc
+at 0126 --quick-set-expire $(id parent) never
+printf 'key 1\nrevkey\ny\n0\n\ny\nsave\n' | at 0401 --command-fd 0 --edit-key parent
+gpg -a --export parent | cat lasting.asc - >revoked-subkey.asc
+"#;
+
+#[test]
+fn a_signature_counts_only_if_its_key_was_valid_and_it_has_not_expired() {
+    let site = site();
+    site.sh(KEYS_WITH_A_PAST).ok();
+    let arguments =
+        |keys, by| format!("disk.raw --hash SUMS --keyring {keys}.asc --signature {by}.sig");
+    for (keys, by) in
+        [("brief", "early"), ("renewed", "late"), ("both", "late"), ("lasting", "subkey")]
+    {
+        assert_is_the_disk(pull_anew(&site, &arguments(keys, by)));
+    }
+    for (keys, by, why) in [
+        ("brief", "late", "signed at 2020-03-01T00:00:00Z, after key"),
+        ("brief", "image", "expired at 2020-02-01"),
+        ("brief-subkey", "subkey", "after subkey"),
+        ("brief-parent", "subkey", "after key"),
+        ("renewed", "lapsing", "the signature expired at 2020-03-02"),
+        ("with-certificate", "early", "which is revoked"),
+        ("with-revoked-copy", "early", "which is revoked"),
+        ("revoked-subkey", "subkey", "which is revoked"),
+    ] {
+        pull_anew(&site, &arguments(keys, by)).fails(&["SignatureInvalid", why]);
+        assert_nothing_cached(&site);
+    }
+    pull(&site, "disk.raw --hash late.clear --keyring brief.asc").fails(&["expired at"]);
+
+    // As 0.1.0 left it, having accepted the late signature.
+    let entry = pull(&site, "disk.raw").ok();
+    let mark = nodeboot_api::digest_of([std::fs::read(site.path("brief.asc")).unwrap()]);
+    site.sh(&format!("touch $(dirname {entry})/signed.{mark}")).ok();
+    let hash = nodeboot_tests::sha256(disk());
+    let cached = format!("disk.raw --hash {hash} --keyring brief.asc --signature image.sig");
+    pull(&site, &cached).fails(&["expired at"]);
+    site.sh("rm image.sig").ok();
+    assert_is_the_disk(pull(&site, &cached));
+}
