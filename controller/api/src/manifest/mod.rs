@@ -1,6 +1,8 @@
 //! Reads objects from YAML and JSON files, as people write them and as `kubectl` prints them.
 
 mod document;
+mod explain;
+mod fields;
 mod files;
 mod stream;
 
@@ -8,7 +10,10 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 pub(crate) use document::strict_selector;
 
-use crate::Object;
+use crate::{Object, abbreviate};
+
+/// Whoever has mended this many errors is told of the rest. Notes have the same limit.
+const MOST_LINES: usize = 50;
 
 /// The objects of some files. Relative paths in them start at their file's folder.
 #[derive(Debug, Default)]
@@ -30,8 +35,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Manifests, ManifestError> {
 
 /// Gives the objects that are valid, and what is wrong with the rest.
 pub fn read_what_is_valid(paths: &[PathBuf]) -> (Manifests, Vec<String>) {
-    let Reader { manifests, errors, .. } = read_all(paths);
-    (manifests, errors)
+    read_all(paths).into_parts()
 }
 
 fn read_all(paths: &[PathBuf]) -> Reader {
@@ -69,6 +73,7 @@ impl Reader {
             let place = format!("{}:{line}", file.name);
             match entry {
                 stream::Entry::Object(object) => self.admit(object, file, place),
+                stream::Entry::Refused(why) => self.errors.push(format!("{place}: {why}")),
                 stream::Entry::Skipped(what) => {
                     self.manifests.notes.push(format!("{place}: skipped {what}"));
                 }
@@ -79,11 +84,12 @@ impl Reader {
     fn admit(&mut self, mut object: Object, file: &files::File, place: String) {
         let (kind, key) = (object.kind(), object.key());
         let problems = object.problems();
+        let name = abbreviate(&key.to_string(), 320);
         for problem in &problems {
-            self.errors.push(format!("{place}: {kind} {key}: {problem}"));
+            self.errors.push(format!("{place}: {kind} {name}: {problem}"));
         }
         if let Some(first) = self.places.insert((kind, key.clone()), place.clone()) {
-            self.errors.push(format!("{place}: {kind} {key} is already declared at {first}"));
+            self.errors.push(format!("{place}: {kind} {name} is already declared at {first}"));
         }
         let artifacts = match &mut object {
             Object::NodeConfig(config) => {
@@ -96,7 +102,18 @@ impl Reader {
         self.manifests.objects.extend(problems.is_empty().then_some(object));
     }
 
-    fn finish(self) -> Result<Manifests, ManifestError> {
-        if self.errors.is_empty() { Ok(self.manifests) } else { Err(ManifestError(self.errors)) }
+    fn into_parts(self) -> (Manifests, Vec<String>) {
+        let Manifests { objects, notes } = self.manifests;
+        (Manifests { objects, notes: bounded(&notes) }, bounded(&self.errors))
     }
+
+    fn finish(self) -> Result<Manifests, ManifestError> {
+        let (manifests, errors) = self.into_parts();
+        if errors.is_empty() { Ok(manifests) } else { Err(ManifestError(errors)) }
+    }
+}
+
+fn bounded(lines: &[String]) -> Vec<String> {
+    let more = (lines.len() > MOST_LINES).then(|| format!("and {} more", lines.len() - MOST_LINES));
+    lines.iter().take(MOST_LINES).map(|line| explain::printable(line)).chain(more).collect()
 }
