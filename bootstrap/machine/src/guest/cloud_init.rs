@@ -33,6 +33,7 @@ pub(super) fn files(
             vendor_parts.push(json!({"type": "text/cloud-boothook", "content": hook}));
             user_data.clone()
         }
+        Some(Init(Form::Raw(user_data))) => user_data.clone(),
         Some(Init(Form::Script(script))) => {
             installer(guest, Some(GuestFile::of_ours("init", 0o700, &script[..])), "run").into()
         }

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::{GuestFile, Provisioning};
+use super::{GuestFile, Provisioning, data_file::USE_RAW};
 use crate::Error;
 
 /// The account that Fedora CoreOS and Flatcar both have.
@@ -61,7 +61,7 @@ fn check(guest: &Provisioning, config: &Value) -> Result<(), Error> {
         one.address.is_some() || !one.nameservers.is_empty() || !one.search_domains.is_empty()
     };
     let why = match config["ignition"]["version"].as_str() {
-        None => "is JSON without `ignition.version`".to_owned(),
+        None => format!("is JSON without `ignition.version`\nhint: start a cloud-config with `#cloud-config`, or {USE_RAW}"),
         Some(version) if !version.starts_with("3.") => format!("is Ignition {version}, and only 3.x is supported"),
         _ if config["ignition"]["config"]["replace"]["source"].is_string() => {
             "uses ignition.config.replace, which would drop nodeboot's part; use merge".into()

@@ -4,6 +4,7 @@ use std::io::Read;
 
 use serde::de::IgnoredAny;
 
+use super::data_file;
 use crate::Error;
 
 /// As much as may be downloaded, by default. It bounds what a gzip file can make us hold.
@@ -18,6 +19,7 @@ const CLOUD_INIT_STARTS: [&str; 8] = [
     "mime-version:",
     "from nobody",
 ];
+const SHELLS: [&str; 6] = ["sh", "ash", "bash", "dash", "ksh", "zsh"];
 
 /// An init file that has been understood.
 pub struct Init(pub(super) Form);
@@ -28,21 +30,24 @@ pub(super) enum Form {
     /// User-data, which cloud-init runs.
     CloudInit(Vec<u8>),
     Ignition(serde_json::Value),
+    /// User-data of which we know nothing.
+    Raw(Vec<u8>),
 }
 
 impl Init {
+    /// Tells the form from the content.
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
         let bytes = as_saved_on_linux(file)?;
         let content = bytes.trim_ascii_start();
         let starts = |start: &str| {
             content.get(..start.len()).is_some_and(|s| s.eq_ignore_ascii_case(start.as_bytes()))
         };
-        let has_line = |start: &str| {
-            content.split(|b| *b == b'\n').any(|line| line.starts_with(start.as_bytes()))
-        };
         let form = if CLOUD_INIT_STARTS.into_iter().any(starts) {
             if starts("#cloud-config") {
                 check_yaml(content)?;
+            } else if starts("## template:") && !starts("## template: jinja") {
+                let why = "is a template that cloud-init would ignore\nhint: make its first line exactly `## template: jinja`";
+                return Err(Error::Init(why.into()));
             }
             Form::CloudInit(content.to_vec())
         } else if content
@@ -53,17 +58,57 @@ impl Init {
             Form::Ignition(
                 json.map_err(|error| Error::Init(format!("is not valid JSON: {error}")))?,
             )
-        } else if starts("#!") || starts("\x7fELF") {
+        } else if starts("\x7fELF") || names_another_interpreter(content) {
             Form::Script(content.to_vec())
-        } else if has_line("variant: ") && has_line("version: ") {
-            return Err(Error::Init("is Butane; translate it to Ignition with `butane`".into()));
         } else if starts("<!doctype") || starts("<html") {
             return Err(Error::Init("is an HTML page; use the URL of the raw file".into()));
+        } else if let Some(why) = data_file::refusal(&String::from_utf8_lossy(&bytes)) {
+            return Err(Error::Init(why));
+        } else if starts("#!") {
+            Form::Script(content.to_vec())
         } else {
-            Form::Script([b"#!/bin/sh\n", &bytes[..]].concat())
+            under_sh(&bytes)
         };
         Ok(Self(form))
     }
+
+    /// A script for /bin/sh, whatever it looks like.
+    pub fn script(file: &[u8]) -> Result<Self, Error> {
+        Ok(Self(under_sh(&as_saved_on_linux(file)?)))
+    }
+
+    /// User-data that the guest gets byte for byte, and with nothing of ours to run.
+    pub fn raw(file: &[u8]) -> Result<Self, Error> {
+        check_size(file.len())?;
+        Ok(Self(Form::Raw(file.to_vec())))
+    }
+
+    /// Whether the guest will tell how it went.
+    pub fn is_reported(&self) -> bool {
+        !matches!(self.0, Form::Raw(_))
+    }
+}
+
+fn under_sh(script: &[u8]) -> Form {
+    Form::Script([b"#!/bin/sh\n", script].concat())
+}
+
+/// Whether its `#!` line names a program that is no shell, and so may well read YAML.
+fn names_another_interpreter(content: &[u8]) -> bool {
+    let first_line = content.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let Some(command) = first_line.strip_prefix(b"#!") else { return false };
+    let command = String::from_utf8_lossy(command);
+    let mut programs = command.split_whitespace().filter_map(|word| word.rsplit('/').next());
+    // `#!cloud-config` is a misspelt header. With `#!` alone, a shell runs the file.
+    let is_shell = |program| SHELLS.contains(&program) || program == "cloud-config";
+    !command.trim().is_empty() && !programs.any(is_shell)
+}
+
+fn check_size(length: usize) -> Result<(), Error> {
+    if length as u64 > LARGEST {
+        return Err(Error::Init(format!("is larger than {} MiB", LARGEST >> 20)));
+    }
+    Ok(())
 }
 
 /// Without gzip, a byte-order mark or CRLF.
@@ -80,9 +125,7 @@ fn as_saved_on_linux(file: &[u8]) -> Result<Vec<u8>, Error> {
         .build(reader)
         .take(LARGEST + 1)
         .read_to_end(&mut bytes);
-    if read.map_err(|error| Error::Init(format!("cannot be unpacked: {error}")))? as u64 > LARGEST {
-        return Err(Error::Init(format!("is larger than {} MiB", LARGEST >> 20)));
-    }
+    check_size(read.map_err(|error| Error::Init(format!("cannot be unpacked: {error}")))?)?;
     // Where the first line ends in LF alone, a CR further down is the script's own data.
     let first_line = bytes.split(|byte| *byte == b'\n').next().unwrap_or_default();
     if !first_line.ends_with(b"\r") || bytes.starts_with(b"\x7fELF") {
@@ -97,7 +140,8 @@ fn as_saved_on_linux(file: &[u8]) -> Result<Vec<u8>, Error> {
 fn check_yaml(content: &[u8]) -> Result<(), Error> {
     let options = serde_saphyr::options! {
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
-        budget: None,
+        // The budget's limit on nesting keeps the parser within its stack.
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
         ignore_binary_tag_for_string: true,
         non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString,
         with_snippet: false,
@@ -107,67 +151,4 @@ fn check_yaml(content: &[u8]) -> Result<(), Error> {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::io::Write;
-
-    use super::*;
-
-    fn read(file: &[u8]) -> String {
-        match Init::parse(file) {
-            Ok(Init(Form::Script(bytes))) => format!("script {}", String::from_utf8_lossy(&bytes)),
-            Ok(Init(Form::CloudInit(bytes))) => {
-                format!("cloud-init {}", String::from_utf8_lossy(&bytes))
-            }
-            Ok(Init(Form::Ignition(json))) => format!("ignition {json}"),
-            Err(error) => error.to_string(),
-        }
-    }
-
-    fn gzip(bytes: &[u8]) -> Vec<u8> {
-        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        encoder.write_all(bytes).unwrap();
-        encoder.finish().unwrap()
-    }
-
-    #[test]
-    fn a_file_as_people_save_it_gives_the_clean_files_result() {
-        for (clean, form) in [
-            ("#!/usr/bin/python3\nprint('é')\n", "script #!/usr/bin/python3\n"),
-            ("echo a\necho b\n", "script #!/bin/sh\necho a\n"),
-            ("{ echo a; }\n", "script #!/bin/sh\n{"),
-            (
-                "#cloud-config\nruncmd: [a]\nruncmd: [b]\nx: !!binary /w==\ny: .inf\n",
-                "cloud-init #cloud-config\n",
-            ),
-            ("Content-Type: multipart/mixed; boundary=x\n\n--x--\n", "cloud-init Content-Type"),
-            ("{\n\"ignition\": {}}\n", "ignition {"),
-        ] {
-            let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
-            let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-            assert!(read(clean.as_bytes()).starts_with(form), "{}", read(clean.as_bytes()));
-            for saved in [gzip(windows.as_bytes()), windows.into(), utf16] {
-                assert_eq!(read(&saved), read(clean.as_bytes()));
-            }
-        }
-    }
-
-    #[test]
-    fn a_scripts_own_data_is_untouched() {
-        let script = b"#!/bin/sh\nexit\n\xff\r\n\0";
-        assert!(matches!(Init::parse(script), Ok(Init(Form::Script(bytes))) if bytes == script));
-    }
-
-    #[test]
-    fn what_could_not_run_is_refused_with_the_cause() {
-        for (file, why) in [
-            (b"#cloud-config\na: [b\n".to_vec(), "is not valid YAML"),
-            (b"{\"ignition\": ".to_vec(), "is not valid JSON"),
-            (b"variant: fcos\nversion: 1.5.0\n".to_vec(), "is Butane"),
-            (b"\n<!DOCTYPE html>".to_vec(), "is an HTML page"),
-            (gzip(b"abc")[..12].to_vec(), "cannot be unpacked"),
-            (gzip(&vec![b'#'; 17 << 20]), "is larger than 16 MiB"),
-        ] {
-            assert!(read(&file).contains(why), "{why}");
-        }
-    }
-}
+mod tests;

@@ -2,6 +2,7 @@
 
 mod cloud_init;
 mod containers;
+mod data_file;
 mod ignition;
 mod init;
 mod network;
