@@ -1,7 +1,8 @@
 //! The files of a NoCloud seed.
 //!
 //! A script travels inside an installer, which is the user-data. cloud-init's own forms are the
-//! user-data themselves, untouched, and the installer goes in the vendor-data.
+//! user-data themselves, untouched, and the installer goes in the vendor-data. Raw user-data gets no
+//! installer.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -59,16 +60,11 @@ fn installer(
     own: impl IntoIterator<Item = GuestFile>,
     command: &str,
 ) -> String {
-    let hook = GuestFile {
-        path: "/var/lib/cloud/scripts/per-boot/nodeboot".into(),
-        mode: 0o700,
-        content: include_str!("per-boot.sh").into(),
-    };
     let id = GuestFile::of_ours("id", 0o600, guest.instance_id.as_str());
     let mut script =
         format!("{}if is_new {}; then\n", include_str!("installer.sh"), quote(&guest.instance_id));
     for GuestFile { path, mode, content } in
-        guest.common_files().into_iter().chain(own).chain([hook, id])
+        guest.common_files().into_iter().chain(own).chain(boot_hooks()).chain([id])
     {
         // No line of base64 holds an underscore.
         let encoded = BASE64_STANDARD.encode(content);
@@ -76,4 +72,23 @@ fn installer(
             &format!("put {} {mode:o} <<'END_OF_FILE'\n{encoded}\nEND_OF_FILE\n", quote(&path));
     }
     script + &format!("fi\n/bin/sh {STATE}/runner {command}\n")
+}
+
+/// What has the runner repeat the result on each boot.
+fn boot_hooks() -> [GuestFile; 3] {
+    let wanted = "[Unit]\nWants=nodeboot-report.service\n";
+    [
+        ("/var/lib/cloud/scripts/per-boot/nodeboot", 0o700, include_str!("per-boot.sh")),
+        (
+            "/etc/systemd/system/nodeboot-report.service",
+            0o644,
+            include_str!("nodeboot-report.service"),
+        ),
+        ("/etc/systemd/system/multi-user.target.d/nodeboot.conf", 0o644, wanted),
+    ]
+    .map(|(path, mode, content)| GuestFile {
+        path: path.into(),
+        mode,
+        content: content.into(),
+    })
 }

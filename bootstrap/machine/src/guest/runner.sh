@@ -1,12 +1,15 @@
 #!/bin/sh
 # Runs this VM's init once, and tells the host how it went on every boot.
 #   run      run the init, unless it has been started before
-#   begin    start to watch cloud-init, whose own result is the init's
+#   begin    on each boot until cloud-init has ended, start to watch it; its result is the init's
+#   watch N  what `begin` leaves running. This boot's output starts N bytes into cloud-init's log
 #   boot     cloud-init's per-boot hook
+#   repeat   report, on a boot where cloud-init has been turned off or removed
 
 state=/var/lib/nodeboot-init
 this_boot=$(cat /proc/sys/kernel/random/boot_id)
 cloud_log=/var/log/cloud-init-output.log
+cloud_status=/run/cloud-init/status.json
 cloud_result=/run/cloud-init/result.json
 
 # The device of a virtio port. Not every guest has udev to name it.
@@ -35,6 +38,10 @@ last_output() {
     tail -c 4096 "$state/log" 2>/dev/null | base64 | tr -d '\n'
 }
 
+started_on_this_boot() {
+    [ "$(cat "$state/started" 2>/dev/null)" = "$this_boot" ]
+}
+
 # Repeats what is known. Fails if the init has yet to start.
 report() {
     say_addresses
@@ -42,7 +49,7 @@ report() {
         say finished "$(cat "$state/finished")"
     elif [ ! -e "$state/started" ]; then
         return 1
-    elif [ "$(cat "$state/started")" != "$this_boot" ]; then
+    elif ! started_on_this_boot; then
         say interrupted "$(last_output)"
     fi
     return 0
@@ -65,6 +72,10 @@ finish() {
     say finished "$result"
 }
 
+is_shutting_down() {
+    [ "$(systemctl is-system-running 2>/dev/null)" = stopping ]
+}
+
 run() {
     report && return
     start
@@ -81,7 +92,7 @@ run() {
     ) </dev/null >"$state/output" 2>&1
     code=$?
     # An init that a shutdown killed has not finished.
-    if [ "$code" -gt 128 ] && [ "$(systemctl is-system-running 2>/dev/null)" = stopping ]; then
+    if [ "$code" -gt 128 ] && is_shutting_down; then
         return
     fi
     # A process left in the background may hold the output open for ever.
@@ -97,36 +108,119 @@ run() {
 dropped_user_data() {
     awk '/running .init-local./ { found = "" }
         /WARNING.*(Ignoring jinja template|Failed loading yaml blob)/ { found = $0 }
-        END { if (found == "") exit 1; print found }' /var/log/cloud-init.log
+        /WARNING.*Unhandled .*text.(plain|x-not-multipart)/ {
+            found = "cloud-init ignored user-data whose first line it does not know"
+        }
+        END { if (found != "") print found }' /var/log/cloud-init.log
 }
 
+# The errors of the stages that have ended. The host looks for the module in the last line.
+stage_errors() {
+    awk -F "'" '/^ *\],?$/ { listing = 0 }
+        listing { print; if ($1 ~ /"\($/ && module == "") module = $2 }
+        /"errors": \[$/ { listing = 1 }
+        END { if (module != "") print "cloud-init failed in module " module }' "$cloud_status"
+}
+
+# A stage that is killed, as for lack of memory, lists no error and writes no result.
+failed_stages() {
+    systemctl list-units --state failed --plain --no-legend cloud-init-main.service \
+        cloud-init.service cloud-config.service cloud-final.service 2>/dev/null
+}
+
+# cloud-init does not go back to scripts that a reboot cut short, and lists no error for them.
+unfinished_scripts() {
+    for script in "$state"/scripts/*; do
+        [ ! -e "$script" ] || [ -e "$state/ended/${script##*/}" ] ||
+            echo "cloud-init's script ${script##*/} did not run to its end"
+    done
+}
+
+# save_output [LINES]: all that cloud-init has printed for this init, on any boot, and then LINES.
+save_output() {
+    tail -c "+$(($(cat "$state/log-start") + 1))" "$cloud_log" >"$state/log"
+    [ -z "$1" ] || printf '%s\n' "$1" >>"$state/log"
+}
+
+# Reports cloud-init's result. Fails if there is none yet.
 finish_with_cloud_init() {
-    grep -q '"errors"' "$cloud_result" 2>/dev/null || return
-    code=0
-    tail -c "+$((log_start + 1))" "$cloud_log" >"$state/log"
-    if ! grep -q '"errors": \[\]' "$cloud_result"; then
-        code=$(cat "$state/failed" 2>/dev/null || echo 1)
-        cat "$cloud_result" >>"$state/log"
-    elif dropped_user_data >>"$state/log"; then
-        code=1
+    # The errors are read last, so that they are complete if cloud-init has ended or died.
+    ended='' died=''
+    [ -e "$cloud_result" ] && ended=yes
+    # systemctl is costly, so it is asked on every fifth poll.
+    [ $((polls % 5)) = 4 ] && died=$(failed_stages)
+    errors=$(stage_errors)
+    errors=${errors:-${dropped:-$died}}
+    [ -n "$ended$errors" ] || return
+    # A shutdown makes cloud-init list errors, or write a result, for a stage that it has not
+    # finished. It carries on at the next boot. Only its last modules write boot-finished.
+    if is_shutting_down || [ -n "$terminated" ]; then
+        [ -n "$ended" ] && [ -e /var/lib/cloud/instance/boot-finished ] || return
     fi
-    finish "$code"
+    if [ -n "$errors" ] || [ -e "$state/failed" ]; then
+        save_output "$errors"
+        code=$(cat "$state/failed" 2>/dev/null)
+        finish "${code:-1}"
+    elif [ -e "$state/resumed" ] && [ -n "$(unfinished_scripts)" ]; then
+        save_output "$(unfinished_scripts)"
+        : >"$state/interrupted"
+        sync
+        say interrupted "$(last_output)"
+    else
+        save_output
+        finish 0
+    fi
+    return 0
 }
 
 watch() {
-    log_start=$(wc -c <"$cloud_log" || echo 0)
-    tail -f -c "+$((log_start + 1))" "$cloud_log" | tee -a "$state/log" >"$(port nodeboot.log)" &
-    # power_state reboots the moment that cloud-init is done.
-    trap 'finish_with_cloud_init; exit' TERM
-    until finish_with_cloud_init; do sleep 1; done
+    terminated='' polls=0
+    trap 'terminated=yes' TERM
+    tail -f -c "+$(($1 + 1))" "$cloud_log" >"$(port nodeboot.log)" &
+    dropped=$(dropped_user_data)
+    until finish_with_cloud_init; do
+        if [ -n "$terminated" ]; then
+            # power_state reboots the moment that cloud-init is done.
+            finish_with_cloud_init
+            break
+        fi
+        sleep 1
+        polls=$((polls + 1))
+    done
+    # After a stage has failed the later ones still run, and their output is still passed on.
+    until [ -e "$cloud_result" ] || [ -n "$terminated" ]; do sleep 1; done
+    sleep 1
     kill "$!"
 }
 
+begin() {
+    if [ -s "$state/finished" ] || [ -e "$state/interrupted" ]; then
+        report
+        return
+    fi
+    started_on_this_boot && return
+    offset=$(wc -c <"$cloud_log") || offset=0
+    if [ -s "$state/started" ]; then
+        : >"$state/resumed"
+    else
+        echo "$offset" >"$state/log-start"
+    fi
+    say_addresses
+    start
+    # In a unit of its own, as systemd kills all that a failed stage has left running.
+    systemd-run --quiet --no-block --unit nodeboot-watch --description "Report cloud-init's result" \
+        -p DefaultDependencies=no -p Conflicts=shutdown.target -p Before=shutdown.target \
+        -p KillMode=mixed /bin/sh "$state/runner" watch "$offset" 2>/dev/null && return
+    setsid /bin/sh "$state/runner" watch "$offset" </dev/null >/dev/null 2>&1 &
+}
+
 # cloud-init runs this hook just before runcmd and the user's scripts, which so get the variables.
+# It writes some of them anew on each boot, and leaves the others wrapped.
 wrap_cloud_scripts() {
-    mkdir -p "$state/scripts"
+    mkdir -p "$state/scripts" "$state/ended"
     for script in /var/lib/cloud/instance/scripts/*; do
         [ -f "$script" ] || continue
+        grep -qF "$state/scripts/" "$script" && continue
         mv "$script" "$state/scripts/"
         cp "$state/wrapper" "$script"
     done
@@ -134,17 +228,20 @@ wrap_cloud_scripts() {
 
 case $1 in
 run) run ;;
-watch) watch ;;
-begin)
-    report && exit
-    start
-    setsid /bin/sh "$0" watch </dev/null >/dev/null 2>&1 &
+watch) watch "$2" ;;
+begin) begin ;;
+repeat)
+    # The seed tells this VM from one that was made from an image of its disk.
+    grep -qFf "$state/id" "$(findfs LABEL=CIDATA)" || exit 0
+    report || true
     ;;
 boot)
     # An image that was made from another VM brings that VM's hook and result along.
     [ "$(cat "$state/id")" = "$(cat /var/lib/cloud/data/instance-id)" ] || exit 0
-    if [ -e "$state/wrapper" ] && [ "$(cat "$state/started")" = "$this_boot" ]; then
+    if [ -e "$state/wrapper" ]; then
         wrap_cloud_scripts
+        # The watcher reports on this boot, and only one process can have the port open.
+        started_on_this_boot && exit
     fi
     report || true
     ;;
