@@ -1,13 +1,14 @@
 //! `up`, `check` and `replace`
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use anyhow::{bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use clap::{ArgMatches, builder::FalseyValueParser};
-use nodeboot_api::{ConditionType, Key, Kind, Phase, Span};
+use nodeboot_api::{ConditionType, Key, Kind, Object, Phase, Span};
 use nodeboot_plan::{Change, Effect};
 
 use super::{
@@ -20,12 +21,15 @@ use super::{
 };
 use crate::{
     daemon::check_without_daemon,
+    instance::init::check_inline,
     options::HostOptions,
     protocol::{Reply, Request},
 };
 
 /// An init often ends by starting a service that needs a moment to listen.
 const SERVICE_GRACE: Duration = Duration::from_secs(15);
+/// How many instances are named in one list. The rest are counted.
+const LISTED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Up {
@@ -61,7 +65,7 @@ impl Up {
         let Reply::Planned { changes, applied, options, note } = client.next()? else {
             bail!("the daemon gave no plan");
         };
-        changes.iter().for_each(|change| eprintln!("{}", describe(change)));
+        describe_all(&changes).iter().for_each(|line| eprintln!("{line}"));
         ensure!(
             applied,
             "nothing was changed, as replacing a VM loses its root disk\nhint: add --replace; volumes are kept"
@@ -82,8 +86,7 @@ impl Up {
 }
 
 fn ensure_none_refused(changes: &[Change]) -> anyhow::Result<()> {
-    let refused: Vec<_> =
-        changes.iter().filter(|change| change.effect == Effect::Refuse).map(describe).collect();
+    let refused = describe_all(changes.iter().filter(|change| change.effect == Effect::Refuse));
     ensure!(refused.is_empty(), refused.join("\n"));
     Ok(())
 }
@@ -110,7 +113,7 @@ impl Patience {
                 bail!("{kind} {key} was removed meanwhile");
             }
             scene = Scene::of(objects, named);
-            progress.show(&scene.instances);
+            progress.show(&scene.instances[..scene.instances.len().min(LISTED)]);
             outcome = scene.outcome(self.wait);
             grace = match outcome {
                 Outcome::Waiting(_) => None,
@@ -133,15 +136,15 @@ impl Patience {
     }
 
     fn summarise(&self, scene: &Scene) -> anyhow::Result<()> {
+        let unverified = scene.instances.iter().filter(|instance| {
+            instance.status.iter().flat_map(|status| &status.image).any(|image| !image.verified)
+        });
+        for key in unverified.take(LISTED).map(Key::of) {
+            eprintln!("note: the image of {key} is unverified, as no hash was given");
+        }
         let has_ssh = scene.instances.iter().any(|instance| ssh_command(instance).is_some());
-        let instances = scene.instances.iter().map(|instance| {
+        let instances = scene.instances.iter().take(LISTED).map(|instance| {
             let status = instance.status.clone().unwrap_or_default();
-            if status.image.is_some_and(|image| !image.verified) {
-                eprintln!(
-                    "note: the image of {} is unverified, as no hash was given",
-                    Key::of(instance)
-                );
-            }
             let addresses: Vec<String> = status.addresses.iter().map(ToString::to_string).collect();
             let row =
                 [Key::of(instance).to_string(), format!("{:?}", status.phase), addresses.join(",")];
@@ -149,6 +152,9 @@ impl Patience {
         });
         let header = ["INSTANCE", "PHASE", "ADDRESS", "SSH"];
         let mut text = table(&header[..if has_ssh { 4 } else { 3 }], instances);
+        if scene.instances.len() > LISTED {
+            text += &format!("\nand {} more; see `nodeboot get`", scene.instances.len() - LISTED);
+        }
         let services =
             scene.exposures.iter().filter(|_| self.wait == Wait::Ready).filter_map(|exposure| {
                 let (status, (config, service)) =
@@ -204,6 +210,12 @@ pub struct Check {
 impl Check {
     pub fn run(self, data_dir: &Path) -> anyhow::Result<()> {
         let objects = read_manifests(&self.filename)?;
+        for object in &objects {
+            if let Object::NodeConfig(config) = object {
+                check_inline(config)
+                    .map_err(|cause| anyhow!("NodeConfig {}: {cause}", object.key()))?;
+            }
+        }
         let changes = match Client::connect(data_dir)? {
             None => check_without_daemon(data_dir, objects)?,
             Some(client) => match client.send(&Request::Check { objects })?.next()? {
@@ -211,7 +223,7 @@ impl Check {
                 _ => bail!("the daemon gave no plan"),
             },
         };
-        let lines: Vec<String> = changes.iter().map(describe).collect();
+        let lines = describe_all(&changes);
         print(&if lines.is_empty() { "no VM is affected".into() } else { lines.join("\n") })?;
         ensure_none_refused(&changes)
     }
@@ -232,8 +244,32 @@ impl Replace {
     }
 }
 
+/// Each effect is listed up to its own limit, so that many harmless changes hide no deletion.
+fn describe_all<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<String> {
+    let (mut lines, mut counts) = (Vec::new(), BTreeMap::<&str, usize>::new());
+    for change in changes {
+        let count = counts.entry(words_for(change.effect)).or_default();
+        *count += 1;
+        if *count <= LISTED {
+            lines.push(describe(change));
+        }
+    }
+    let unlisted = counts.into_iter().filter(|(_, count)| *count > LISTED);
+    lines.extend(unlisted.map(|(what, count)| format!("and {} more: {what}", count - LISTED)));
+    lines
+}
+
 fn describe(Change { instance, effect, because }: &Change) -> String {
-    let what = match effect {
+    let what = words_for(*effect);
+    match because.join(", ") {
+        because if because.is_empty() => format!("{instance}: {what}"),
+        because if *effect == Effect::Refuse => format!("{instance}: {what}: {because}"),
+        because => format!("{instance}: {what} (changed: {because})"),
+    }
+}
+
+fn words_for(effect: Effect) -> &'static str {
+    match effect {
         Effect::Create => "create",
         Effect::Adopt => "adopt the orphan",
         Effect::Keep => "unchanged",
@@ -241,10 +277,22 @@ fn describe(Change { instance, effect, because }: &Change) -> String {
         Effect::Restart => "restart, keeping its disks",
         Effect::Replace => "replace",
         Effect::Delete => "delete",
-        Effect::Refuse => return format!("{instance}: cannot be run: {}", because.concat()),
-    };
-    match because.join(", ") {
-        because if because.is_empty() => format!("{instance}: {what}"),
-        because => format!("{instance}: {what} (changed: {because})"),
+        Effect::Refuse => "cannot be run",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_plan_is_counted_and_still_names_its_deletions() {
+        let change = |ordinal| Change {
+            instance: Key::new("default", format!("web-{ordinal}")),
+            effect: if ordinal < 9_999 { Effect::Keep } else { Effect::Delete },
+            because: Vec::new(),
+        };
+        let lines = describe_all(&(0..10_000).map(change).collect::<Vec<_>>());
+        assert_eq!(lines[LISTED..], ["web-9999: delete", "and 9979 more: unchanged"]);
     }
 }

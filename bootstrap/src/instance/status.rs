@@ -257,9 +257,10 @@ impl Worker {
                 .clone()
                 .or(self.guest.containers.clone())
                 .unwrap_or((Phase::Ready, Reason::Ready.into())),
-            (Some(Some(code)), _) => {
-                failed(Reason::InitFailed, format!("its init ended with exit code {code}"))
-            }
+            (Some(Some(code)), _) => failed(
+                Reason::InitFailed,
+                super::init::failure_message(code, built.result.as_ref()),
+            ),
             (Some(None), _) => {
                 failed(Reason::InitInterrupted, "the VM went down before its init finished".into())
             }
