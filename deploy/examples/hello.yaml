@@ -7,9 +7,13 @@ osImage:
   url: ../../target/lab/small.qcow2
   hash: ../../target/lab/SHA256SUMS
 initFile: |
-  #!/bin/sh
+  #!/bin/sh -e
   echo "$GREETING from $NODEBOOT_NAME" > /srv/index.html
-  httpd -p 80 -h /srv
+  # An init runs once. This guest has no systemd, so a per-boot script starts the server.
+  start=/var/lib/cloud/scripts/per-boot/httpd
+  printf '#!/bin/sh\nhttpd -p 80 -h /srv\n' > "$start"
+  chmod +x "$start"
+  "$start"
 envVars:
   - {name: GREETING, value: Hello}
 spec:
