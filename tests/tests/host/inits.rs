@@ -1,12 +1,13 @@
 //! Init files and variables, on the small guest.
 
+use std::fs;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeboot_api::{Phase, Reason};
-use nodeboot_tests::{Run, Site, eventually, serving};
+use nodeboot_tests::{Guest, Run, Site, eventually, repository, serving, sha256};
 use serde_json::{Value, json};
 
-pub const AWKWARD: &str =
-    " a  'b' \"c\" $HOME `touch /srv/ran` $(touch /srv/ran) # \\n\nEND_OF_FILE\nnaïve ☃\r\n\n";
+pub use crate::debian::cloud_init::AWKWARD;
 
 #[test]
 fn values_arrive_byte_for_byte_and_secrets_show_nowhere() {
@@ -156,4 +157,82 @@ fn neither_an_image_of_an_earlier_vm_nor_a_full_guest_disk_hides_the_result() {
     host.up(&site
         .manifest("second", json!({"osImage": {"url": image, "hash": null}, "initFile": init})))
         .fails(&["exit code 5"]);
+}
+
+#[test]
+fn check_refuses_an_inline_init_as_up_does() {
+    let site = Site::default();
+    let host = site.host("a");
+    let fixed = json!({"networks": [{"network": "default", "addresses": ["192.168.122.9/24"]}]});
+    let butane = BASE64_STANDARD.encode("variant: fcos\nversion: 1.5.0\n");
+    let talos = "version: v1alpha1\nmachine:\n  token: hunter2\n";
+    for (init, spec, why) in [
+        ("# cloud-config\nwrite_files: []\n", json!({}), "exactly `#cloud-config`"),
+        ("#cloud-config\nruncmd: [a\n", json!({}), "is not valid YAML"),
+        (&butane, json!({}), "is Butane"),
+        (talos, json!({}), "initFormat: Raw"),
+        (r#"{"runcmd": []}"#, json!({}), "JSON without `ignition.version`"),
+        (r#"{"ignition": {"version": "2.2.0"}}"#, json!({}), "only 3.x"),
+        (r#"{"ignition": {"version": "3.3.0"}}"#, fixed, "has no network settings"),
+    ] {
+        let manifest = site.manifest("web", json!({"initFile": init, "spec": spec}));
+        for command in ["check", "up"] {
+            let ran = host.nodeboot(&format!("{command} -f {manifest}"));
+            assert!(!ran.fails(&["web", "InitInvalid", why]).stderr.contains("hunter2"));
+        }
+    }
+    assert!(host.domains().is_empty());
+    for format in ["Raw", "Script"] {
+        let fields = json!({"initFile": talos, "spec": {"initFormat": format}});
+        host.nodeboot(&format!("check -f {}", site.manifest("web", fields))).ok();
+    }
+}
+
+#[test]
+fn init_format_overrides_what_the_content_suggests() {
+    let site = Site::default();
+    let host = site.host("a");
+    let init = "#cloud-config\necho \"$NODEBOOT_NAME ran under sh\"\n";
+    let spec = json!({"initFormat": "Script", "services": []});
+    host.up(&site.manifest("script", json!({"initFile": init, "spec": spec}))).ok();
+    assert_eq!(host.nodeboot("logs script-0").ok(), "script-0 ran under sh");
+    host.nodeboot("down script").ok();
+
+    // The small guest runs `#!` user-data itself. Its failure is no business of ours.
+    let init = "#!/bin/sh\ncp /run/seed/user-data /srv\n\
+        echo \"[$NODEBOOT_NAME]\" $(ls /etc/nodeboot /var/lib/nodeboot-init) >/srv/ours\n\
+        httpd -p 80 -h /srv\nexit 1\n\r\n\n";
+    host.up(&site.manifest("raw", json!({"initFile": init, "spec": {"initFormat": "Raw"}}))).ok();
+    assert_eq!(host.page("raw", "ours"), "[]");
+    let status = host.instance("raw-0").status.unwrap();
+    assert_eq!(site.curl(&format!("{}/user-data", status.addresses[0])).stdout, init);
+    assert_eq!((status.phase, status.init), (Phase::Ready, None));
+}
+
+#[test]
+fn the_quickstarts_example_serves_again_after_a_power_cut() {
+    let site = Site::default();
+    let mut host = site.host("a");
+    // Laid out as deploy/quickstart leaves a checkout.
+    let image = fs::read(Guest::Small.image()).unwrap();
+    let sums = format!("{}  small.qcow2\n", sha256(&image).trim_start_matches("sha256:"));
+    site.write("target/lab/SHA256SUMS", sums);
+    site.write("target/lab/small.qcow2", image);
+    let example = "deploy/examples/hello.yaml";
+    host.up(&site.write(example, fs::read(repository().join(example)).unwrap())).ok();
+    assert_eq!(host.page("hello", ""), "Hello from hello-0");
+
+    host.cut_power();
+    let _daemon = host.daemon("");
+    assert_eq!(host.page("hello", ""), "Hello from hello-0");
+}
+
+/// For those that need a public image or mirror, and so cannot be booted here.
+#[test]
+fn no_example_starts_what_a_reboot_would_end() {
+    let site = Site::default();
+    let places = ["README.md", "docs", "deploy/examples"].map(|path| repository().join(path));
+    let for_one_boot = r"[^&]& *$|\b(nohup|setsid|systemd-run) |^ +systemctl start ";
+    let found = site.command("grep").args(["-rnE", for_one_boot]).args(places).run();
+    assert_eq!((found.code, found.stdout.as_str()), (Some(1), ""));
 }
