@@ -2,6 +2,7 @@
 //! that have no route out and end with the test. `tests/run` installs what it needs.
 
 mod cluster;
+mod emulated;
 mod host;
 mod machine;
 mod measure;
@@ -13,6 +14,7 @@ mod site;
 mod tripwire;
 
 pub use cluster::Cluster;
+pub use emulated::EmulatedHost;
 pub use host::Host;
 pub use machine::{Machine, Process};
 pub use measure::{Target, compare, report, side_by_side};

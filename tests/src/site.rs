@@ -15,7 +15,7 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Guest, Host, Machine, Origin, Ran, Run, sha256};
+use crate::{EmulatedHost, Guest, Host, Machine, Origin, Ran, Run, sha256};
 
 pub const SITE_ADDRESS: &str = "10.77.0.1";
 
@@ -59,6 +59,11 @@ impl Site {
             self.root.path().join(name),
             10 + self.hosts.fetch_add(1, Ordering::Relaxed),
         )
+    }
+
+    /// Boots it, which takes about a minute.
+    pub fn emulated_host(&self, name: &str) -> EmulatedHost<'_> {
+        EmulatedHost::new(self, name, 10 + self.hosts.fetch_add(1, Ordering::Relaxed))
     }
 
     pub fn second_origin(&self) -> Origin {
