@@ -10,5 +10,6 @@ mod faults;
 mod inits;
 mod machines;
 mod package;
+mod saved;
 mod service;
 mod spine;

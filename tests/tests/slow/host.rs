@@ -1,1 +1,5 @@
-//! An emulated host with systemd, KVM and AppArmor.
+//! The package on a host as users have one: systemd, KVM, AppArmor and a page cache to lose.
+
+mod package;
+mod power_cuts;
+mod shutdown;
