@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use kube::{ResourceExt, core::ObjectMeta};
 use nodeboot_api::{
     Attachment, CONFIG_LABEL, Cause, Discard, FINALIZER, KEEP_ANNOTATION, Key, NodeConfig,
-    NodeInstance, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, Reason, Reclaim, State, VolumeId,
-    VolumePhase,
+    NodeInstance, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, Reason, Reclaim, State, Volume,
+    VolumeId, VolumePhase,
 };
 
-use crate::{World, Write, draft::Draft, liveness};
+use crate::{World, Write, applications, draft::Draft, liveness};
 
 pub(crate) fn plan(draft: &mut Draft) {
     let world = draft.world;
@@ -52,16 +52,27 @@ pub(crate) fn reclaim(draft: &mut Draft, config: &NodeConfig, instance: &NodeIns
     let (world, mut is_done) = (draft.world, true);
     for declared in config.settings().volumes.iter().filter(|_| !world.uninstalling) {
         let Some(volume) = world.volume(&Key::of(instance), &declared.name) else { continue };
-        if volume.spec.reclaim != declared.reclaim {
-            let spec = NodeVolumeSpec { reclaim: declared.reclaim, ..volume.spec.clone() };
+        let reclaim = policy(world, config, &declared.name);
+        if volume.spec.reclaim != reclaim {
+            let spec = NodeVolumeSpec { reclaim, ..volume.spec.clone() };
             draft.push(Write::Update(NodeVolume { spec, ..volume.clone() }.into()));
             is_done = false;
-        } else if declared.reclaim == Reclaim::Delete && deleted_at(volume).is_none() {
+        } else if reclaim == Reclaim::Delete && deleted_at(volume).is_none() {
             draft.delete(volume);
             is_done = false;
         }
     }
     is_done
+}
+
+/// `Delete` only if the NodeConfig says so, and so does its Application, which it may lag behind.
+fn policy(world: &World, config: &NodeConfig, name: &str) -> Reclaim {
+    let deletes = |volumes: &[Volume]| {
+        volumes.iter().any(|one| one.name == name && one.reclaim == Reclaim::Delete)
+    };
+    let is_agreed = deletes(&config.settings().volumes)
+        && applications::service_of(world, config).is_none_or(|one| deletes(&one.volumes));
+    if is_agreed { Reclaim::Delete } else { Reclaim::Retain }
 }
 
 /// Which of these instances' volumes are erased as soon as their VMs go, if any are.
@@ -122,8 +133,6 @@ fn record(draft: &mut Draft, instance: &NodeInstance, attachment: &Attachment) {
     let world = draft.world;
     let key = Key::of(instance);
     let config = world.configs.get(&key.sibling(&instance.spec.config));
-    let declared =
-        config.and_then(|c| c.settings().volumes.iter().find(|v| v.name == attachment.name));
     let id =
         VolumeId { site: instance.spec.site.clone(), instance: key, name: attachment.name.clone() };
     let existing = world.volumes.get(&id.key());
@@ -135,10 +144,9 @@ fn record(draft: &mut Draft, instance: &NodeInstance, attachment: &Attachment) {
         size: attachment.size,
         pool: attachment.pool.clone(),
         reclaim: match config {
-            Some(_) => declared.map(|volume| volume.reclaim),
-            None => existing.map(|volume| volume.spec.reclaim),
-        }
-        .unwrap_or_default(),
+            Some(config) => policy(world, config, &id.name),
+            None => existing.map(|volume| volume.spec.reclaim).unwrap_or_default(),
+        },
     };
     match existing {
         Some(volume) if volume.spec == spec || volume.spec.host != spec.host => {}
@@ -164,10 +172,8 @@ fn deletes_data(world: &World, volume: &NodeVolume) -> bool {
     let config = world.configs.get(&config_key(world, volume));
     let kept_until = config.and_then(|config| config.annotations().get(KEEP_ANNOTATION));
     let is_called_off = kept_until.and_then(|time| time.parse().ok()) >= deleted_at(volume);
-    let is_declared_so = config.is_none_or(|config| {
-        let mut declared = config.settings().volumes.iter();
-        declared.any(|one| one.name == volume.spec.name && one.reclaim == Reclaim::Delete)
-    });
+    let is_declared_so =
+        config.is_none_or(|config| policy(world, config, &volume.spec.name) == Reclaim::Delete);
     // Deleting a namespace deletes every NodeVolume in it.
     let is_swept_along = world.terminating.contains(&Key::of(volume).namespace)
         && !(volume.spec.reclaim == Reclaim::Delete && is_declared_so);

@@ -31,7 +31,8 @@ echo '#!/bin/sh\necho $(nproc) >>/srv/boots' >$hook; chmod +x $hook; $hook",
     host.up(&web(2)).fails(&["seed.img"]);
     host.sh(&format!("mv seed.img data/instances/{domain}/vm")).ok();
     host.wait_until("web-0", |one| {
-        one.phase() == nodeboot_api::Phase::Ready && one.built().is_some_and(|vm| vm.shape.cpus == 2)
+        one.phase() == nodeboot_api::Phase::Ready
+            && one.built().is_some_and(|vm| vm.shape.cpus == 2)
     });
     assert_eq!(host.page("web", "boots"), "1\n2");
 }

@@ -120,7 +120,8 @@ fn expect(head: Spanned<Head>, queue: &mut VecDeque<(u64, Expected)>) -> Result<
     // A look-alike letter would otherwise have one of ours skipped as foreign.
     for (field, value) in [("apiVersion", &version), ("kind", &kind)] {
         if let Some(letter) = value.chars().find(|letter| !letter.is_ascii()) {
-            let cause = format!("{field}: it takes only ASCII, and has U+{:04X}", u32::from(letter));
+            let cause =
+                format!("{field}: it takes only ASCII, and has U+{:04X}", u32::from(letter));
             return Err(Fault(line, cause));
         }
     }

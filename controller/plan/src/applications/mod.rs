@@ -150,6 +150,18 @@ fn is_owned_by(config: &NodeConfig, application: &Application) -> bool {
         .any(|owner| Some(&owner.uid) == application.metadata.uid.as_ref())
 }
 
+/// The service that a NodeConfig was made from, as it is declared now.
+pub(crate) fn service_of<'a>(
+    world: &'a World,
+    config: &NodeConfig,
+) -> Option<&'a ApplicationService> {
+    let key = Key::of(config);
+    let mut owners = config.owner_references().iter();
+    let application = owners.find_map(|owner| world.applications.get(&key.sibling(&owner.name)))?;
+    let mut services = application.spec.services.iter();
+    services.find(|one| is_owned_by(config, application) && application.config_key(one) == key)
+}
+
 fn owned_by<'a>(
     world: &'a World,
     application: &Application,

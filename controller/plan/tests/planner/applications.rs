@@ -1,4 +1,5 @@
 use nodeboot_api::*;
+use nodeboot_plan::Write;
 
 use crate::fleet::{Fleet, HASH, web};
 
@@ -360,4 +361,18 @@ fn a_name_still_leads_to_a_service_whose_node_config_is_unreadable() {
     fleet.world.unreadable.insert((Kind::NodeConfig, key));
     assert_eq!((before[0].len(), fleet.pass(20).all(NodeInstance::peers)), (2, before));
     assert!(fleet.shop_cause().starts_with("Unreadable: service q"));
+}
+
+#[test]
+fn retain_holds_though_a_services_node_config_cannot_be_told() {
+    let with = |reclaim| {
+        shop(&[&format!("name: p, CODE, volumes: [{{name: data, size: 1Gi, reclaim: {reclaim}}}]")])
+    };
+    let is_the_update = |write: &Write| matches!(write, Write::Update(Object::NodeConfig(_)));
+    for (reclaim, erased) in [("Retain", 0), ("Delete", 1)] {
+        let mut fleet = fleet();
+        fleet.declare(&with("Delete")).settle().declare(&with(reclaim));
+        assert_eq!(fleet.delete(Kind::Application, "shop").erased(is_the_update).len(), erased);
+        assert!(fleet.world.applications.is_empty());
+    }
 }

@@ -17,7 +17,7 @@ fn running(replicas: u32, volume: &str) -> Fleet {
 
 impl Fleet {
     /// Settles, and gives the volumes that a host was told to erase on the way.
-    fn erased(&mut self, is_refused: impl Fn(&Write) -> bool) -> Vec<String> {
+    pub fn erased(&mut self, is_refused: impl Fn(&Write) -> bool) -> Vec<String> {
         let mut erased = std::collections::BTreeSet::new();
         for _ in 0..30 {
             self.writes()
