@@ -113,7 +113,7 @@ impl Patience {
                 bail!("{kind} {key} was removed meanwhile");
             }
             scene = Scene::of(objects, named);
-            progress.show(&scene.instances[..scene.instances.len().min(LISTED)]);
+            progress.show(&scene.instances);
             outcome = scene.outcome(self.wait);
             grace = match outcome {
                 Outcome::Waiting(_) => None,

@@ -6,7 +6,7 @@ use nodeboot_api::{
     NodeInstance, Phase, Pin, PrewarmStatus, Reason,
 };
 
-use crate::{World, Write, draft::Draft, instances, moves, nodes, rollout, volumes};
+use crate::{World, Write, draft::Draft, instances, moves, nodes, peers, rollout, volumes};
 
 /// What planning one NodeConfig found.
 pub(crate) struct Summary<'a> {
@@ -210,7 +210,9 @@ pub(crate) fn report(draft: &mut Draft, config: &NodeConfig, summary: Summary) {
     let own = (Kind::NodeConfig, &Key::of(config));
     let obstacle = with_write_failure(draft, own, &mut conditions, summary.obstacle(wanted));
     conclude(&mut conditions, obstacle, now);
-    let not_serving = summary.why_not_serving(wanted);
+    let not_serving = summary.why_not_serving(wanted).or_else(|| {
+        summary.staying.iter().find_map(|one| peers::unreachable(draft.world, config, one))
+    });
     let serves = not_serving.is_none();
     conditions.set(
         ConditionType::Serving,

@@ -2,7 +2,7 @@
 
 use nodeboot_api::{
     Application, ApplicationService, ApplicationStatus, Cause, ConditionType, Exposure,
-    ExposurePhase, NodeConfig, Reason, ServiceStatus,
+    ExposurePhase, Key, Kind, NodeConfig, Reason, ServiceStatus,
 };
 
 use super::{Compiled, is_owned_by};
@@ -38,6 +38,8 @@ pub(super) fn report(
     let mut conditions =
         application.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
     let gravest = obstacles.into_iter().min_by_key(|(_, may_pass)| *may_pass);
+    let own = (Kind::Application, &Key::of(application));
+    let gravest = crate::status::with_write_failure(draft, own, &mut conditions, gravest);
     crate::status::conclude(&mut conditions, gravest, draft.now);
     conditions.observe(application.metadata.generation);
     let ready = services.iter().filter(|service| service.cause.is_none()).count();

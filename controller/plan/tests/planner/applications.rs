@@ -314,6 +314,8 @@ fn a_service_that_a_drain_parts_from_its_peer_takes_no_traffic_until_that_serves
     let exposure = fleet.world.exposures.values().next().unwrap().status.clone().unwrap();
     let cause = exposure.conditions.cause(ConditionType::Ready).unwrap();
     assert!(cause.reason == Reason::PeerUnreachable && cause.message.contains(why));
+    let config = fleet.world.configs[&Key::parse("shop-p")].status.clone().unwrap();
+    assert_eq!(config.conditions.cause(ConditionType::Serving).unwrap().reason, cause.reason);
 
     for _ in 0..10 {
         if fleet.placed() != "bb" {
@@ -375,4 +377,12 @@ fn retain_holds_though_a_services_node_config_cannot_be_told() {
         assert_eq!(fleet.delete(Kind::Application, "shop").erased(is_the_update).len(), erased);
         assert!(fleet.world.applications.is_empty());
     }
+}
+
+#[test]
+fn a_refused_node_config_shows_on_its_application() {
+    let mut fleet = fleet();
+    let is_its_config = |write: &Write| write.object().kind() == Kind::NodeConfig;
+    fleet.declare(&shop(&["name: p, CODE"])).refusing(10, is_its_config);
+    assert!(fleet.shop_cause().starts_with("WriteRefused: cannot create NodeConfig shop-p"));
 }

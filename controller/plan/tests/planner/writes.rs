@@ -14,7 +14,7 @@ fn config(namespace: &str, name: &str, spec: &str) -> String {
 
 impl Fleet {
     /// Plans and writes as the controller does, a second at a time. Gives how many were refused.
-    fn refusing(&mut self, seconds: u32, is_refused: impl Fn(&Write) -> bool) -> usize {
+    pub fn refusing(&mut self, seconds: u32, is_refused: impl Fn(&Write) -> bool) -> usize {
         let mut count = 0;
         for _ in 0..seconds {
             self.now += Duration::from_secs(1);
