@@ -626,6 +626,9 @@ spec:
                         publicHost:
                           description: "The public URL's base domain. Default: the relay's host."
                           type: string
+                        publishNotReadyAddresses:
+                          description: Also serves replicas that run and are not Ready, such as one whose init failed.
+                          type: boolean
                         suspend:
                           description: Stops serving.
                           type: boolean
@@ -2376,6 +2379,9 @@ spec:
               publicHost:
                 description: "The public URL's base domain. Default: the relay's host."
                 type: string
+              publishNotReadyAddresses:
+                description: Also serves replicas that run and are not Ready, such as one whose init failed.
+                type: boolean
               serviceRef:
                 description: NAMESPACE/NODECONFIG/SERVICE. Without the first part, the `default` namespace.
                 type: string
@@ -2967,6 +2973,9 @@ spec:
                           - http
                           - tcp
                           type: string
+                        publishNotReadyAddresses:
+                          description: Replicas that run and are not Ready answer too.
+                          type: boolean
                         relay:
                           nullable: true
                           properties:
@@ -3681,6 +3690,9 @@ spec:
                                     publicHost:
                                       description: "The public URL's base domain. Default: the relay's host."
                                       type: string
+                                    publishNotReadyAddresses:
+                                      description: Also serves replicas that run and are not Ready, such as one whose init failed.
+                                      type: boolean
                                     suspend:
                                       description: Stops serving.
                                       type: boolean
@@ -3793,6 +3805,9 @@ spec:
                                     publicHost:
                                       description: "The public URL's base domain. Default: the relay's host."
                                       type: string
+                                    publishNotReadyAddresses:
+                                      description: Also serves replicas that run and are not Ready, such as one whose init failed.
+                                      type: boolean
                                     suspend:
                                       description: Stops serving.
                                       type: boolean
