@@ -13,3 +13,5 @@ mod package;
 mod saved;
 mod service;
 mod spine;
+mod status;
+mod volumes;
