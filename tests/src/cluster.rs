@@ -165,6 +165,17 @@ impl<'a> Cluster<'a> {
         });
     }
 
+    /// Makes a namespace whose ResourceQuota admits no NodeInstance.
+    pub fn namespace_with_no_quota_left(&self, name: &str) {
+        let counted = "count/nodeinstances.nodeboot.dev";
+        self.kubectl(&format!("create namespace {name}")).ok();
+        self.kubectl(&format!("create quota none -n {name} --hard {counted}=0")).ok();
+        // As the quota controller would, which finds a new kind only after half a minute.
+        let status = json!({"status": {"hard": {counted: "0"}, "used": {counted: "0"}}});
+        let patch = format!("patch quota none -n {name} --subresource status --type merge");
+        self.kubectl(&format!("{patch} -p '{status}'")).ok();
+    }
+
     /// Requests to change our kinds or record an Event, whether or not they succeeded.
     pub fn writes(&self) -> f64 {
         self.writes_to(&[
@@ -178,17 +189,30 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn writes_to(&self, resources: &[&str]) -> f64 {
+        self.count_writes(|line| has_label(line, "resource", resources))
+    }
+
+    /// Writes to NodeConfigs and NodeInstances that admission has turned down.
+    pub fn refused_writes(&self) -> f64 {
+        self.count_writes(|line| {
+            has_label(line, "resource", &["nodeconfigs", "nodeinstances"])
+                && has_label(line, "code", &["403", "422"])
+        })
+    }
+
+    fn count_writes(&self, counts: impl Fn(&str) -> bool) -> f64 {
         let all = self.kubectl("get --raw /metrics").ok();
-        let has = |line: &str, label, values: &[&str]| {
-            values.iter().any(|value| line.contains(&format!("{label}=\"{value}\"")))
-        };
         let ours = all.lines().filter(|line| {
             line.starts_with("apiserver_request_total{")
-                && has(line, "resource", resources)
-                && !has(line, "verb", &["GET", "LIST", "WATCH"])
+                && !has_label(line, "verb", &["GET", "LIST", "WATCH"])
+                && counts(line)
         });
         ours.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
+}
+
+fn has_label(metric: &str, label: &str, values: &[&str]) -> bool {
+    values.iter().any(|value| metric.contains(&format!("{label}=\"{value}\"")))
 }
 
 fn write_kubeconfig(site: &Site, path: &str, token: &str) -> String {
@@ -203,7 +227,7 @@ fn write_kubeconfig(site: &Site, path: &str, token: &str) -> String {
 }
 
 fn etcd(site: &Site) -> Process {
-    site.spawn("etcd", "etcd --data-dir etcd --unsafe-no-fsync")
+    site.spawn("etcd", "etcd --data-dir etcd --unsafe-no-fsync --quota-backend-bytes 8000000000")
 }
 
 fn api_server(site: &Site) -> Process {

@@ -4,7 +4,10 @@ use nodeboot_api::{NodeHost, NodeVolume};
 use nodeboot_tests::{Cluster, Guest, Reply, Site, eventually};
 use serde_json::json;
 
-use crate::spine::{address, wait_for_cause};
+use crate::{
+    fleet::IMPATIENT,
+    spine::{address, wait_for_cause},
+};
 
 #[test]
 fn a_host_needs_no_api_server_and_an_uninstall_destroys_nothing() {
@@ -116,7 +119,8 @@ fn a_tenant_gains_nothing_outside_its_namespace() {
 fn deleting_the_node_host_of_a_host_that_is_gone_releases_its_instances() {
     let site = Site::default();
     let (cluster, first, second) = (Cluster::new(&site), site.host("a"), site.host("b"));
-    let (_controller, daemon) = (cluster.controller(), cluster.join(&first, "--label rack=1"));
+    let (_controller, daemon) =
+        (cluster.controller_with(IMPATIENT), cluster.join(&first, "--label rack=1"));
     cluster
         .apply(
             &site.config("web", json!({"spec": {"hostSelector": {"matchLabels": {"rack": "1"}}}})),
