@@ -1,15 +1,10 @@
 //! What a large fleet costs, with the real API server and controller, and simulated hosts.
 
-mod hosts;
+mod simulated;
 
 use std::time::{Duration, Instant};
 
-use kube::{
-    Api, Client, Config,
-    api::{ListParams, PostParams},
-    config::{KubeConfigOptions, Kubeconfig},
-};
-use nodeboot_api::{ConditionType, NodeConfig};
+use nodeboot_api::NodeConfig;
 use nodeboot_tests::{Cluster, Site, Target::AtMost, compare, eventually, report};
 use serde_json::json;
 
@@ -62,30 +57,10 @@ fn converge(instances: u32) -> Cost {
         .map(|number| serde_json::from_value(config(number)).unwrap())
         .collect();
 
-    // The hosts' runtime has threads of its own, so that measuring does not hold their heartbeats up.
-    let (kubeconfig, (alive, end)) =
-        (Kubeconfig::read_from(&cluster.kubeconfig).unwrap(), std::sync::mpsc::channel::<()>());
-    let runtime = site.on_network(|| {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let handle = runtime.handle().clone();
-        std::thread::spawn(move || runtime.block_on(runtime.spawn_blocking(move || end.recv())));
-        handle
-    });
-    let set_up = async move {
-        let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
-            .await
-            .unwrap();
-        let client = Client::try_from(config).unwrap();
-        for number in 0..instances / INSTANCES_A_HOST {
-            hosts::start(client.clone(), number as u8).await;
-        }
-        client
-    };
-    let client = runtime.block_on(runtime.spawn(set_up)).unwrap();
-    cluster.wait_for_hosts((instances / INSTANCES_A_HOST) as usize);
+    let fleet = simulated::Fleet::start(&site, &cluster, (instances / INSTANCES_A_HOST) as u8, 4);
     let (began, writes_before, before) =
         (Instant::now(), cluster.writes(), pids.map(|pid| site.processor_seconds(pid)));
-    runtime.block_on(runtime.spawn(declare_and_wait(client, configs))).unwrap();
+    fleet.declare(configs);
     let (took, after) = (began.elapsed().as_secs(), pids.map(|pid| site.processor_seconds(pid)));
     let writes = cluster.writes();
     std::thread::sleep(REST);
@@ -104,21 +79,7 @@ fn converge(instances: u32) -> Cost {
         "{}",
         site.sh("curl -fsS 127.0.0.1:9090/metrics | grep ^nodeboot_controller_[pw]").ok()
     );
-    drop(alive);
     cost
-}
-
-async fn declare_and_wait(client: Client, configs: Vec<NodeConfig>) {
-    let api = Api::<NodeConfig>::namespaced(client, "default");
-    for config in &configs {
-        api.create(&PostParams::default(), config).await.unwrap();
-    }
-    let is_ready = |config: &NodeConfig| {
-        config.status.as_ref().is_some_and(|now| now.conditions.holds(ConditionType::Ready))
-    };
-    while !api.list(&ListParams::default()).await.unwrap().iter().all(is_ready) {
-        tokio::time::sleep(Duration::from_secs(2)).await;
-    }
 }
 
 /// Shows that the simulated hosts write no less than a real one does.

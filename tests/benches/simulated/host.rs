@@ -1,4 +1,4 @@
-//! Hosts that have no VMs, and that watch and write as a daemon does.
+//! A host that has no VMs, and that watches and writes as a daemon does.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 static WRITERS: Semaphore = Semaphore::const_new(48);
 
 /// Returns once it is registered, and goes on in the background.
-pub async fn start(client: Client, number: u8) {
+pub async fn start(client: Client, number: u8, statuses: usize) {
     let (name, hosts) = (format!("host-{number}"), Api::<NodeHost>::all(client.clone()));
     let mut host =
         hosts.create(&PostParams::default(), &NodeHost::new(&name, <_>::default())).await.unwrap();
@@ -55,7 +55,7 @@ pub async fn start(client: Client, number: u8) {
     let mut seen = std::collections::BTreeSet::new();
     tokio::spawn(instances.applied_objects().for_each(move |instance| {
         if let Some(new) = instance.ok().filter(|one| seen.insert(one.uid())) {
-            tokio::spawn(boot(client.clone(), new, seen.len() == 1));
+            tokio::spawn(boot(client.clone(), new, statuses, seen.len() == 1));
         }
         async {}
     }));
@@ -72,8 +72,8 @@ async fn beat(client: Client, host: String) {
     }
 }
 
-/// Writes the four statuses of a VM that is slow to fetch and to boot.
-async fn boot(client: Client, mut instance: NodeInstance, is_first: bool) {
+/// Writes the last `statuses` of the four of a VM that is slow to fetch and to boot.
+async fn boot(client: Client, mut instance: NodeInstance, statuses: usize, is_first: bool) {
     let _turn = WRITERS.acquire().await;
     let (api, vm) = (
         Api::namespaced(client.clone(), &instance.namespace().unwrap()),
@@ -85,7 +85,7 @@ async fn boot(client: Client, mut instance: NodeInstance, is_first: bool) {
     let booting = (Phase::Initializing, Reason::Initializing);
     let steps =
         [(Phase::Fetching, Reason::Fetching), booting, booting, (Phase::Ready, Reason::Ready)];
-    for (step, (phase, reason)) in steps.into_iter().enumerate() {
+    for (step, (phase, reason)) in steps.into_iter().enumerate().skip(steps.len() - statuses) {
         let (revision, shape) = (vm.revision.clone(), vm.shape.clone());
         let domain = format!("nodeboot-{}-0123456789", instance.name_any());
         status.phase = phase;
