@@ -264,6 +264,7 @@ fn describe(Change { instance, effect, because }: &Change) -> String {
     match because.join(", ") {
         because if because.is_empty() => format!("{instance}: {what}"),
         because if *effect == Effect::Refuse => format!("{instance}: {what}: {because}"),
+        because if *effect == Effect::Keep => format!("{instance}: {what} (stale: {because})"),
         because => format!("{instance}: {what} (changed: {because})"),
     }
 }

@@ -18,7 +18,7 @@ fn a_change_of_shape_restarts_and_any_other_leaves_the_vm_alone() {
     let pid = host.qemu_pid(&domain);
 
     let idle = json!({"disk": "1Gi", "initTimeout": "1h", "sshAuthorizedKeys": ["ssh-ed25519 AAAA"], "services": [{"name": "www", "port": 80, "expose": {"port": 8080}}]});
-    assert_eq!(check(idle.clone()).ok(), "web-0: unchanged");
+    assert_eq!(check(idle.clone()).ok(), "web-0: unchanged (stale: sshAuthorizedKeys)");
     host.up(&web(idle)).says(&[":8080"]).ok();
     assert_eq!(host.qemu_pid(&domain), pid);
     assert_eq!(

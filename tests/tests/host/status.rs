@@ -54,7 +54,7 @@ fn a_dead_service_and_a_changed_key_show_on_the_node_config() {
     };
     host.up(&web("AAAA")).ok();
     wait_for_reason(&host, ConditionType::Serving, Reason::Ready);
-    host.up(&web("BBBB")).says(&["unchanged (changed: sshAuthorizedKeys)"]).ok();
+    host.up(&web("BBBB")).says(&["unchanged (stale: sshAuthorizedKeys)"]).ok();
     wait_for_reason(&host, ConditionType::Stale, Reason::SettingsChanged);
 
     let address = host.instance("web-0").status.unwrap().addresses[0];
