@@ -26,14 +26,15 @@ fn set(cluster: &Cluster, object: &str, spec: Value) {
 fn an_unknown_field_or_value_stops_no_service_and_no_heartbeat() {
     let site = Site::default();
     let (cluster, host) = (Cluster::new(&site), site.host("a"));
+    // First, as a watch that is older than its definition drops the new fields.
+    extend(&cluster, "nodeconfigs.bundleext.gke.io", "novelty", json!({"type": "string"}));
+    extend(&cluster, "nodehosts.nodeboot.dev", "availability/enum/-", json!("Later"));
     let (controller, _daemon) = (cluster.controller_with(IMPATIENT), cluster.join(&host, ""));
     cluster.apply(&site.config("web", json!({}))).ok();
     let url = address(&cluster);
 
-    extend(&cluster, "nodeconfigs.bundleext.gke.io", "novelty", json!({"type": "string"}));
     set(&cluster, "nodeconfig web", json!({"novelty": "Later"}));
     cluster.wait_to_see("get nodeconfig web -o jsonpath={.status}", &["Unreadable", "novelty"]);
-    extend(&cluster, "nodehosts.nodeboot.dev", "availability/enum/-", json!("Later"));
     set(&cluster, "nodehost a", json!({"availability": "Later"}));
     cluster.wait_to_see("get nodehost a -o yaml", &["does not know the availability"]);
 

@@ -205,7 +205,7 @@ fn init_format_overrides_what_the_content_suggests() {
     host.up(&site.manifest("raw", json!({"initFile": init, "spec": {"initFormat": "Raw"}}))).ok();
     assert_eq!(host.page("raw", "ours"), "[]");
     let status = host.instance("raw-0").status.unwrap();
-    assert_eq!(site.curl(&format!("{}/user-data", status.addresses[0])).stdout, init);
+    assert_eq!(host.sh(&format!("curl -fsS {}/user-data", status.addresses[0])).stdout, init);
     assert_eq!((status.phase, status.init), (Phase::Ready, None));
 }
 

@@ -79,7 +79,7 @@ pub fn gzipped_multi_part_user_data_runs_once_and_ssh_passes_a_relay(guest: Gues
         spec,
     );
     host.up(&format!("{manifest} --relay edge=relay.test:8080"))
-        .says(&["https://did-key-", "audience did:key:"])
+        .says(&["http://did-key-", ".relay.test:8080", "audience did:key:"])
         .ok();
     let status = eventually_some("the relay", || {
         host.get::<Exposure>("exposures").pop()?.status.filter(|now| now.ready)
