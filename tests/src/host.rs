@@ -99,12 +99,7 @@ impl<'a> Host<'a> {
 
     /// Starts a daemon and waits until it answers.
     pub fn daemon(&self, arguments: &str) -> Process {
-        self.daemon_under("", arguments)
-    }
-
-    /// The same, run by a tool such as a profiler.
-    pub fn daemon_under(&self, tool: &str, arguments: &str) -> Process {
-        let mut daemon = self.spawn("daemon", &format!("{tool} nodeboot daemon {arguments}"));
+        let mut daemon = self.spawn("daemon", &format!("nodeboot daemon {arguments}"));
         eventually("the daemon", || {
             assert!(!daemon.has_ended(), "the daemon ended");
             self.nodeboot("get").succeeded()
