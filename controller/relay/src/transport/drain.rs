@@ -9,8 +9,6 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-use super::Seldom;
-
 /// Owns a group of tasks. Dropping it cuts them.
 #[derive(Default)]
 pub struct Drain(Tasks);
@@ -49,7 +47,7 @@ pub struct Tasks {
 impl Tasks {
     pub fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
         if !self.cut.is_cancelled() {
-            let cut = Seldom::new(self.cut.clone().cancelled_owned());
+            let cut = Box::pin(self.cut.clone().cancelled_owned());
             self.tracker.spawn(select(Box::pin(task), cut).map(drop));
         }
     }

@@ -7,7 +7,6 @@ mod drain;
 mod hop;
 mod limits;
 mod seats;
-mod seldom;
 mod serve;
 mod tls;
 mod watched;
@@ -24,7 +23,6 @@ pub use hop::{
 };
 pub use limits::{LONGEST_HEAD, Limits, raise_descriptor_limit};
 pub(crate) use seats::{Seat, Seats};
-use seldom::Seldom;
 pub use serve::{serve_http, serve_http_preserving_case};
 pub use tls::{TlsError, certificates, provider, server_config};
 pub use watched::Watched;

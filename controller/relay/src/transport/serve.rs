@@ -15,7 +15,7 @@ use hyper_util::{
 };
 use tokio::time::sleep;
 
-use super::{Body, Io, LONGEST_HEAD, Limits, Peer, Seldom, Tasks, boxed, holding, refusal};
+use super::{Body, Io, LONGEST_HEAD, Limits, Peer, Tasks, boxed, holding, refusal};
 
 /// The least that RFC 9113 recommends.
 const STREAMS: u32 = 100;
@@ -82,8 +82,8 @@ async fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
         .max_send_buf_size(STREAM_BUFFER as usize);
     let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(io), service));
     // hyper's own timer starts only once the first bytes have told the version.
-    let mut first_head = Seldom::new(sleep(limits.head)).fuse();
-    let mut closing = Seldom::new(tasks.closing()).fuse();
+    let mut first_head = pin!(sleep(limits.head).fuse());
+    let mut closing = pin!(tasks.closing().fuse());
     loop {
         futures::select_biased! {
             _ = connection.as_mut().fuse() => return,

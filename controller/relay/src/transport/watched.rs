@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
-use super::{Seat, Seldom};
+use super::Seat;
 
 /// Up to here, copying slices together for `send` costs less than `writev` does in the kernel.
 const SMALL_WRITE: usize = 1024;
@@ -24,14 +24,14 @@ pub struct Watched {
     limit: Duration,
     moved: Instant,
     /// Set anew only when it rings, so that traffic costs no timer work.
-    alarm: Seldom<Sleep>,
+    alarm: Pin<Box<Sleep>>,
     /// Rides with the socket, which outlives its first task when HTTP is upgraded.
     _seat: Option<Seat>,
 }
 
 impl Watched {
     pub fn new(stream: TcpStream, limit: Duration) -> Self {
-        Self { stream, limit, moved: Instant::now(), alarm: Seldom::new(sleep(limit)), _seat: None }
+        Self { stream, limit, moved: Instant::now(), alarm: Box::pin(sleep(limit)), _seat: None }
     }
 
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -52,12 +52,12 @@ impl Watched {
             return Poll::Ready(outcome);
         }
         loop {
-            ready!(Pin::new(&mut self.alarm).poll(context));
+            ready!(self.alarm.as_mut().poll(context));
             let deadline = self.moved + self.limit;
             if deadline <= Instant::now() {
                 return Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "idle too long")));
             }
-            self.alarm.inner().reset(deadline);
+            self.alarm.as_mut().reset(deadline);
         }
     }
 }
