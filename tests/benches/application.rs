@@ -1,13 +1,16 @@
 //! From cached images to a container that answers, beside a plain NodeConfig that is Ready.
 
+use std::process::ExitCode;
+
 use nodeboot_tests::{
     AS_DOCKER_HUB, BUSYBOX, Registry, Site, Target::AtMost, application, compare, side_by_side,
+    verdict,
 };
 use serde_json::json;
 
 const LARGE_MIB: u32 = 500;
 
-fn main() {
+fn main() -> ExitCode {
     let site = Site::default();
     let (registry, host) = (Registry::new(&site), site.host("a"));
     let layers = [BUSYBOX, &format!("head -c {LARGE_MIB}M /dev/urandom >ballast")]
@@ -33,4 +36,5 @@ format!("nodeboot up --wait running -f {manifest}; until curl -fs 127.0.0.1:8080
         ("a 2 MiB image", small),
         AtMost(1.1),
     );
+    verdict()
 }

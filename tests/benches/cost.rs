@@ -1,8 +1,8 @@
 //! What the daemon costs when idle and for each VM, and how 20 VMs start at once.
 
-use std::time::Duration;
+use std::{process::ExitCode, time::Duration};
 
-use nodeboot_tests::{Cluster, Site, Target::AtMost, compare, report, side_by_side};
+use nodeboot_tests::{Cluster, Site, Target::AtMost, compare, report, side_by_side, verdict};
 use serde_json::json;
 
 const VMS: u32 = 20;
@@ -10,7 +10,7 @@ const MOST_MIB: f64 = 32.0;
 /// Longer than a worker's five minutes between looks, so that those are counted.
 const IDLE: Duration = Duration::from_secs(310);
 
-fn main() {
+fn main() -> ExitCode {
     let site = Site::default();
     let host = site.host("a");
     let daemon = host.daemon("");
@@ -59,4 +59,5 @@ fn main() {
     settle();
     let in_a_cluster = member.mebibytes(&joined.pid, "RssAnon");
     report("MiB of RssAnon, idle in a cluster with 1 VM", in_a_cluster, MOST_MIB);
+    verdict()
 }

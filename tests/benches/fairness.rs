@@ -1,8 +1,10 @@
 //! What a namespace whose writes are all refused costs another, and the API server.
 
-use std::time::Duration;
+use std::{process::ExitCode, time::Duration};
 
-use nodeboot_tests::{Cluster, Site, Target::AtMost, compare, eventually, report, side_by_side};
+use nodeboot_tests::{
+    Cluster, Site, Target::AtMost, compare, eventually, report, side_by_side, verdict,
+};
 use serde_json::json;
 
 const REFUSED: usize = 50;
@@ -11,7 +13,7 @@ const SETTLING: Duration = Duration::from_secs(120);
 /// In which each refused object is tried at least once.
 const COUNTED: Duration = Duration::from_secs(230);
 
-fn main() {
+fn main() -> ExitCode {
     let site = Site::default();
     let (cluster, host) = (Cluster::new(&site), site.host("a"));
     cluster.namespace_with_no_quota_left("full");
@@ -50,6 +52,7 @@ grep -qm1 True <(timeout 600 kubectl get nodeinstances --watch -o jsonpath='{run
     std::thread::sleep(COUNTED);
     let rate = (cluster.refused_writes() - before) / COUNTED.as_secs_f64();
     report("refused writes a second, settled", rate, 1.0);
+    verdict()
 }
 
 fn refuse_statuses(cluster: &Cluster) {

@@ -2,7 +2,9 @@
 
 mod simulated;
 
-use nodeboot_tests::{Cluster, Site, eventually, report};
+use std::process::ExitCode;
+
+use nodeboot_tests::{Cluster, Site, eventually, report, verdict};
 use serde_json::{Value, json};
 
 const REPLICAS: usize = 1000;
@@ -19,7 +21,7 @@ fn largest(site: &Site) -> Value {
     site.config("large", json!({"initFile": init, "envVars": variables, "spec": spec}))
 }
 
-fn main() {
+fn main() -> ExitCode {
     let site = Site::default();
     let cluster = Cluster::new(&site);
     let start = || cluster.controller_with("--metrics-address 127.0.0.1:9090");
@@ -39,4 +41,5 @@ fn main() {
     let controller = start();
     counts_all();
     report("that of one that starts then", site.mebibytes(&controller.pid, "VmHWM"), MOST_MIB);
+    verdict()
 }

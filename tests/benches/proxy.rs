@@ -5,7 +5,7 @@ use std::{
     fs,
     net::{SocketAddr, TcpListener, TcpStream},
     path::Path,
-    process::{Child, Command},
+    process::{Child, Command, ExitCode},
     sync::mpsc,
     thread,
     time::{Duration, Instant, SystemTime},
@@ -15,7 +15,7 @@ use nodeboot_exposure::{
     Door, Entrance, Gateway, Guard, Ingress, Outcome, Protocol, Settings, SubscriberState, Tls,
 };
 use nodeboot_relay::{Relay, RelayAddress, RelaySettings};
-use nodeboot_tests::{Target::AtLeast, compare, side_by_side};
+use nodeboot_tests::{Target::AtLeast, compare, side_by_side, verdict};
 use nodeboot_trust::{AllowList, Authority, Claims, Curve, DidKey};
 
 const ROUNDS: usize = 9;
@@ -82,7 +82,7 @@ fn wrk((url, header): &(String, String)) -> f64 {
         .unwrap()
 }
 
-fn main() {
+fn main() -> ExitCode {
     let folder = tempfile::tempdir().unwrap();
     let (root, now) = (folder.path(), SystemTime::now());
     let [backend, nginx, nginx_tls, haproxy, http, tls, tcp, guarded, relay] =
@@ -169,4 +169,5 @@ fn main() {
         let [ours, theirs] = side_by_side(ROUNDS, [&|| wrk(&ours), &|| wrk(&theirs)]);
         compare(figure, ours, (peer, theirs), AtLeast(least));
     }
+    verdict()
 }

@@ -1,7 +1,11 @@
 //! Pulls the Debian guest from nginx, beside the usual steps and the best shell pipeline.
 //! Every rival ends with the disk verified and synced.
 
-use nodeboot_tests::{Guest, Site, Target::AtMost, compare, eventually, report, side_by_side};
+use std::process::ExitCode;
+
+use nodeboot_tests::{
+    Guest, Site, Target::AtMost, compare, eventually, report, side_by_side, verdict,
+};
 
 /// A suffix, how it is packed, and how the usual steps and the pipeline unpack it.
 const FORMS: [[&str; 4]; 4] = [
@@ -12,7 +16,7 @@ const FORMS: [[&str; 4]; 4] = [
 ];
 const CLEAN: &str = "rm -rf data download disk";
 
-fn main() {
+fn main() -> ExitCode {
     let site = Site::default();
     let image = Guest::Debian.image().display().to_string();
     let config = "daemon off; pid nginx.pid; events {} http { access_log off; sendfile on; server { listen 80; root www; } }";
@@ -85,4 +89,5 @@ fn main() {
     }
 
     report("geometric mean of the ratios to the pipeline", f64::powf(product, 0.25), 0.8);
+    verdict()
 }

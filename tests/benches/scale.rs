@@ -2,10 +2,13 @@
 
 mod simulated;
 
-use std::time::{Duration, Instant};
+use std::{
+    process::ExitCode,
+    time::{Duration, Instant},
+};
 
 use nodeboot_api::NodeConfig;
-use nodeboot_tests::{Cluster, Site, Target::AtMost, compare, eventually, report};
+use nodeboot_tests::{Cluster, Site, Target::AtMost, compare, eventually, report, verdict};
 use serde_json::json;
 
 const REPLICAS: u32 = 100;
@@ -21,7 +24,7 @@ struct Cost {
     api_server_seconds: f64,
 }
 
-fn main() {
+fn main() -> ExitCode {
     let [small, large] = [1_000, 10_000].map(converge);
     report("writes for each of 10,000 instances", large.writes / 1e4, 6.0);
     report("the same with a real daemon, of 6", with_a_real_daemon(6), 6.0);
@@ -39,6 +42,7 @@ fn main() {
     growth("its ms for each instance", |cost| cost.controller_seconds * 1e3);
     growth("the API server's ms for each", |cost| cost.api_server_seconds * 1e3);
     growth("writes for each", |cost| cost.writes);
+    verdict()
 }
 
 fn converge(instances: u32) -> Cost {

@@ -17,7 +17,7 @@ pub use cluster::Cluster;
 pub use emulated::EmulatedHost;
 pub use host::Host;
 pub use machine::{Machine, Process};
-pub use measure::{Target, compare, report, side_by_side};
+pub use measure::{Target, compare, report, side_by_side, verdict};
 pub use origin::{Origin, Reply, Request};
 pub use programs::{Guest, program, repository, sha256};
 pub use registry::{AS_DOCKER_HUB, BUSYBOX, Registry, application};

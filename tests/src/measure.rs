@@ -1,6 +1,13 @@
 //! Timing for the benchmarks.
 
+use std::{
+    process::ExitCode,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
 use crate::Machine;
+
+static HAS_MISSED: AtomicBool = AtomicBool::new(false);
 
 impl Machine {
     /// One of the memory figures in a process's status, such as `VmRSS`.
@@ -58,6 +65,7 @@ fn row(figure: &str, ours: f64, peer: &str, ratio: Option<f64>, target: Target) 
         ratio.map(|ratio| format!("{ratio:.2}")).unwrap_or_default(),
         if is_met { "met" } else { "MISSED" },
     );
+    HAS_MISSED.fetch_or(!is_met, Ordering::Relaxed);
     println!("{benchmark}\t{figure}\t{}\t{peer}\t{ratio}\t{target}\t{verdict}", rounded(ours));
 }
 
@@ -72,4 +80,9 @@ pub fn report(figure: &str, ours: f64, most: f64) {
 /// The target is for the ratio of ours to theirs.
 pub fn compare(figure: &str, ours: f64, (peer, theirs): (&str, f64), target: Target) {
     row(figure, ours, &format!("{} {peer}", rounded(theirs)), Some(ours / theirs), target);
+}
+
+/// A benchmark's exit code: a failure if any figure has missed its target.
+pub fn verdict() -> ExitCode {
+    if HAS_MISSED.load(Ordering::Relaxed) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
