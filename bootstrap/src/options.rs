@@ -21,6 +21,9 @@ pub struct HostOptions {
     /// auto takes KVM where it works, and otherwise emulates
     #[arg(long, env = "NODEBOOT_VIRT_TYPE", default_value = "auto")]
     virt_type: VirtChoice,
+    /// How many threads serve Exposures [default: one for each core, up to 4]
+    #[arg(long, env = "NODEBOOT_PROXY_THREADS", value_name = "COUNT", value_parser = clap::value_parser!(u8).range(1..))]
+    proxy_threads: Option<u8>,
     /// The address that Exposures show [default: that of the default route]
     #[arg(long, env = "NODEBOOT_ADVERTISE_ADDRESS", value_name = "IP")]
     pub advertise_address: Option<IpAddr>,
@@ -53,6 +56,12 @@ enum VirtChoice {
 }
 
 impl HostOptions {
+    pub fn proxy_threads(&self) -> usize {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // The rest of a large host's cores are its VMs'.
+        self.proxy_threads.map_or(cores.min(4), usize::from)
+    }
+
     pub fn hypervisor(&self) -> Hypervisor {
         let virt_type = match self.virt_type {
             VirtChoice::Auto => None,

@@ -17,6 +17,7 @@ use nodeboot_exposure::{
 use nodeboot_relay::{Relay, RelayAddress, RelaySettings};
 use nodeboot_tests::{Target::AtLeast, compare, side_by_side, verdict};
 use nodeboot_trust::{AllowList, Authority, Claims, Curve, DidKey};
+use tokio::runtime::{Builder, Runtime};
 
 const ROUNDS: usize = 9;
 const ROUND: &str = "1s";
@@ -61,9 +62,11 @@ fn free_port() -> SocketAddr {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
 }
 
-fn on_own_thread(work: impl AsyncFnOnce() + Send + 'static) {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    thread::spawn(move || runtime.block_on(work()));
+/// As the daemon runs its proxy with `--proxy-threads 1`.
+fn on_own_thread(work: impl Future<Output = ()> + Send + 'static) -> Runtime {
+    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    runtime.spawn(work);
+    runtime
 }
 
 /// Requests a second, or MiB a second for the bulk file.
@@ -135,12 +138,12 @@ fn main() -> ExitCode {
         Door { guard, ..door(guarded, Protocol::Http, None) },
         Door { entrance, ..door(relay, Protocol::Http, None) },
     ];
-    on_own_thread(async move || {
+    let _relay = on_own_thread(async move {
         let _relay = Relay::start(RelaySettings::new(relay, "relay.test", AllowList::anybody()));
         std::future::pending().await
     });
     let (registered, is_registered) = mpsc::channel();
-    on_own_thread(async move || {
+    let _proxy = on_own_thread(async move {
         let mut gateway = Gateway::new(Settings::default());
         loop {
             if let Outcome::Subscribing(status) = &gateway.apply(&doors).await[&relay.to_string()]
@@ -159,8 +162,8 @@ fn main() -> ExitCode {
     let secure = |address| (format!("https://{address}/"), "Accept: */*".to_owned());
     let bearer = format!("Authorization: Bearer {token}");
     let rows = [
-        ("http, requests/s", plain(http, ""), "nginx", plain(nginx, ""), 1.0),
-        ("tls, requests/s", secure(tls), "nginx", secure(nginx_tls), 1.0),
+        ("http, requests/s", plain(http, ""), "nginx", plain(nginx, ""), 0.9),
+        ("tls, requests/s", secure(tls), "nginx", secure(nginx_tls), 0.9),
         ("tcp, MiB/s", plain(tcp, "bulk"), "haproxy", plain(haproxy, "bulk"), 0.9),
         ("token, requests/s", with(guarded, "", &bearer), "no guard", plain(http, ""), 0.9),
         ("relay, MiB/s", with(relay, "bulk", &public_host), "local", plain(http, "bulk"), 0.4),

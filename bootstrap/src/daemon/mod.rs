@@ -22,7 +22,10 @@ use std::{
 use anyhow::{Context, bail};
 use sd_notify::NotifyState;
 pub use store::{check_without_daemon, is_of};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::{
+    runtime::{self, Handle, Runtime},
+    signal::unix::{Signal, SignalKind, signal},
+};
 
 use crate::{
     durable,
@@ -87,14 +90,20 @@ impl Daemon {
             .and_then(|()| data_dir.canonicalize())
             .with_context(unusable)?;
         let _lock = lock(&data_dir)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(self.serve(&data_dir));
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        // Apart, so that no load of callers delays a heartbeat, and no plan delays a caller.
+        let proxy = runtime::Builder::new_multi_thread()
+            .worker_threads(self.options.proxy_threads())
+            .thread_name("proxy")
+            .enable_all()
+            .build()?;
+        let outcome = runtime.block_on(self.serve(&data_dir, proxy.handle()));
         // Any step may be cut short, so none is waited for.
-        runtime.shutdown_background();
+        [runtime, proxy].into_iter().for_each(Runtime::shutdown_background);
         outcome
     }
 
-    async fn serve(self, data_dir: &Path) -> anyhow::Result<()> {
+    async fn serve(self, data_dir: &Path, proxy: &Handle) -> anyhow::Result<()> {
         let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         // First, so that a command which comes while libvirt is still starting waits for its answer.
         let socket = server::bind(data_dir).context("cannot open the daemon's socket")?;
@@ -126,7 +135,7 @@ impl Daemon {
         tokio::spawn(heap::trim_after(host.surroundings.board.subscribe()));
         cluster::serve_stored_routes(&host)?;
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-        let doors = host.open_doors(async { _ = stopped.await })?;
+        let proxy = host.start_proxy(proxy, async { _ = stopped.await })?;
         let standalone =
             standalone::Standalone::start(host.clone(), stored, labels.clone()).await?;
         if let Some(config) = config {
@@ -147,7 +156,7 @@ impl Daemon {
         tracing::info!("letting open connections finish; a second signal ends them");
         drop(stop);
         tokio::select! {
-            _ = doors => {}
+            _ = proxy => {}
             () = either(&mut signals) => {}
         }
         Ok(())

@@ -100,12 +100,13 @@ impl Host {
         Ok(host)
     }
 
-    /// Serves Exposures until `stop`. The task ends once their callers are done.
-    pub fn open_doors(
+    /// Serves Exposures on `runtime` until `stop`. The task ends once their callers are done.
+    pub fn start_proxy(
         self: &Arc<Self>,
+        runtime: &Handle,
         stop: impl Future<Output = ()> + Send + 'static,
     ) -> anyhow::Result<JoinHandle<()>> {
-        Ok(tokio::spawn(router::run(self.clone(), router::gateway(self)?, stop)))
+        Ok(runtime.spawn(router::run(self.clone(), router::gateway(self)?, stop)))
     }
 
     /// Starts what only a cluster needs, and returns once the host's status can be told.
