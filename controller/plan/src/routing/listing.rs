@@ -14,8 +14,6 @@ use crate::{Chore, World, draft::Draft};
 
 /// The API server's limit for one slice.
 const MOST_ENDPOINTS: usize = 1000;
-/// Bounds how long the controller hears nothing while it writes.
-const ENOUGH_CHORES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Listing {
@@ -126,7 +124,7 @@ impl Listings {
         });
         let chores =
             unwanted.into_iter().map(|(kind, key)| Chore::Withdraw { kind, key }).chain(changed);
-        chores.take(ENOUGH_CHORES).for_each(|chore| draft.add_chore(chore));
+        chores.for_each(|chore| draft.add_chore(chore));
     }
 }
 

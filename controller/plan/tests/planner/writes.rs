@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nodeboot_api::*;
-use nodeboot_plan::{Target, Write};
+use nodeboot_plan::{Chore, Target, Write};
 
 use crate::fleet::{Fleet, web};
 
@@ -144,4 +144,18 @@ fn a_pending_replacement_counts_against_the_budget() {
         ["web-0"]
     );
     assert_eq!(fleet.act().plan().incarnations(), [1, 1]);
+}
+
+#[test]
+fn services_that_are_never_made_take_no_other_namespaces_turn() {
+    let mut fleet = Fleet::cluster(&["a"]);
+    let services = |count: u16| {
+        let each = (1..=count).map(|port| format!("{{name: s{port}, port: {port}}}"));
+        format!("services: [{}]", each.collect::<Vec<_>>().join(", "))
+    };
+    (0..5).for_each(|n| _ = fleet.declare(&config("busy", &format!("c{n}"), &services(64))));
+    fleet.declare(&config("quiet", "one", &services(1))).settle().world.listings.clear();
+    let is_the_quiet_ones =
+        |chore: &Chore| matches!(chore, Chore::Publish { key, .. } if key.namespace == "quiet");
+    assert!(fleet.next_plan().chores.iter().any(is_the_quiet_ones));
 }
