@@ -60,6 +60,7 @@ build_slow_images() {
     build_image tests/images/build nginx
     build_image tests/images/build postgres
     build_image tests/lab/emulated/build
+    tests/release/build "$lab" >/dev/null
 }
 
 # prepare [PACKAGE...]

@@ -4,7 +4,9 @@ use nodeboot_api::{NodeHost, NodeInstance, Phase};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{Host, Process, Ran, SITE_ADDRESS, Site, eventually, eventually_some, repository};
+use crate::{
+    Host, Process, Ran, SITE_ADDRESS, Site, eventually, eventually_some, last_release, repository,
+};
 
 pub struct Cluster<'a> {
     site: &'a Site,
@@ -83,6 +85,15 @@ impl<'a> Cluster<'a> {
             log,
             &format!("KUBECONFIG=controller.kubeconfig nodeboot-controller {arguments}"),
         )
+    }
+
+    /// Puts the last release's definitions in place of the chart's, and starts its controller.
+    pub fn released_controller(&self, arguments: &str) -> Process {
+        let program = last_release().join("nodeboot-controller").display().to_string();
+        let apply = "kubectl apply --server-side --force-conflicts -f -";
+        self.site.sh(&format!("{program} crds | {apply}")).ok();
+        let run = format!("KUBECONFIG=controller.kubeconfig {program} run {arguments}");
+        self.site.spawn("controller", &run)
     }
 
     /// Returns once this many hosts can be placed on.

@@ -1,12 +1,15 @@
 //! A libvirt host at a site.
 
-use std::{ops::Deref, path::PathBuf};
+use std::{
+    ops::Deref,
+    path::{Path, PathBuf},
+};
 
 use nodeboot_api::{Exposure, NodeInstance, Phase};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Machine, Process, Ran, Run, Site, eventually, eventually_some, program};
+use crate::{Machine, Process, Ran, Run, Site, eventually, eventually_some, last_release, program};
 
 pub struct Host<'a> {
     machine: Machine,
@@ -99,7 +102,16 @@ impl<'a> Host<'a> {
 
     /// Starts a daemon and waits until it answers.
     pub fn daemon(&self, arguments: &str) -> Process {
-        let mut daemon = self.spawn("daemon", &format!("nodeboot daemon {arguments}"));
+        self.start_daemon(&program("nodeboot"), arguments)
+    }
+
+    /// The same, of the last release.
+    pub fn released_daemon(&self, arguments: &str) -> Process {
+        self.start_daemon(&last_release().join("nodeboot"), arguments)
+    }
+
+    fn start_daemon(&self, program: &Path, arguments: &str) -> Process {
+        let mut daemon = self.spawn("daemon", &format!("{} daemon {arguments}", program.display()));
         eventually("the daemon", || {
             assert!(!daemon.has_ended(), "the daemon ended");
             self.nodeboot("get").succeeded()

@@ -19,7 +19,7 @@ pub use host::Host;
 pub use machine::{Machine, Process};
 pub use measure::{Target, compare, report, side_by_side, verdict};
 pub use origin::{Origin, Reply, Request};
-pub use programs::{Guest, program, repository, sha256};
+pub use programs::{Guest, last_release, program, repository, sha256};
 pub use registry::{AS_DOCKER_HUB, BUSYBOX, Registry, application};
 pub use run::{Ran, Run, eventually, eventually_some};
 pub use site::{CGI, COUNT_ON_VOLUME, SITE_ADDRESS, Site, exposure, serving};

@@ -28,6 +28,11 @@ pub fn program(name: &str) -> PathBuf {
     path
 }
 
+/// The folder of the last release's programs, whose name is its commit.
+pub fn last_release() -> PathBuf {
+    Command::new(repository().join("tests/release/build")).arg(lab_folder()).run().ok().into()
+}
+
 #[derive(Clone, Copy)]
 pub enum Guest {
     /// Busybox. It boots in seconds and runs `#!` user-data.

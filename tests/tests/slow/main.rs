@@ -3,3 +3,4 @@
 mod containers;
 mod guests;
 mod host;
+mod upgrade;
