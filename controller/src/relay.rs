@@ -5,7 +5,8 @@ use std::{fs, net::SocketAddr, path::PathBuf, time::Duration};
 use anyhow::Context;
 use clap::builder::FalseyValueParser;
 use nodeboot_api::Size;
-use nodeboot_relay::{Limits, RelaySettings, transport::raise_descriptor_limit};
+use nodeboot_proxy::{Limits, raise_descriptor_limit};
+use nodeboot_relay::RelaySettings;
 use nodeboot_trust::{AllowList, Certificate};
 
 use crate::run::stop_signal;

@@ -15,7 +15,7 @@ use http::{
 };
 use hyper::{body::Body as _, client::conn::http1};
 use hyper_util::rt::TokioIo;
-use nodeboot_relay::transport::{Body, Hop, Tasks, Watched, lock, refusal, tune, with_causes};
+use nodeboot_proxy::{Body, Hop, Tasks, Watched, lock, refusal, tune, with_causes};
 use tokio::{net::TcpStream, time::timeout};
 
 use crate::Settings;

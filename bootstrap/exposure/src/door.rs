@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use nodeboot_relay::{Dialer, Limits, transport::Admits};
+use nodeboot_proxy::{Admits, Dialer, Limits};
 use nodeboot_trust::{AllowList, Certificate};
 
 use crate::{Ingress, SubscriberStatus};

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use nodeboot_relay::transport::Drain;
+use nodeboot_proxy::Drain;
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
 
 use crate::{

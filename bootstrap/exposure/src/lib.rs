@@ -15,4 +15,5 @@ pub use gateway::Gateway;
 pub use guard::CALLER_DID;
 pub use ingress::{Ingress, SubscriberState, SubscriberStatus};
 pub use listener::{Listener, connect};
-pub use nodeboot_relay::{Dialer, Limits, RelayAddress};
+pub use nodeboot_proxy::{Dialer, Limits};
+pub use nodeboot_relay::RelayAddress;

@@ -2,7 +2,7 @@
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use nodeboot_relay::transport::Drain;
+use nodeboot_proxy::Drain;
 use tokio::{net::TcpStream, time::timeout};
 
 use crate::{

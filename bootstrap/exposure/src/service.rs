@@ -3,14 +3,11 @@
 use std::sync::Arc;
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, header::AUTHORIZATION};
-use nodeboot_relay::{
-    protocol::TUNNEL_PATH,
-    serve_tunnel_with_query,
-    transport::{
-        Body, FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, Hop, bearer, drop_claims, refusal,
-        websocket,
-    },
+use nodeboot_proxy::{
+    Body, FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, Hop, bearer, drop_claims, refusal,
+    websocket,
 };
+use nodeboot_relay::{protocol::TUNNEL_PATH, serve_tunnel_with_query};
 
 use crate::{
     CALLER_DID, Door, Fault, Protocol,

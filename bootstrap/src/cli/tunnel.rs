@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use nodeboot_api::Span;
-use nodeboot_relay::{TUNNEL_LINGER, Target, TunnelEnd};
+use nodeboot_proxy::Target;
+use nodeboot_relay::{TUNNEL_LINGER, TunnelEnd};
 use nodeboot_trust::Did;
 
 use super::did::Token;

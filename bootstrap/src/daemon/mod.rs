@@ -84,7 +84,7 @@ impl Daemon {
         }
         // QEMU runs as a user of its own, who must be able to enter the data folder.
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
-        nodeboot_relay::transport::raise_descriptor_limit();
+        nodeboot_proxy::raise_descriptor_limit();
         let unusable = || format!("cannot use {}", data_dir.display());
         let data_dir = durable::create_dir_all(data_dir)
             .and_then(|()| data_dir.canonicalize())

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use futures::{Sink, SinkExt, Stream, StreamExt};
 use http::{Request, header::AUTHORIZATION};
 use hyper::upgrade::Upgraded;
+use nodeboot_proxy::{DialError, Dialer, Io, Target, websocket};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     time::{sleep, timeout},
@@ -17,10 +18,7 @@ use tokio::{
 use tokio_tungstenite::tungstenite::{self, Message, protocol::Role};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    protocol::{LONGEST_MESSAGE, TUNNEL_PATH, code},
-    transport::{DialError, Dialer, Io, Target, websocket},
-};
+use crate::protocol::{LONGEST_MESSAGE, TUNNEL_PATH, code};
 
 /// The most that every relay is known to take in one piece.
 const PIECE: usize = 64 << 10;

@@ -4,13 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use futures::{SinkExt, StreamExt};
 use http::Request;
+use nodeboot_proxy::{
+    DialError, Dialer, Target, full,
+    websocket::{self, Socket},
+};
 use nodeboot_relay::{
-    DialError, Dialer, Relay, RelaySettings, Target,
+    Relay, RelaySettings,
     protocol::{Fields, Frame, GET_NONCE, Registration, SUBSCRIBE},
-    transport::{
-        full,
-        websocket::{self, Socket},
-    },
 };
 use nodeboot_trust::{AllowList, Claims, Curve, DidKey};
 use serde_json::json;

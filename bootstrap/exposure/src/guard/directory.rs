@@ -8,10 +8,7 @@ use std::{
 };
 
 use http::Request;
-use nodeboot_relay::{
-    Target,
-    transport::{Body, lock},
-};
+use nodeboot_proxy::{Body, Target, lock};
 use nodeboot_trust::{Claims, Did, PublicKey, Token, document_key};
 use tokio::time::timeout;
 

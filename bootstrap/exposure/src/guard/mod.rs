@@ -8,12 +8,13 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-pub use directory::Directory;
 use http::{HeaderName, HeaderValue, Response, StatusCode, header::WWW_AUTHENTICATE};
-use nodeboot_relay::transport::{Body, lock, refusal};
+use nodeboot_proxy::{Body, lock, refusal};
 use nodeboot_trust::{Claims, Did, Token, TokenError};
 
 use crate::Guard;
+
+pub use directory::Directory;
 
 /// Tells the guest who is calling.
 pub const CALLER_DID: HeaderName = HeaderName::from_static("x-nodeboot-did");

@@ -9,9 +9,9 @@ use std::{
 use http::{Method, Request, Response};
 use hyper::{body::Incoming, server::conn::http2, service::service_fn, upgrade::Upgraded};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use nodeboot_relay::{
-    protocol::{CLOSE, DATA_FRAME, KEEPALIVE, LINK_WINDOW, SILENCE, STREAM_WINDOW, STREAMS, code},
-    transport::{Body, LONGEST_HEAD, boxed, lock, serve_http, with_causes},
+use nodeboot_proxy::{Body, LONGEST_HEAD, boxed, lock, serve_http, with_causes};
+use nodeboot_relay::protocol::{
+    CLOSE, DATA_FRAME, KEEPALIVE, LINK_WINDOW, SILENCE, STREAM_WINDOW, STREAMS, code,
 };
 
 use super::{Shared, status::Loss};

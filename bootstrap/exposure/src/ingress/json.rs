@@ -4,16 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{SinkExt, StreamExt};
 use http::StatusCode;
-use nodeboot_relay::{
-    protocol::{
-        Frame, KEEPALIVE_PATH, LONGEST_BODY, LONGEST_MESSAGE, MalformedFrame, RawFrame, RawJson,
-        RequestFrame, ResponseFrame, SILENCE, SubscribeFrame, Subscriptions, TUNNEL_PATH, bridge,
-        code,
-    },
-    transport::{
-        serve_http,
-        websocket::{self, Socket},
-    },
+use nodeboot_proxy::{
+    serve_http,
+    websocket::{self, Socket},
+};
+use nodeboot_relay::protocol::{
+    Frame, KEEPALIVE_PATH, LONGEST_BODY, LONGEST_MESSAGE, MalformedFrame, RawFrame, RawJson,
+    RequestFrame, ResponseFrame, SILENCE, SubscribeFrame, Subscriptions, TUNNEL_PATH, bridge, code,
 };
 use serde_json::Value;
 use tokio::{

@@ -12,12 +12,9 @@ use std::{
 };
 
 use http::{HeaderValue, Request, Response, StatusCode};
-use nodeboot_relay::{
-    RelayAddress,
-    transport::{Body, Drain, FORWARDED_FOR, FORWARDED_PROTO, Tasks, host_of, lock, refusal},
-};
+use nodeboot_proxy::{Body, Drain, FORWARDED_FOR, FORWARDED_PROTO, Tasks, host_of, lock, refusal};
+use nodeboot_relay::RelayAddress;
 use nodeboot_trust::DidKey;
-pub use status::{SubscriberState, SubscriberStatus};
 use tokio::{sync::Notify, time::sleep};
 
 use self::{register::Link, status::History};
@@ -25,6 +22,8 @@ use crate::{
     Settings, path,
     service::{Origin, Service},
 };
+
+pub use status::{SubscriberState, SubscriberStatus};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ingress {

@@ -8,12 +8,12 @@ use http::{
     header::{AUTHORIZATION, CONTENT_TYPE},
 };
 use hyper::upgrade::Upgraded;
-use nodeboot_relay::{
-    protocol::{BINARY, Fields, Frame, GET_NONCE, HEALTH_PATH, MODE, Registration, SUBSCRIBE},
-    transport::{
-        Body, full,
-        websocket::{self, Socket},
-    },
+use nodeboot_proxy::{
+    Body, full,
+    websocket::{self, Socket},
+};
+use nodeboot_relay::protocol::{
+    BINARY, Fields, Frame, GET_NONCE, HEALTH_PATH, MODE, Registration, SUBSCRIBE,
 };
 use nodeboot_trust::Claims;
 use serde_json::{Value, json};

@@ -8,10 +8,8 @@ use http::{
     },
 };
 use http_body_util::{BodyExt, Limited};
-use nodeboot_relay::{
-    protocol::{Fields, LONGEST_BODY, RawJson, RequestFrame, ResponseFrame},
-    transport::{Body, drop_hop_by_hop, full},
-};
+use nodeboot_proxy::{Body, drop_hop_by_hop, full};
+use nodeboot_relay::protocol::{Fields, LONGEST_BODY, RawJson, RequestFrame, ResponseFrame};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::{Value, json};
 

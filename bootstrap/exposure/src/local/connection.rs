@@ -7,12 +7,9 @@ use std::{
 };
 
 use http::{HeaderValue, Request, Response, StatusCode, uri::Authority};
-use nodeboot_relay::{
-    Limits,
-    transport::{
-        Body, Io, Peer, Tasks, Watched, host_of, lock, omits_host, refusal,
-        serve_http_preserving_case, splice,
-    },
+use nodeboot_proxy::{
+    Body, Io, Limits, Peer, Tasks, Watched, host_of, lock, omits_host, refusal,
+    serve_http_preserving_case, splice,
 };
 use rustls::{ServerConfig, pki_types::CertificateDer, server::Acceptor};
 use tokio::time::timeout;

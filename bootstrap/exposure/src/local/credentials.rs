@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use nodeboot_relay::transport::{certificates, provider, server_config};
+use nodeboot_proxy::{certificates, provider, server_config};
 use rustls::{
     DigitallySignedStruct, DistinguishedName, Error, RootCertStore, ServerConfig, SignatureScheme,
     client::danger::HandshakeSignatureValid,

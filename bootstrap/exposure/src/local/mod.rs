@@ -10,14 +10,12 @@ use std::{
     time::Duration,
 };
 
-pub use credentials::Credentials;
-use nodeboot_relay::{
-    Limits,
-    transport::{Drain, accept, listen, lock},
-};
+use nodeboot_proxy::{Drain, Limits, accept, listen, lock};
 use tokio::task::JoinHandle;
 
 use crate::service::Service;
+
+pub use credentials::Credentials;
 
 /// Oldest first. Read anew for each request, so that a change reaches open connections.
 type Table = Mutex<Arc<[Arc<Service>]>>;

@@ -12,7 +12,7 @@ use http_body_util::BodyExt;
 use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use nodeboot_exposure::Guard;
-use nodeboot_relay::transport::{Body, Io};
+use nodeboot_proxy::{Body, Io};
 use nodeboot_trust::{AllowList, Claims, Curve, Did, DidKey};
 use serde_json::Value;
 use tokio::{

@@ -3,10 +3,8 @@
 use futures::{SinkExt, StreamExt};
 use http::{Request, StatusCode};
 use nodeboot_exposure::{Gateway, Limits, Settings, SubscriberState};
-use nodeboot_relay::{
-    protocol::{Fields, Frame},
-    transport::{Body, Tasks, json, serve_http, websocket},
-};
+use nodeboot_proxy::{Body, Tasks, json, serve_http, websocket};
+use nodeboot_relay::protocol::{Fields, Frame};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio_tungstenite::tungstenite::{Message, protocol::Role};

@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 use futures::{SinkExt, StreamExt};
 use http::Request;
 use http_body_util::BodyExt;
+use nodeboot_proxy::{Dialer, Target, full, websocket::Socket};
 use nodeboot_relay::{
-    Dialer, Relay, Target, TunnelEnd,
+    Relay, TunnelEnd,
     protocol::{Fields, Registration},
-    transport::{full, websocket::Socket},
     tunnel_with_linger,
 };
 use nodeboot_trust::Claims;
@@ -62,8 +62,7 @@ impl Subscriber {
         let request =
             Request::get(format!("/xrpc/{P}.subscribe?{}", Fields(query.into()).to_query()));
         let connection = dialer.upgrade(&target, request).await.unwrap().1;
-        let socket =
-            nodeboot_relay::transport::websocket::open(connection, Role::Client, 1 << 20).await;
+        let socket = nodeboot_proxy::websocket::open(connection, Role::Client, 1 << 20).await;
         let mut subscriber =
             Self { relay, socket, host: format!("{}.relay.test", key.did().label()) };
         assert!(subscriber.next().await.contains("#registered"));

@@ -6,7 +6,7 @@ use std::{
 
 use http::{Request, StatusCode};
 use nodeboot_exposure::{Dialer, Door, Fault, Gateway, Limits, Outcome, Protocol, Settings};
-use nodeboot_relay::transport::{Body, Tasks, json, serve_http};
+use nodeboot_proxy::{Body, Tasks, json, serve_http};
 use nodeboot_trust::{Authority, Claims, Curve, DidKey};
 use serde_json::{Value, json};
 

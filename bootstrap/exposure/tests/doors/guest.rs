@@ -13,11 +13,8 @@ use futures::{StreamExt, stream};
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
-use nodeboot_relay::{
-    Limits,
-    protocol::Fields,
-    transport::{Body, Tasks, full, json, serve_http, websocket},
-};
+use nodeboot_proxy::{Body, Limits, Tasks, full, json, serve_http, websocket};
+use nodeboot_relay::protocol::Fields;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},

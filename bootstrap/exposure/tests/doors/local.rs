@@ -188,7 +188,7 @@ async fn a_get_keeps_its_chunked_body() {
     let (_gateway, at) =
         open(Settings::default(), &[door("a", guest::http("a").await.address)]).await;
     let request = request("a", "/", &[("transfer-encoding", "chunked")]);
-    let request = request.map(|_| nodeboot_relay::transport::full("query"));
+    let request = request.map(|_| nodeboot_proxy::full("query"));
     assert_eq!(read(send(connect(at).await, request).await).await.1["body"], "query");
 }
 

@@ -7,9 +7,8 @@ use nodeboot_exposure::{
     SubscriberState::{self, Registered, Waiting},
     SubscriberStatus,
 };
-use nodeboot_relay::{
-    Relay, RelaySettings, Target, TunnelEnd, transport::full, tunnel, tunnel_with_linger,
-};
+use nodeboot_proxy::{Target, full};
+use nodeboot_relay::{Relay, RelaySettings, TunnelEnd, tunnel, tunnel_with_linger};
 use nodeboot_trust::AllowList;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 

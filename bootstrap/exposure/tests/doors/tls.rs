@@ -1,7 +1,7 @@
 use std::{io, net::SocketAddr, sync::Arc, time::SystemTime};
 
 use nodeboot_exposure::{Door, Fault, Outcome, Protocol, Settings, Tls};
-use nodeboot_relay::transport::{certificates, provider};
+use nodeboot_proxy::{certificates, provider};
 use nodeboot_trust::Authority;
 use rustls::{
     ClientConfig, RootCertStore,

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::transport::{DialError, Target, host_and_port};
+use nodeboot_proxy::{DialError, Target, host_and_port};
 
 /// A relay's `HOST[:PORT]`. It speaks TLS when there is no port, or 443.
 #[derive(Clone, Debug, PartialEq, Eq)]

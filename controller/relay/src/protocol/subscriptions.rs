@@ -3,11 +3,11 @@
 use std::{collections::HashMap, pin::pin, sync::Mutex, time::Duration};
 
 use futures::{SinkExt, StreamExt};
+use nodeboot_proxy::{Io, lock, websocket};
 use tokio::{sync::mpsc, time::timeout};
 use tokio_tungstenite::{WebSocketStream, tungstenite::Message};
 
 use super::{RawFrame, code};
-use crate::transport::{Io, lock, websocket};
 
 /// Of a caller's or a service's WebSocket. In base64 it still fits every relay's frames.
 pub const LONGEST_MESSAGE: usize = 4 << 20;

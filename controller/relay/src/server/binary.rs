@@ -12,16 +12,14 @@ use hyper::{
     upgrade::Upgraded,
 };
 use hyper_util::rt::TokioTimer;
+use nodeboot_proxy::{Body, Drain, LONGEST_HEAD, Tasks};
 use tokio::time::timeout;
 
 use super::{
     FAREWELL, Shared,
     link::{self, Listing},
 };
-use crate::{
-    protocol::{CLOSE, DATA_FRAME, KEEPALIVE, LINK_WINDOW, SILENCE, STREAM_WINDOW},
-    transport::{Body, Drain, LONGEST_HEAD, Tasks},
-};
+use crate::protocol::{CLOSE, DATA_FRAME, KEEPALIVE, LINK_WINDOW, SILENCE, STREAM_WINDOW};
 
 pub struct Carrier {
     sender: http2::SendRequest<Body>,

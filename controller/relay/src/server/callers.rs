@@ -3,11 +3,11 @@
 use std::{net::IpAddr, sync::Arc};
 
 use http::{HeaderValue, Method, Request, Response, StatusCode};
-
-use super::{Shared, control, link::Carrier};
-use crate::transport::{
+use nodeboot_proxy::{
     Body, FORWARDED_FOR, FORWARDED_PROTO, Hop, drop_claims, host_of, lock, omits_host, refusal,
 };
+
+use super::{Shared, control, link::Carrier};
 
 #[derive(Clone, Copy)]
 pub struct Caller {

@@ -9,17 +9,15 @@ use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
+use nodeboot_proxy::{Body, bearer, lock, refusal, websocket};
 use nodeboot_trust::{Did, Token};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
 use super::{FAREWELL, Shared, binary, json};
-use crate::{
-    protocol::{
-        BINARY, Fields, GET_NONCE, HEALTH_PATH, MODE, Nonce, Registration, SUBSCRIBE, code,
-    },
-    transport::{self, Body, bearer, lock, refusal, websocket},
+use crate::protocol::{
+    BINARY, Fields, GET_NONCE, HEALTH_PATH, MODE, Nonce, Registration, SUBSCRIBE, code,
 };
 
 /// A request for a nonce holds one DID.
@@ -34,7 +32,7 @@ pub async fn answer(relay: Arc<Shared>, request: Request<Body>) -> Response<Body
         (&Method::GET, Some(SUBSCRIBE)) => subscribe(relay, request),
         (&Method::GET, _) if path == HEALTH_PATH => {
             let version = concat!("nodeboot ", env!("CARGO_PKG_VERSION"));
-            Ok(transport::json(StatusCode::OK, &json!({"version": version})))
+            Ok(nodeboot_proxy::json(StatusCode::OK, &json!({"version": version})))
         }
         _ => Err((StatusCode::NOT_FOUND, "the relay has no such endpoint".into())),
     };
@@ -72,7 +70,7 @@ async fn give_nonce(relay: &Shared, request: Request<Body>) -> Result<Response<B
     lock(&relay.nonces).record(nonce, did, Instant::now());
     let mut reply = json!(Nonce { nonce: Bytes::copy_from_slice(&nonce) });
     reply["signatures"] = json!([]);
-    Ok(transport::json(StatusCode::OK, &reply))
+    Ok(nodeboot_proxy::json(StatusCode::OK, &reply))
 }
 
 fn check_registration(relay: &Shared, query: &Fields, did: &Did) -> Result<(), &'static str> {

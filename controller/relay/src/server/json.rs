@@ -15,6 +15,10 @@ use http::{
     header::{CONTENT_LENGTH, CONTENT_TYPE},
 };
 use http_body_util::{BodyExt, Limited};
+use nodeboot_proxy::{
+    Body, Seat, drop_hop_by_hop, full, holding, lock, refusal,
+    websocket::{self, Socket},
+};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{sleep, timeout},
@@ -25,16 +29,10 @@ use super::{
     Shared,
     link::{self, Ending, Listing},
 };
-use crate::{
-    protocol::{
-        Fields, Frame, KEEPALIVE, KEEPALIVE_PATH, LONGEST_BODY, LONGEST_MESSAGE, MalformedFrame,
-        RawFrame, RawJson, RequestFrame, ResponseFrame, SILENCE, SubscribeFrame, Subscriptions,
-        bridge, code,
-    },
-    transport::{
-        Body, Seat, drop_hop_by_hop, full, holding, lock, refusal,
-        websocket::{self, Socket},
-    },
+use crate::protocol::{
+    Fields, Frame, KEEPALIVE, KEEPALIVE_PATH, LONGEST_BODY, LONGEST_MESSAGE, MalformedFrame,
+    RawFrame, RawJson, RequestFrame, ResponseFrame, SILENCE, SubscribeFrame, Subscriptions, bridge,
+    code,
 };
 
 /// As long as the other relays wait.

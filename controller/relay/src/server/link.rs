@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
+use nodeboot_proxy::{Seats, lock};
 use tokio::sync::Notify;
 
 use super::{Shared, binary, json};
-use crate::{
-    protocol::{STREAMS, code},
-    transport::{Seats, lock},
-};
+use crate::protocol::{STREAMS, code};
 
 /// A close code and its reason.
 pub type Ending = (u16, &'static str);

@@ -15,16 +15,16 @@ use std::{
     time::Duration,
 };
 
+use nodeboot_proxy::{
+    Drain, Io, Limits, Peer, Tasks, TlsError, Watched, accept, listen, lock, serve_http,
+    server_config,
+};
 use nodeboot_trust::{AllowList, Certificate};
 use rustls::{ServerConfig, server::NoClientAuth};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use self::{link::Link, nonces::Nonces};
-use crate::transport::{
-    Drain, Io, Limits, Peer, Tasks, TlsError, Watched, accept, listen, lock, serve_http,
-    server_config,
-};
 
 /// For subscribers to hear that the relay is stopping.
 const FAREWELL: Duration = Duration::from_secs(2);

@@ -15,7 +15,7 @@ use tokio_tungstenite::{
     },
 };
 
-use super::Body;
+use crate::Body;
 
 /// What fits in a control frame beside the code.
 const LONGEST_REASON: usize = 123;
@@ -28,7 +28,7 @@ pub fn is_asked(headers: &HeaderMap) -> bool {
     headers.get(UPGRADE).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
-pub(crate) fn ask(headers: &mut HeaderMap) {
+pub fn ask(headers: &mut HeaderMap) {
     headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }

@@ -21,7 +21,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_tungstenite::tungstenite::handshake::{client::generate_key, derive_accept_key};
 
-use super::{Body, Io, TlsError, certificates, provider, tune, websocket, with_causes};
+use crate::{Body, Io, TlsError, certificates, provider, tune, websocket, with_causes};
 
 /// Far above a DID document or a relay's reply.
 const LONGEST_REPLY: usize = 64 << 10;
@@ -49,13 +49,13 @@ fn failed(error: impl std::error::Error) -> DialError {
 /// A server: its name, and where to find it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
-    pub(crate) name: Authority,
-    pub(crate) is_secure: bool,
+    pub name: Authority,
+    pub is_secure: bool,
     dial: Option<Authority>,
 }
 
 impl Target {
-    pub(crate) fn new(name: Authority, is_secure: bool) -> Self {
+    pub fn new(name: Authority, is_secure: bool) -> Self {
         Self { name, is_secure, dial: None }
     }
 
@@ -79,7 +79,7 @@ impl Target {
     }
 }
 
-pub(crate) fn host_and_port(text: &str) -> Result<Authority, DialError> {
+pub fn host_and_port(text: &str) -> Result<Authority, DialError> {
     let is_whole = |name: &Authority| {
         let port = name.port().map(|port| format!(":{port}")).unwrap_or_default();
         !name.host().is_empty() && text == format!("{}{port}", name.host())

@@ -15,7 +15,7 @@ use hyper_util::{
 };
 use tokio::time::sleep;
 
-use super::{Body, Io, LONGEST_HEAD, Limits, Peer, Tasks, boxed, holding, refusal};
+use crate::{Body, Io, LONGEST_HEAD, Limits, Peer, Tasks, boxed, holding, refusal};
 
 /// The least that RFC 9113 recommends.
 const STREAMS: u32 = 100;

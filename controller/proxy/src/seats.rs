@@ -6,10 +6,10 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::lock;
+use crate::lock;
 
 #[derive(Clone)]
-pub(crate) struct Seats {
+pub struct Seats {
     in_all: usize,
     per_address: usize,
     taken: Arc<Mutex<Taken>>,
@@ -22,7 +22,7 @@ struct Taken {
 }
 
 /// Free again when it is dropped.
-pub(crate) struct Seat {
+pub struct Seat {
     caller: IpAddr,
     taken: Arc<Mutex<Taken>>,
 }

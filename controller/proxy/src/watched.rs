@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
-use super::Seat;
+use crate::Seat;
 
 /// Up to here, copying slices together for `send` costs less than `writev` does in the kernel.
 const SMALL_WRITE: usize = 1024;

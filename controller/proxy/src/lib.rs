@@ -1,4 +1,4 @@
-//! What every proxy here is made of: the relay, and the doors on a host.
+//! Accepts, dials and forwards connections, for the relay and for a host's Exposures.
 
 mod accept;
 mod body;
@@ -14,7 +14,7 @@ pub mod websocket;
 
 pub use accept::{Peer, accept, listen, tune};
 pub use body::{Body, boxed, full, holding, json, refusal};
-pub(crate) use dial::host_and_port;
+pub use dial::host_and_port;
 pub use dial::{Admits, DialError, Dialer, Target};
 pub use drain::{Drain, Tasks};
 pub use hop::{
@@ -22,7 +22,7 @@ pub use hop::{
     host_of, omits_host, splice,
 };
 pub use limits::{LONGEST_HEAD, Limits, raise_descriptor_limit};
-pub(crate) use seats::{Seat, Seats};
+pub use seats::{Seat, Seats};
 pub use serve::{serve_http, serve_http_preserving_case};
 pub use tls::{TlsError, certificates, provider, server_config};
 pub use watched::Watched;

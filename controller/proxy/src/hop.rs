@@ -10,7 +10,7 @@ use hyper::{body::Incoming, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
 use tokio::io::copy_bidirectional_with_sizes;
 
-use super::{Body, Io, Tasks, holding, refusal, websocket};
+use crate::{Body, Io, Tasks, holding, refusal, websocket};
 
 pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -129,7 +129,7 @@ impl Hop {
     }
 
     /// For a proxy that ends the caller's WebSocket itself.
-    pub(crate) fn restore(self, request: &mut Request<Body>) {
+    pub fn restore(self, request: &mut Request<Body>) {
         self.upgrade.map(|upgrade| request.extensions_mut().insert(upgrade));
     }
 

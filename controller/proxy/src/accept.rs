@@ -11,7 +11,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Limits, Seats, Tasks, Watched};
+use crate::{Limits, Seats, Tasks, Watched};
 
 /// Running out of file descriptors must not spin the loop.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
