@@ -15,7 +15,7 @@ use http::{
 };
 use hyper::{body::Body as _, client::conn::http1};
 use hyper_util::rt::TokioIo;
-use nodeboot_proxy::{Body, Hop, Tasks, Watched, lock, refusal, tune, with_causes};
+use nodeboot_proxy::{Body, Hop, IdleTimeoutStream, Tasks, lock, refusal, tune, with_causes};
 use tokio::{net::TcpStream, time::timeout};
 
 use crate::Settings;
@@ -87,17 +87,17 @@ impl Backends {
         (0..count).map(move |step| replicas[(turn % count + step) % count].clone())
     }
 
-    async fn dial(&self, address: SocketAddr) -> Option<Watched> {
+    async fn dial(&self, address: SocketAddr) -> Option<IdleTimeoutStream> {
         let Ok(Ok(stream)) = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await else {
             (self.settings.on_refusal)(address);
             return None;
         };
         tune(&stream);
-        Some(Watched::new(stream, self.settings.limits.idle))
+        Some(IdleTimeoutStream::new(stream, self.settings.limits.idle))
     }
 
     /// To the first replica that accepts.
-    pub async fn connect(&self) -> Option<Watched> {
+    pub async fn connect(&self) -> Option<IdleTimeoutStream> {
         for replica in self.in_turn() {
             if let Some(stream) = self.dial(replica.address).await {
                 return Some(stream);

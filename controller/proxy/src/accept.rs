@@ -11,7 +11,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::{Limits, Seats, Tasks, Watched};
+use crate::{ConnectionLimiter, IdleTimeoutStream, Limits, Tasks};
 
 /// Running out of file descriptors must not spin the loop.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
@@ -22,7 +22,7 @@ const BACKLOG: u32 = 4096;
 #[derive(Clone)]
 pub struct Peer {
     pub address: IpAddr,
-    pub(crate) seats: Seats,
+    pub(crate) limiter: ConnectionLimiter,
 }
 
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
@@ -43,9 +43,9 @@ pub async fn accept<F: Future<Output: Send> + Send + 'static>(
     socket: TcpListener,
     limits: Limits,
     tasks: Tasks,
-    serve: impl Fn(Watched, Peer) -> F,
+    serve: impl Fn(IdleTimeoutStream, Peer) -> F,
 ) {
-    let seats = Seats::new(limits.connections, limits.connections_per_address);
+    let limiter = ConnectionLimiter::new(limits.connections, limits.connections_per_address);
     loop {
         let accepted = tokio::select! {
             biased;
@@ -55,13 +55,13 @@ pub async fn accept<F: Future<Output: Send> + Send + 'static>(
         match accepted {
             Ok((stream, from)) => {
                 let address = from.ip().to_canonical();
-                let Some(seat) = seats.take(address) else {
+                let Some(permit) = limiter.try_acquire(address) else {
                     tracing::debug!("{address} is over the limit on connections");
                     continue;
                 };
                 tune(&stream);
-                let stream = Watched::new(stream, limits.idle).seated(seat);
-                tasks.spawn(serve(stream, Peer { address, seats: seats.clone() }));
+                let stream = IdleTimeoutStream::new(stream, limits.idle).with_permit(permit);
+                tasks.spawn(serve(stream, Peer { address, limiter: limiter.clone() }));
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");

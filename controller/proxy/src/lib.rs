@@ -5,11 +5,11 @@ mod body;
 mod dial;
 mod drain;
 mod hop;
+mod idle_timeout;
+mod limiter;
 mod limits;
-mod seats;
 mod serve;
 mod tls;
-mod watched;
 pub mod websocket;
 
 pub use accept::{Peer, accept, listen, tune};
@@ -21,11 +21,11 @@ pub use hop::{
     FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO, Hop, bearer, drop_claims, drop_hop_by_hop,
     host_of, omits_host, splice,
 };
+pub use idle_timeout::IdleTimeoutStream;
+pub use limiter::{ConnectionLimiter, Permit};
 pub use limits::{LONGEST_HEAD, Limits, raise_descriptor_limit};
-pub use seats::{Seat, Seats};
 pub use serve::{serve_http, serve_http_preserving_case};
 pub use tls::{TlsError, certificates, provider, server_config};
-pub use watched::Watched;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

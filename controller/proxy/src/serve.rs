@@ -56,12 +56,12 @@ async fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
     let service = service_fn(|request: Request<_>| {
         has_asked.store(true, Relaxed);
         let multiplexing = peer.filter(|_| request.version() == Version::HTTP_2);
-        let seat = multiplexing.map(|peer| peer.seats.take(peer.address));
+        let permit = multiplexing.map(|peer| peer.limiter.try_acquire(peer.address));
         let answer = Box::pin(answer(request.map(boxed)));
         async move {
-            Ok::<_, Infallible>(match seat {
+            Ok::<_, Infallible>(match permit {
                 None => answer.await,
-                Some(Some(seat)) => answer.await.map(|body| holding(body, seat)),
+                Some(Some(permit)) => answer.await.map(|body| holding(body, permit)),
                 Some(None) => refusal(StatusCode::SERVICE_UNAVAILABLE, "too many requests at once"),
             })
         }

@@ -3,4 +3,6 @@
 #[deprecated = "use the crate `nodeboot-proxy`"]
 pub mod transport {
     pub use nodeboot_proxy::*;
+
+    pub type Watched = IdleTimeoutStream;
 }

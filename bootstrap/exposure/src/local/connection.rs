@@ -8,7 +8,7 @@ use std::{
 
 use http::{HeaderValue, Request, Response, StatusCode, uri::Authority};
 use nodeboot_proxy::{
-    Body, Io, Limits, Peer, Tasks, Watched, host_of, lock, omits_host, refusal,
+    Body, IdleTimeoutStream, Io, Limits, Peer, Tasks, host_of, lock, omits_host, refusal,
     serve_http_preserving_case, splice,
 };
 use rustls::{ServerConfig, pki_types::CertificateDer, server::Acceptor};
@@ -64,7 +64,7 @@ fn config_for(services: &[Arc<Service>], name: &str) -> Option<(Arc<ServerConfig
 }
 
 pub async fn serve(
-    stream: Watched,
+    stream: IdleTimeoutStream,
     peer: Peer,
     table: Arc<Table>,
     limits: Limits,

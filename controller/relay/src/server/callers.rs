@@ -37,7 +37,7 @@ pub async fn answer(
     let Some(link) = lock(&relay.links).get(&label).cloned() else {
         return refusal(StatusCode::NOT_FOUND, format!("no subscriber is registered as {label}"));
     };
-    let Some(seat) = link.seats.take(caller.address) else {
+    let Some(permit) = link.limiter.try_acquire(caller.address) else {
         return refusal(StatusCode::SERVICE_UNAVAILABLE, "too many requests at once");
     };
     let hop = Hop::begin(&mut request, written);
@@ -48,15 +48,15 @@ pub async fn answer(
     headers.insert(FORWARDED_PROTO, HeaderValue::from_static(scheme));
     match &link.carrier {
         Carrier::Binary(carrier) => match carrier.send(request, host, hop.is_websocket()).await {
-            Ok(response) => hop.end(response, &relay.caller_tasks, seat),
+            Ok(response) => hop.end(response, &relay.caller_tasks, permit),
             Err(cause) => {
                 refusal(StatusCode::BAD_GATEWAY, format!("the subscriber failed: {cause}"))
             }
         },
         Carrier::Json(carrier) if hop.is_websocket() => {
             hop.restore(&mut request);
-            carrier.subscribe(&relay, request, seat)
+            carrier.subscribe(&relay, request, permit)
         }
-        Carrier::Json(carrier) => carrier.request(request, seat).await,
+        Carrier::Json(carrier) => carrier.request(request, permit).await,
     }
 }

@@ -16,7 +16,7 @@ use http::{
 };
 use http_body_util::{BodyExt, Limited};
 use nodeboot_proxy::{
-    Body, Seat, drop_hop_by_hop, full, holding, lock, refusal,
+    Body, Permit, drop_hop_by_hop, full, holding, lock, refusal,
     websocket::{self, Socket},
 };
 use tokio::{
@@ -77,7 +77,7 @@ impl Carrier {
         timeout(within, exchange).await.ok()?
     }
 
-    pub(super) async fn request(&self, request: Request<Body>, seat: Seat) -> Response<Body> {
+    pub(super) async fn request(&self, request: Request<Body>, permit: Permit) -> Response<Body> {
         let (head, body) = request.into_parts();
         let Ok(body) = Limited::new(body, LONGEST_BODY).collect().await else {
             let cause = format!("this subscriber takes whole bodies of up to {LONGEST_BODY} bytes");
@@ -96,7 +96,7 @@ impl Carrier {
             ..RequestFrame::default()
         };
         match self.exchange(frame, payload, ANSWER).await.and_then(to_response) {
-            Some(response) => response.map(|body| holding(body, seat)),
+            Some(response) => response.map(|body| holding(body, permit)),
             None => refusal(StatusCode::BAD_GATEWAY, "the subscriber gave no usable answer"),
         }
     }
@@ -105,7 +105,7 @@ impl Carrier {
         &self,
         relay: &Shared,
         mut request: Request<Body>,
-        seat: Seat,
+        permit: Permit,
     ) -> Response<Body> {
         let nsid = request.uri().path().strip_prefix("/xrpc/").map(str::to_owned);
         let (Some(nsid), Some((response, upgrade))) = (nsid, websocket::agree(&mut request)) else {
@@ -126,7 +126,7 @@ impl Carrier {
         });
         let (outbox, idle) = (self.outbox.clone(), relay.settings.limits.idle);
         relay.caller_tasks.spawn(async move {
-            let (Ok(connection), _seat) = (upgrade.await, seat) else { return };
+            let (Ok(connection), _permit) = (upgrade.await, permit) else { return };
             let socket = websocket::open(connection, Role::Server, LONGEST_MESSAGE).await;
             let _ = outbox.send(opening.to_message()).await;
             let to_frame = |message: Message| Frame::Data {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nodeboot_proxy::{Seats, lock};
+use nodeboot_proxy::{ConnectionLimiter, lock};
 use tokio::sync::Notify;
 
 use super::{Shared, binary, json};
@@ -19,7 +19,7 @@ pub enum Carrier {
 pub struct Link {
     pub carrier: Carrier,
     /// One for each request in flight. A quarter to an address, so that none can take them all.
-    pub seats: Seats,
+    pub limiter: ConnectionLimiter,
     replaced: Notify,
 }
 
@@ -34,8 +34,8 @@ impl<'a> Listing<'a> {
     /// A second registration of one DID takes over.
     pub fn new(relay: &'a Shared, label: String, carrier: Carrier) -> Self {
         // One stream stays free for the close.
-        let seats = Seats::new(STREAMS as usize - 1, STREAMS as usize / 4);
-        let link = Arc::new(Link { carrier, seats, replaced: Notify::new() });
+        let limiter = ConnectionLimiter::new(STREAMS as usize - 1, STREAMS as usize / 4);
+        let link = Arc::new(Link { carrier, limiter, replaced: Notify::new() });
         if let Some(previous) = lock(&relay.links).insert(label.clone(), link.clone()) {
             previous.replaced.notify_one();
         }

@@ -16,7 +16,7 @@ use std::{
 };
 
 use nodeboot_proxy::{
-    Drain, Io, Limits, Peer, Tasks, TlsError, Watched, accept, listen, lock, serve_http,
+    Drain, IdleTimeoutStream, Io, Limits, Peer, Tasks, TlsError, accept, listen, lock, serve_http,
     server_config,
 };
 use nodeboot_trust::{AllowList, Certificate};
@@ -26,7 +26,7 @@ use tokio_rustls::TlsAcceptor;
 
 use self::{link::Link, nonces::Nonces};
 
-/// For subscribers to hear that the relay is stopping.
+/// For subscribers to learn that the relay is stopping.
 const FAREWELL: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
@@ -136,7 +136,7 @@ fn load(certificate: &Certificate) -> Result<Arc<ServerConfig>, RelayError> {
     server_config(certificate, Arc::new(NoClientAuth), true).map_err(RelayError::Certificate)
 }
 
-async fn serve(relay: Arc<Shared>, stream: Watched, peer: Peer) -> Option<()> {
+async fn serve(relay: Arc<Shared>, stream: IdleTimeoutStream, peer: Peer) -> Option<()> {
     let (limits, tls) = (relay.settings.limits, lock(&relay.tls).clone());
     let caller = callers::Caller { address: peer.address, is_secure: tls.is_some() };
     let stream: Box<dyn Io> = match tls {

@@ -1,4 +1,4 @@
-//! A connection that fails once nothing has moved on it for too long.
+//! A connection that fails once it has been idle for too long.
 
 use std::{
     io::{self, IoSlice},
@@ -14,32 +14,38 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
-use crate::Seat;
+use crate::Permit;
 
 /// Up to here, copying slices together for `send` costs less than `writev` does in the kernel.
 const SMALL_WRITE: usize = 1024;
 
-pub struct Watched {
+pub struct IdleTimeoutStream {
     stream: TcpStream,
     limit: Duration,
-    moved: Instant,
-    /// Set anew only when it rings, so that traffic costs no timer work.
-    alarm: Pin<Box<Sleep>>,
-    /// Rides with the socket, which outlives its first task when HTTP is upgraded.
-    _seat: Option<Seat>,
+    last_activity: Instant,
+    /// Reset only when it fires, so that traffic costs no timer work.
+    timer: Pin<Box<Sleep>>,
+    /// Kept with the socket, which outlives its first task when HTTP is upgraded.
+    _permit: Option<Permit>,
 }
 
-impl Watched {
+impl IdleTimeoutStream {
     pub fn new(stream: TcpStream, limit: Duration) -> Self {
-        Self { stream, limit, moved: Instant::now(), alarm: Box::pin(sleep(limit)), _seat: None }
+        Self {
+            stream,
+            limit,
+            last_activity: Instant::now(),
+            timer: Box::pin(sleep(limit)),
+            _permit: None,
+        }
     }
 
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         self.stream.local_addr()
     }
 
-    pub(crate) fn seated(self, seat: Seat) -> Self {
-        Self { _seat: Some(seat), ..self }
+    pub(crate) fn with_permit(self, permit: Permit) -> Self {
+        Self { _permit: Some(permit), ..self }
     }
 
     fn watch<T>(
@@ -48,21 +54,21 @@ impl Watched {
         step: impl FnOnce(Pin<&mut TcpStream>, &mut Context) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         if let Poll::Ready(outcome) = step(Pin::new(&mut self.stream), context) {
-            self.moved = Instant::now();
+            self.last_activity = Instant::now();
             return Poll::Ready(outcome);
         }
         loop {
-            ready!(self.alarm.as_mut().poll(context));
-            let deadline = self.moved + self.limit;
+            ready!(self.timer.as_mut().poll(context));
+            let deadline = self.last_activity + self.limit;
             if deadline <= Instant::now() {
                 return Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "idle too long")));
             }
-            self.alarm.as_mut().reset(deadline);
+            self.timer.as_mut().reset(deadline);
         }
     }
 }
 
-impl AsyncRead for Watched {
+impl AsyncRead for IdleTimeoutStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context,
@@ -72,7 +78,7 @@ impl AsyncRead for Watched {
     }
 }
 
-impl AsyncWrite for Watched {
+impl AsyncWrite for IdleTimeoutStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context,
