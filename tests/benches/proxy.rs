@@ -1,4 +1,4 @@
-//! Doors beside nginx and haproxy, under wrk, against one nginx backend. Each proxy has one
+//! Frontends beside nginx and haproxy, under wrk, against one nginx backend. Each proxy has one
 //! thread. Rounds are interleaved and the median counts.
 
 use std::{
@@ -12,7 +12,7 @@ use std::{
 };
 
 use nodeboot_exposure::{
-    Door, Entrance, Gateway, Guard, Ingress, Outcome, Protocol, Settings, SubscriberState, Tls,
+    Bind, Frontend, Gateway, Guard, Ingress, Outcome, Protocol, Settings, SubscriberState, Tls,
 };
 use nodeboot_relay::{Relay, RelayAddress, RelaySettings};
 use nodeboot_tests::{Target::AtLeast, compare, side_by_side, verdict};
@@ -120,9 +120,9 @@ fn main() -> ExitCode {
     let key = DidKey::generate(Curve::Secp256k1).unwrap();
     let token = Claims::new(key.did(), "bench", now, Duration::from_secs(3600)).sign(&key).unwrap();
     let public_host = format!("Host: {}.relay.test", key.did().label());
-    let door = |address: SocketAddr, protocol, tls| Door {
+    let frontend = |address: SocketAddr, protocol, tls| Frontend {
         name: address.to_string(),
-        entrance: Entrance::Port { address, hostnames: Vec::new(), tls },
+        entrance: Bind::Port { address, hostnames: Vec::new(), tls },
         protocol,
         path: String::new(),
         guard: None,
@@ -130,13 +130,13 @@ fn main() -> ExitCode {
     };
     let guard = Some(Guard { allowed: AllowList::anybody(), audience: "bench".into() });
     let address: RelayAddress = format!("relay.test:{}", relay.port()).parse().unwrap();
-    let entrance = Entrance::Relay(Ingress { relay: address.dialling("127.0.0.1").unwrap(), key });
-    let doors = [
-        door(http, Protocol::Http, None),
-        door(tls, Protocol::Http, Some(Tls { certificate, client_cas: None })),
-        door(tcp, Protocol::Tcp, None),
-        Door { guard, ..door(guarded, Protocol::Http, None) },
-        Door { entrance, ..door(relay, Protocol::Http, None) },
+    let entrance = Bind::Relay(Ingress { relay: address.dialling("127.0.0.1").unwrap(), key });
+    let frontends = [
+        frontend(http, Protocol::Http, None),
+        frontend(tls, Protocol::Http, Some(Tls { certificate, client_cas: None })),
+        frontend(tcp, Protocol::Tcp, None),
+        Frontend { guard, ..frontend(guarded, Protocol::Http, None) },
+        Frontend { entrance, ..frontend(relay, Protocol::Http, None) },
     ];
     let _relay = on_own_thread(async move {
         let _relay = Relay::start(RelaySettings::new(relay, "relay.test", AllowList::anybody()));
@@ -146,7 +146,8 @@ fn main() -> ExitCode {
     let _proxy = on_own_thread(async move {
         let mut gateway = Gateway::new(Settings::default());
         loop {
-            if let Outcome::Subscribing(status) = &gateway.apply(&doors).await[&relay.to_string()]
+            if let Outcome::Subscribing(status) =
+                &gateway.apply(&frontends).await[&relay.to_string()]
                 && status.state == SubscriberState::Registered
             {
                 let _ = registered.send(());

@@ -1,4 +1,4 @@
-//! A door's replicas, and the connections kept open to them.
+//! A frontend's replicas, and the connections kept open to them.
 
 use std::{
     net::SocketAddr,
@@ -59,7 +59,7 @@ pub struct Backends {
     replicas: Mutex<Arc<[Arc<Replica>]>>,
     turn: AtomicUsize,
     settings: Arc<Settings>,
-    /// What is cut when the door is removed and its time to drain is up.
+    /// What is cut when the frontend is removed and its time to drain is up.
     pub tasks: Tasks,
     /// A request that has no connection yet must hold up the drain too.
     _busy: Box<dyn Send + Sync>,

@@ -1,4 +1,4 @@
-//! Makes what is served match the list of doors.
+//! Makes what is served match the list of frontends.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -11,7 +11,7 @@ use nodeboot_proxy::Drain;
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
 
 use crate::{
-    Door, Entrance, Fault, Outcome, Settings, backends::Backends, guard::Directory,
+    Bind, Fault, Frontend, Outcome, Settings, backends::Backends, guard::Directory,
     ingress::Subscriber, local::Port, service::Service,
 };
 
@@ -28,7 +28,7 @@ struct Served {
 pub struct Gateway {
     settings: Arc<Settings>,
     directory: Arc<Directory>,
-    doors: BTreeMap<String, Served>,
+    frontends: BTreeMap<String, Served>,
     ports: BTreeMap<SocketAddr, Port>,
     draining: JoinSet<()>,
     news: Arc<Notify>,
@@ -41,7 +41,7 @@ impl Gateway {
         Self {
             directory: Arc::new(Directory::new(settings.clone())),
             settings,
-            doors: BTreeMap::new(),
+            frontends: BTreeMap::new(),
             ports: BTreeMap::new(),
             draining: JoinSet::new(),
             news: Arc::default(),
@@ -49,37 +49,38 @@ impl Gateway {
         }
     }
 
-    /// Serves these doors and no others, and gives each one's outcome by name. The earlier door
+    /// Serves these frontends and no others, and gives each one's outcome by name. The earlier frontend
     /// wins a clash. Cheap when nothing has changed.
-    pub async fn apply(&mut self, doors: &[Door]) -> BTreeMap<String, Outcome> {
+    pub async fn apply(&mut self, frontends: &[Frontend]) -> BTreeMap<String, Outcome> {
         while self.draining.try_join_next().is_some() {}
-        let (winners, mut outcomes) = settle_clashes(doors);
+        let (winners, mut outcomes) = settle_clashes(frontends);
         let limit = self.settings.limits.drain;
-        let is_gone = |name: &String, _: &mut _| winners.iter().all(|door| door.name != *name);
-        for (_, Served { subscriber, drain, .. }) in self.doors.extract_if(.., is_gone) {
+        let is_gone =
+            |name: &String, _: &mut _| winners.iter().all(|frontend| frontend.name != *name);
+        for (_, Served { subscriber, drain, .. }) in self.frontends.extract_if(.., is_gone) {
             subscriber.map(|subscriber| self.draining.spawn(subscriber.close(limit)));
             self.draining.spawn(drain.finish(limit));
         }
         let mut tables = BTreeMap::<_, Vec<_>>::new();
-        for door in &winners {
-            let served = self.update(door).await;
+        for frontend in &winners {
+            let served = self.update(frontend).await;
             if let Err(fault) = &served.service.credentials {
-                outcomes.insert(door.name.clone(), Outcome::Shut(fault.clone()));
+                outcomes.insert(frontend.name.clone(), Outcome::Shut(fault.clone()));
             } else if let Some(subscriber) = &served.subscriber {
-                outcomes.insert(door.name.clone(), Outcome::Subscribing(subscriber.status()));
+                outcomes.insert(frontend.name.clone(), Outcome::Subscribing(subscriber.status()));
             }
-            if let Some(address) = door.address() {
+            if let Some(address) = frontend.address() {
                 tables.entry(address).or_default().push(served.service.clone());
             }
         }
         tables.retain(|_, services| services.iter().any(|one| one.credentials.is_ok()));
         self.listen(tables, &mut outcomes).await;
-        let guards = || winners.iter().filter_map(|door| door.guard.as_ref());
+        let guards = || winners.iter().filter_map(|frontend| frontend.guard.as_ref());
         self.directory.retain(|did| guards().any(|guard| guard.allowed.names(did)));
         outcomes
     }
 
-    /// Resolves when `apply` should be called again though the doors are the same: a subscriber's
+    /// Resolves when `apply` should be called again though the frontends are the same: a subscriber's
     /// status has changed, or a taken port is due another try. Safe to cancel.
     pub async fn changed(&self) {
         match self.bind_again {
@@ -94,18 +95,18 @@ impl Gateway {
         while self.draining.join_next().await.is_some() {}
     }
 
-    async fn update(&mut self, door: &Door) -> &Served {
-        let build = |backends| Arc::new(Service::new(door.clone(), backends, &self.directory));
-        let served = self.doors.entry(door.name.clone()).or_insert_with(|| {
+    async fn update(&mut self, frontend: &Frontend) -> &Served {
+        let build = |backends| Arc::new(Service::new(frontend.clone(), backends, &self.directory));
+        let served = self.frontends.entry(frontend.name.clone()).or_insert_with(|| {
             let drain = Drain::default();
             let backends = Backends::new(self.settings.clone(), drain.tasks().clone());
             Served { service: build(Arc::new(backends)), subscriber: None, drain }
         });
-        if served.service.door != *door {
+        if served.service.frontend != *frontend {
             served.service = build(served.service.backends.clone());
         }
-        let wanted = match &door.entrance {
-            Entrance::Relay(ingress) if served.service.credentials.is_ok() => Some(ingress),
+        let wanted = match &frontend.entrance {
+            Bind::Relay(ingress) if served.service.credentials.is_ok() => Some(ingress),
             _ => None,
         };
         if let Some(old) = served.subscriber.take_if(|old| Some(&old.ingress) != wanted) {
@@ -149,24 +150,26 @@ impl Gateway {
                 }
             };
             for service in services {
-                outcomes.entry(service.door.name.clone()).or_insert_with(|| outcome.clone());
+                outcomes.entry(service.frontend.name.clone()).or_insert_with(|| outcome.clone());
             }
         }
     }
 }
 
-/// The winners, and the losers' outcomes. Of two doors with one name, the second is passed over.
-fn settle_clashes(doors: &[Door]) -> (Vec<&Door>, BTreeMap<String, Outcome>) {
-    let (mut winners, mut losers) = (Vec::<&Door>::new(), BTreeMap::new());
-    for door in doors {
-        if losers.contains_key(&door.name) || winners.iter().any(|one| one.name == door.name) {
+/// The winners, and the losers' outcomes. Of two frontends with one name, the second is passed over.
+fn settle_clashes(frontends: &[Frontend]) -> (Vec<&Frontend>, BTreeMap<String, Outcome>) {
+    let (mut winners, mut losers) = (Vec::<&Frontend>::new(), BTreeMap::new());
+    for frontend in frontends {
+        if losers.contains_key(&frontend.name)
+            || winners.iter().any(|one| one.name == frontend.name)
+        {
             continue;
         }
-        match winners.iter().find_map(|older| Some((older.name.clone(), door.clash(older)?))) {
+        match winners.iter().find_map(|older| Some((older.name.clone(), frontend.clash(older)?))) {
             Some((with, cause)) => {
-                losers.insert(door.name.clone(), Outcome::Shut(Fault::Clash { with, cause }));
+                losers.insert(frontend.name.clone(), Outcome::Shut(Fault::Clash { with, cause }));
             }
-            None => winners.push(door),
+            None => winners.push(frontend),
         }
     }
     (winners, losers)

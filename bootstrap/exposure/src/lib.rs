@@ -1,7 +1,8 @@
-//! Doors that carry callers to guests, from a port on this host or through a relay.
+//! Frontends that carry callers to guests, from a port on this host or through a relay.
 
 mod backends;
-mod door;
+mod deprecated;
+mod frontend;
 mod gateway;
 mod guard;
 mod ingress;
@@ -10,7 +11,9 @@ mod local;
 mod path;
 mod service;
 
-pub use door::{Door, Entrance, Fault, Guard, OnRefusal, Outcome, Protocol, Settings, Tls};
+#[allow(deprecated)]
+pub use deprecated::*;
+pub use frontend::{Bind, Fault, Frontend, Guard, OnRefusal, Outcome, Protocol, Settings, Tls};
 pub use gateway::Gateway;
 pub use guard::CALLER_DID;
 pub use ingress::{Ingress, SubscriberState, SubscriberStatus};

@@ -1,4 +1,4 @@
-//! One unguarded TCP door, for a program that needs no gateway.
+//! One unguarded TCP frontend, for a program that needs no gateway.
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -6,7 +6,7 @@ use nodeboot_proxy::Drain;
 use tokio::{net::TcpStream, time::timeout};
 
 use crate::{
-    Door, Entrance, OnRefusal, Protocol, Settings, backends::Backends, guard::Directory,
+    Bind, Frontend, OnRefusal, Protocol, Settings, backends::Backends, guard::Directory,
     local::Port, service::Service,
 };
 
@@ -22,9 +22,9 @@ impl Listener {
         let (settings, connections) =
             (Arc::new(Settings { on_refusal, ..Settings::default() }), Drain::default());
         let backends = Arc::new(Backends::new(settings.clone(), connections.tasks().clone()));
-        let door = Door {
+        let frontend = Frontend {
             name: String::new(),
-            entrance: Entrance::Port { address, hostnames: Vec::new(), tls: None },
+            entrance: Bind::Port { address, hostnames: Vec::new(), tls: None },
             protocol: Protocol::Tcp,
             path: String::new(),
             guard: None,
@@ -32,7 +32,7 @@ impl Listener {
         };
         let port = Port::open(address, settings.limits)?;
         port.set(vec![Arc::new(Service::new(
-            door,
+            frontend,
             backends.clone(),
             &Arc::new(Directory::new(settings)),
         ))]);

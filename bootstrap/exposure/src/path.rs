@@ -40,7 +40,7 @@ pub fn loosest_reading(path: &str) -> Option<String> {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Miss {
     NoDoor,
-    /// A guest might take the path for one outside the door that it matches.
+    /// A guest might take the path for one outside the frontend that it matches.
     Ambiguous,
 }
 
@@ -51,14 +51,14 @@ pub fn choose<'a, T>(
 ) -> Result<T, Miss> {
     let holding = candidates.clone().filter(|(prefix, _)| is_under(path, prefix));
     let longest = holding.min_by_key(|(prefix, _)| std::cmp::Reverse(prefix.len()));
-    let (chosen, door) = longest.ok_or(Miss::NoDoor)?;
+    let (chosen, frontend) = longest.ok_or(Miss::NoDoor)?;
     if candidates.clone().all(|(prefix, _)| prefix.is_empty()) {
-        return Ok(door);
+        return Ok(frontend);
     }
     let reading = loosest_reading(path).ok_or(Miss::Ambiguous)?.to_ascii_lowercase();
     let mut deeper = candidates.filter(|(prefix, _)| prefix.len() > chosen.len());
     if deeper.any(|(prefix, _)| is_under(&reading, &prefix.to_ascii_lowercase())) {
         return Err(Miss::Ambiguous);
     }
-    Ok(door)
+    Ok(frontend)
 }

@@ -1,4 +1,4 @@
-//! What lies behind a door, whichever way a request came: the guard, then a replica.
+//! Handles a request to a frontend, from a port or a relay: the guard, then a replica.
 
 use std::sync::Arc;
 
@@ -10,9 +10,9 @@ use nodeboot_proxy::{
 use nodeboot_relay::{protocol::TUNNEL_PATH, serve_tunnel_with_query};
 
 use crate::{
-    CALLER_DID, Door, Fault, Protocol,
+    CALLER_DID, Fault, Frontend, Protocol,
     backends::{Backends, unavailable},
-    guard::{Directory, Sentry},
+    guard::{Authenticator, Directory},
     local::Credentials,
     path::Miss,
 };
@@ -22,25 +22,26 @@ pub struct Origin {
     pub host: HeaderValue,
     pub address: Option<HeaderValue>,
     pub scheme: HeaderValue,
-    /// It showed a certificate from one of this door's client CAs.
+    /// It showed a certificate from one of this frontend's client CAs.
     pub is_certified: bool,
 }
 
-/// A door, ready for use.
+/// A frontend, ready for use.
 pub struct Service {
-    pub door: Door,
-    /// An error shuts the door. It keeps its place, so that no laxer door gets its requests.
+    pub frontend: Frontend,
+    /// An error disables the frontend. It keeps its place, so that no laxer frontend gets its requests.
     pub credentials: Result<Option<Credentials>, Fault>,
     pub backends: Arc<Backends>,
-    sentry: Option<Sentry>,
+    authenticator: Option<Authenticator>,
 }
 
 impl Service {
-    pub fn new(door: Door, backends: Arc<Backends>, directory: &Arc<Directory>) -> Self {
-        backends.set(&door.backends);
-        let credentials = door.check().and_then(|()| Credentials::of(&door));
-        let sentry = door.guard.clone().map(|guard| Sentry::new(guard, directory.clone()));
-        Self { door, credentials, backends, sentry }
+    pub fn new(frontend: Frontend, backends: Arc<Backends>, directory: &Arc<Directory>) -> Self {
+        backends.set(&frontend.backends);
+        let credentials = frontend.check().and_then(|()| Credentials::of(&frontend));
+        let authenticator =
+            frontend.guard.clone().map(|guard| Authenticator::new(guard, directory.clone()));
+        Self { frontend, credentials, backends, authenticator }
     }
 
     pub async fn answer(&self, mut request: Request<Body>, origin: Origin) -> Response<Body> {
@@ -51,16 +52,16 @@ impl Service {
             return refusal(StatusCode::METHOD_NOT_ALLOWED, "CONNECT is not served");
         }
         let mut did = None;
-        if let Some(sentry) = self.sentry.as_ref().filter(|_| !origin.is_certified) {
+        if let Some(authenticator) = self.authenticator.as_ref().filter(|_| !origin.is_certified) {
             let (token, path) = (bearer(request.headers()), request.uri().path());
-            match sentry.admit(token, path).await {
+            match authenticator.admit(token, path).await {
                 Ok(admitted) => did = Some(admitted),
                 Err(denial) => return denial.to_response(),
             }
             // A guest that saw the token could call as its issuer.
             request.headers_mut().remove(AUTHORIZATION);
         }
-        if self.door.protocol == Protocol::Tcp {
+        if self.frontend.protocol == Protocol::Tcp {
             return Box::pin(self.tunnel(request)).await;
         }
         let hop = Hop::begin(&mut request, origin.host.clone());

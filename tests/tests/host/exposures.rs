@@ -25,7 +25,7 @@ fn status(host: &Host, name: &str, reason: Reason) -> ExposureStatus {
 }
 
 #[test]
-fn doors_are_shared_guarded_and_changed_under_open_connections() {
+fn ports_are_shared_guarded_and_changed_under_open_connections() {
     let site = Site::default();
     let host = site.host("a");
     let mut daemon = host.daemon("");

@@ -48,21 +48,21 @@ impl Denial {
     }
 }
 
-struct Pass {
+struct VerifiedToken {
     claims: Claims,
     did: HeaderValue,
     checked: Instant,
 }
 
-pub struct Sentry {
+pub struct Authenticator {
     guard: Guard,
     directory: Arc<Directory>,
-    passes: Mutex<HashMap<Box<str>, Arc<Pass>>>,
+    verified: Mutex<HashMap<Box<str>, Arc<VerifiedToken>>>,
 }
 
-impl Sentry {
+impl Authenticator {
     pub fn new(guard: Guard, directory: Arc<Directory>) -> Self {
-        Self { guard, directory, passes: Mutex::default() }
+        Self { guard, directory, verified: Mutex::default() }
     }
 
     /// The caller's DID.
@@ -86,7 +86,7 @@ impl Sentry {
         Ok(pass.did.clone())
     }
 
-    async fn verify(&self, text: &str) -> Result<Arc<Pass>, Denial> {
+    async fn verify(&self, text: &str) -> Result<Arc<VerifiedToken>, Denial> {
         let token = Token::parse(text, &self.guard.audience, SystemTime::now())?;
         let (issuer, allowed) = (token.claimed_issuer(), &self.guard.allowed);
         let unlisted = || Denial::Unlisted(issuer.clone());
@@ -98,12 +98,12 @@ impl Sentry {
         };
         let did = HeaderValue::from_str(issuer.as_str()).ok().filter(|_| allowed.admits(issuer));
         let did = did.ok_or_else(unlisted)?;
-        let pass = Arc::new(Pass { claims: claims.clone(), did, checked: Instant::now() });
+        let pass = Arc::new(VerifiedToken { claims: claims.clone(), did, checked: Instant::now() });
         let mut passes = lock(&self.passes);
-        if passes.len() >= REMEMBERED {
-            passes.clear();
+        if verified.len() >= REMEMBERED {
+            verified.clear();
         }
-        passes.insert(text.into(), pass.clone());
+        verified.insert(text.into(), pass.clone());
         Ok(pass)
     }
 }

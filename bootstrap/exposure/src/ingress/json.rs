@@ -30,7 +30,7 @@ const ANSWER: Duration = Duration::from_secs(25);
 const REQUESTS: u32 = 128;
 /// Short, so that a slow relay slows the guests.
 const QUEUE: usize = 8;
-/// Between the WebSocket client and the door, both in this process.
+/// Between the WebSocket client and the frontend, both in this process.
 const PIPE: usize = 64 << 10;
 
 /// Outlives a link: an answer goes out on the new socket if the old one is gone.
@@ -86,7 +86,7 @@ pub async fn serve(shared: &Arc<Shared>, socket: Socket, outbox: &mut Outbox) ->
                 return Loss::closed(code::LOST, &cause.to_string());
             }
             if is_last {
-                return Loss::closed(code::NORMAL, "the door is closed");
+                return Loss::closed(code::NORMAL, "the frontend is closed");
             }
         }
     };
@@ -188,7 +188,7 @@ async fn answer(shared: Arc<Shared>, frame: RequestFrame, body: Option<RawJson>)
     message
 }
 
-/// Plays the caller against our own door, so that guard and routing are those of any request.
+/// Plays the caller against our own frontend, so that guard and routing are those of any request.
 async fn subscription(
     shared: Arc<Shared>,
     frame: SubscribeFrame,
@@ -199,10 +199,12 @@ async fn subscription(
     let (path, host, limits) =
         (format!("/xrpc/{nsid}"), shared.ingress.host(), shared.settings.limits);
     let (near, far) = tokio::io::duplex(PIPE);
-    let door = shared.clone();
+    let frontend = shared.clone();
     shared.tasks.spawn(async move {
-        serve_http(far, None, limits, &door.tasks, |request| door.clone().answer(request, false))
-            .await;
+        serve_http(far, None, limits, &frontend.tasks, |request| {
+            frontend.clone().answer(request, false)
+        })
+        .await;
     });
     let opening = async {
         let head =

@@ -1,4 +1,4 @@
-//! A door that is reached through a relay.
+//! A frontend that is reached through a relay.
 
 mod binary;
 mod json;
@@ -128,7 +128,7 @@ impl Shared {
     /// Only our relay is known to overwrite what a caller says of its own address.
     async fn answer(self: Arc<Self>, request: Request<Body>, is_ours: bool) -> Response<Body> {
         let service = lock(&self.service).clone();
-        let only = std::iter::once((service.door.prefix(), ()));
+        let only = std::iter::once((service.frontend.prefix(), ()));
         if let Err(miss) = path::choose(only, request.uri().path()) {
             return miss.to_response();
         }

@@ -24,7 +24,7 @@ pub enum SubscriberState {
     Registered,
     Reconnecting,
     Waiting,
-    /// A gateway forgets a door that is no longer wanted, so this is for its owner to report.
+    /// A gateway forgets a frontend that is no longer wanted, so this is for its owner to report.
     Closed,
 }
 

@@ -31,7 +31,7 @@ struct Caller {
     /// The address that it connected to.
     local: Option<SocketAddr>,
     is_secure: bool,
-    /// Nothing if the handshake asked for none. No door has judged it yet.
+    /// Nothing if the handshake asked for none. No frontend has judged it yet.
     chain: Option<Vec<CertificateDer<'static>>>,
     verdict: Mutex<Option<(Weak<Service>, Instant, bool)>>,
 }
@@ -41,12 +41,12 @@ fn for_host<'a>(
     services: &'a [Arc<Service>],
     host: &'a str,
 ) -> impl Iterator<Item = &'a Arc<Service>> + Clone {
-    let named = services.iter().filter(move |service| service.door.has_name(host));
-    named.chain(services.iter().filter(|service| service.door.hostnames().is_empty()))
+    let named = services.iter().filter(move |service| service.frontend.has_name(host));
+    named.chain(services.iter().filter(|service| service.frontend.hostnames().is_empty()))
 }
 
 fn has_hostnames(services: &[Arc<Service>]) -> bool {
-    services.iter().any(|service| !service.door.hostnames().is_empty())
+    services.iter().any(|service| !service.frontend.hostnames().is_empty())
 }
 
 fn credentials(service: &Arc<Service>) -> Option<&Credentials> {
@@ -56,7 +56,7 @@ fn credentials(service: &Arc<Service>) -> Option<&Credentials> {
 /// And whether it asks for a client certificate. A caller that dials an IP address sends no name.
 fn config_for(services: &[Arc<Service>], name: &str) -> Option<(Arc<ServerConfig>, bool)> {
     let others =
-        services.iter().filter(|one| name.is_empty() || one.door.protocol == Protocol::Tcp);
+        services.iter().filter(|one| name.is_empty() || one.frontend.protocol == Protocol::Tcp);
     let mut all = for_host(services, name).chain(others).filter_map(credentials);
     let first = all.clone().next().or_else(|| services.iter().find_map(credentials))?;
     let asks = all.any(|one| one.clients.is_some());
@@ -70,7 +70,7 @@ pub async fn serve(
     limits: Limits,
     tasks: Tasks,
 ) -> Option<()> {
-    let is_secure = lock(&table).first()?.door.tls().is_some();
+    let is_secure = lock(&table).first()?.frontend.tls().is_some();
     let address = peer.address.to_string().parse().ok();
     let local = stream.local_addr().ok();
     let mut caller =
@@ -93,23 +93,23 @@ pub async fn serve(
 impl Caller {
     async fn serve(self, stream: impl Io, peer: Peer, limits: Limits, tasks: Tasks) -> Option<()> {
         let first = lock(&self.table).first()?.clone();
-        if first.door.protocol == Protocol::Http {
+        if first.frontend.protocol == Protocol::Http {
             drop(first);
             let caller = Arc::new(self);
             let answer = |request| caller.clone().answer(request);
             serve_http_preserving_case(stream, Some(&peer), limits, &tasks, answer).await;
             return Some(());
         }
-        let is_admitted = first.door.guard.is_none() || self.is_certified(&first);
+        let is_admitted = first.frontend.guard.is_none() || self.is_certified(&first);
         if is_admitted && first.credentials.is_ok() && self.suits(&first) {
             first.backends.tasks.spawn(splice(stream, first.backends.connect().await?));
         }
         Some(())
     }
 
-    /// A door may have turned TLS on since this connection began.
+    /// A frontend may have turned TLS on since this connection began.
     fn suits(&self, service: &Service) -> bool {
-        service.door.tls().is_some() == self.is_secure
+        service.frontend.tls().is_some() == self.is_secure
     }
 
     fn is_certified(&self, service: &Arc<Service>) -> bool {
@@ -141,7 +141,8 @@ impl Caller {
         };
         let chosen = {
             let services = lock(&self.table).clone();
-            let candidates = for_host(&services, name.host()).map(|one| (one.door.prefix(), one));
+            let candidates =
+                for_host(&services, name.host()).map(|one| (one.frontend.prefix(), one));
             path::choose(candidates, request.uri().path()).cloned()
         };
         let service = match chosen {
@@ -153,7 +154,7 @@ impl Caller {
         };
         let was_not_asked =
             self.chain.is_none() && credentials(&service).is_some_and(|own| own.clients.is_some());
-        if was_not_asked || !self.suits(&service) || service.door.protocol != Protocol::Http {
+        if was_not_asked || !self.suits(&service) || service.frontend.protocol != Protocol::Http {
             let mut response =
                 refusal(StatusCode::MISDIRECTED_REQUEST, "this service needs a new connection");
             response

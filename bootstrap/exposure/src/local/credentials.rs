@@ -1,5 +1,5 @@
-//! A door's TLS. Doors that share a handshake may trust different CAs, so the handshake proves
-//! only that the caller holds its certificate's key, and each door then judges the chain.
+//! A frontend's TLS. Frontends that share a handshake may trust different CAs, so the handshake proves
+//! only that the caller holds its certificate's key, and each frontend then judges the chain.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use rustls::{
     },
 };
 
-use crate::{Door, Fault, Protocol};
+use crate::{Fault, Frontend, Protocol};
 
 pub struct Credentials {
     pub silent: Arc<ServerConfig>,
@@ -25,10 +25,10 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn of(door: &Door) -> Result<Option<Self>, Fault> {
-        let Some(tls) = door.tls() else { return Ok(None) };
+    pub fn of(frontend: &Frontend) -> Result<Option<Self>, Fault> {
+        let Some(tls) = frontend.tls() else { return Ok(None) };
         let config = |clients| {
-            server_config(&tls.certificate, clients, door.protocol == Protocol::Http)
+            server_config(&tls.certificate, clients, frontend.protocol == Protocol::Http)
                 .map_err(|cause| Fault::BadCertificate(cause.to_string()))
         };
         let clients = tls.client_cas.as_deref().map(verifier).transpose();
@@ -36,7 +36,7 @@ impl Credentials {
         Ok(Some(Self {
             silent: config(Arc::new(NoClientAuth))?,
             asking: config(Arc::new(KeyHolder(provider().signature_verification_algorithms)))?,
-            clients: clients.filter(|_| door.guard.is_some()),
+            clients: clients.filter(|_| frontend.guard.is_some()),
         }))
     }
 

@@ -1,4 +1,4 @@
-//! A port on this host, and the doors that share it.
+//! A port on this host, and the frontends that share it.
 
 mod connection;
 mod credentials;
@@ -32,9 +32,9 @@ impl Port {
         let socket = listen(address)?;
         let (address, table, drain) =
             (socket.local_addr()?, Arc::<Table>::default(), Drain::default());
-        let (doors, tasks) = (Arc::clone(&table), drain.tasks().clone());
+        let (frontends, tasks) = (Arc::clone(&table), drain.tasks().clone());
         let serve = move |stream, peer| {
-            connection::serve(stream, peer, doors.clone(), limits, tasks.clone())
+            connection::serve(stream, peer, frontends.clone(), limits, tasks.clone())
         };
         let accepting = tokio::spawn(accept(socket, limits, drain.tasks().clone(), serve));
         Ok(Self { address, table, accepting, drain })

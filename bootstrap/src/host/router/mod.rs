@@ -12,7 +12,7 @@ use std::{
 
 use backends::Backends;
 use nodeboot_api::{self as api, Cause, Protocol, Reason, Route, RouteStatus, SubscriberState};
-use nodeboot_exposure::{Door, Gateway, Outcome, Settings};
+use nodeboot_exposure::{Frontend, Gateway, Outcome, Settings};
 
 use super::{Authority, Host, Snapshot, Surroundings};
 use crate::instance::Message;
@@ -22,7 +22,7 @@ struct Opened {
     authority: Authority,
     route: Route,
     /// Shut, if there is a fault.
-    door: Option<Door>,
+    frontend: Option<Frontend>,
     fault: Option<Cause>,
 }
 
@@ -60,10 +60,11 @@ pub async fn run(host: Arc<Host>, mut gateway: Gateway, stop: impl Future<Output
             let now: &Snapshot = &changes.borrow_and_update();
             all.iter().map(|one| Backends::of(&one.route, now)).collect()
         };
-        let mut outcomes = gateway.apply(&doors(&all, &backends)).await;
+        let mut outcomes = gateway.apply(&frontends(&all, &backends)).await;
         let mut statuses = BTreeMap::<_, Vec<_>>::new();
         for (one, backends) in all.iter().zip(&backends).filter(|(one, _)| !one.is_asked_shut()) {
-            let outcome = one.door.as_ref().and_then(|door| outcomes.remove(&door.name));
+            let outcome =
+                one.frontend.as_ref().and_then(|frontend| outcomes.remove(&frontend.name));
             statuses.entry(one.authority).or_default().push(one.status(backends, outcome));
         }
         board.change(|now| std::mem::replace(&mut now.routes, statuses) != now.routes);
@@ -94,20 +95,23 @@ fn open(
     .collect()
 }
 
-/// A port is open only while a door on it has somewhere to lead. A relay is dialled regardless.
-fn doors(all: &[Opened], backends: &[Backends]) -> Vec<Door> {
+/// A port is open only while a frontend on it has somewhere to lead. A relay is dialled regardless.
+fn frontends(all: &[Opened], backends: &[Backends]) -> Vec<Frontend> {
     let with_backends = all.iter().zip(backends).filter_map(|(one, backends)| {
         let is_shut = one.fault.is_some() || one.is_asked_shut();
         let backends = if is_shut { Vec::new() } else { backends.addresses.clone() };
-        Some((one.route.port, Door { backends, ..one.door.clone()? }))
+        Some((one.route.port, Frontend { backends, ..one.frontend.clone()? }))
     });
-    let doors: Vec<_> = with_backends.collect();
-    let open: BTreeSet<u16> =
-        doors.iter().filter(|(_, door)| !door.backends.is_empty()).map(|(port, _)| *port).collect();
-    doors
+    let frontends: Vec<_> = with_backends.collect();
+    let open: BTreeSet<u16> = frontends
+        .iter()
+        .filter(|(_, frontend)| !frontend.backends.is_empty())
+        .map(|(port, _)| *port)
+        .collect();
+    frontends
         .into_iter()
         .filter(|(port, _)| *port == 0 || open.contains(port))
-        .map(|(_, door)| door)
+        .map(|(_, frontend)| frontend)
         .collect()
 }
 
@@ -119,17 +123,17 @@ impl Opened {
         };
         let asked =
             route.door.clone().unwrap_or(api::Door { protocol: Protocol::Tcp, ..<_>::default() });
-        let door = translate::door(host, name.clone(), route, &asked);
-        let fault = door.as_ref().err().cloned();
+        let frontend = translate::frontend(host, name.clone(), route, &asked);
+        let fault = frontend.as_ref().err().cloned();
         let shut = || {
             let mut place = asked.shut();
             if matches!(place.protocol, Protocol::Other(_)) {
-                // It may share its port, and no laxer door must get its requests.
+                // It may share its port, and no laxer frontend must get its requests.
                 place.protocol = Protocol::Http;
             }
-            asked.relay.is_none().then(|| translate::door(host, name, route, &place))?.ok()
+            asked.relay.is_none().then(|| translate::frontend(host, name, route, &place))?.ok()
         };
-        Self { authority, route: route.clone(), door: door.ok().or_else(shut), fault }
+        Self { authority, route: route.clone(), frontend: frontend.ok().or_else(shut), fault }
     }
 
     fn is_asked_shut(&self) -> bool {

@@ -6,20 +6,20 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use nodeboot_api::{self as api, Cause, DoorKeys, Reason, Route};
 use nodeboot_exposure::{
-    Door, Entrance, Fault, Guard, Ingress, Protocol, RelayAddress, SubscriberState,
+    Bind, Fault, Frontend, Guard, Ingress, Protocol, RelayAddress, SubscriberState,
     SubscriberStatus, Tls,
 };
 use nodeboot_trust::{AllowList, Certificate};
 
 use crate::host::Surroundings;
 
-/// A route's door, with no backends yet.
-pub fn door(
+/// A route's frontend, with no backends yet.
+pub fn frontend(
     host: &Surroundings,
     name: String,
     route: &Route,
     asked: &api::Door,
-) -> Result<Door, Cause> {
+) -> Result<Frontend, Cause> {
     let invalid = |error: &dyn Display| Cause::new(Reason::Invalid, error);
     let DoorKeys { chain, key, .. } = open(host, route, asked)?;
     let entrance = match &asked.relay {
@@ -28,11 +28,11 @@ pub fn door(
                 if dial.is_empty() { Ok(relay) } else { relay.dialling(dial) }
             });
             let key = key.parse().map_err(|error| invalid(&error))?;
-            Entrance::Relay(Ingress { relay: relay.map_err(|error| invalid(&error))?, key })
+            Bind::Relay(Ingress { relay: relay.map_err(|error| invalid(&error))?, key })
         }
         None => {
             let client_cas = Some(asked.ca_bundle.clone()).filter(|pem| !pem.is_empty());
-            Entrance::Port {
+            Bind::Port {
                 address: SocketAddr::new(host.listen_address(), route.port),
                 hostnames: asked.hostnames.clone(),
                 tls: asked
@@ -44,7 +44,7 @@ pub fn door(
     let guard = asked.guard.as_ref().map(|api::Guard { allowed, audience }| {
         AllowList::parse(allowed).map(|allowed| Guard { allowed, audience: audience.clone() })
     });
-    Ok(Door {
+    Ok(Frontend {
         name,
         entrance,
         protocol: match asked.protocol {
@@ -61,8 +61,8 @@ pub fn door(
     })
 }
 
-fn open(host: &Surroundings, route: &Route, door: &api::Door) -> Result<DoorKeys, Cause> {
-    let Some(sealed) = &door.keys else { return Ok(DoorKeys::default()) };
+fn open(host: &Surroundings, route: &Route, config: &api::Door) -> Result<DoorKeys, Cause> {
+    let Some(sealed) = &config.keys else { return Ok(DoorKeys::default()) };
     let keys = host
         .key
         .open(&sealed.ciphertext)

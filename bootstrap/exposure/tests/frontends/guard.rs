@@ -5,12 +5,12 @@ use std::{
 };
 
 use http::{Request, StatusCode};
-use nodeboot_exposure::{Dialer, Door, Fault, Gateway, Limits, Outcome, Protocol, Settings};
+use nodeboot_exposure::{Dialer, Fault, Frontend, Gateway, Limits, Outcome, Protocol, Settings};
 use nodeboot_proxy::{Body, Tasks, json, serve_http};
 use nodeboot_trust::{Authority, Claims, Curve, DidKey};
 use serde_json::{Value, json};
 
-use crate::{caller::*, door, guest, open, port, tls::served};
+use crate::{caller::*, frontend, guest, open, port, tls::served};
 
 async fn call(at: SocketAddr, path: &str, claims: &Claims, key: &DidKey) -> (u16, Value) {
     let bearer = format!("Bearer {}", claims.sign(key).unwrap());
@@ -23,8 +23,8 @@ async fn only_a_listed_did_with_a_good_token_reaches_the_guest() {
     let keys = Curve::ALL.map(|curve| DidKey::generate(curve).unwrap());
     let dids = keys.each_ref().map(DidKey::did);
     let listed = guard(&dids.each_ref().map(|did| did.as_str()));
-    let doors = [Door { guard: listed, ..door("a", guest.address) }];
-    let (_gateway, at) = open(Settings::default(), &doors).await;
+    let frontends = [Frontend { guard: listed, ..frontend("a", guest.address) }];
+    let (_gateway, at) = open(Settings::default(), &frontends).await;
     let good = claims(dids[0].clone());
     let (mut expired, mut misdirected) = (good.clone(), good.clone());
     (expired.expires, misdirected.audience) = (1, "did:web:other".into());
@@ -44,11 +44,11 @@ async fn only_a_listed_did_with_a_good_token_reaches_the_guest() {
 
 #[tokio::test]
 async fn a_remembered_token_stops_working_when_its_did_is_unlisted() {
-    let (key, plain) = (key(), door("a", guest::http("a").await.address));
+    let (key, plain) = (key(), frontend("a", guest::http("a").await.address));
     let bearer = format!("Bearer {}", claims(key.did()).sign(&key).unwrap());
     let (mut gateway, at) = open(Settings::default(), std::slice::from_ref(&plain)).await;
     for (allowed, status) in [("*", 200), ("*", 200), ("did:web:other.test", 403)] {
-        gateway.apply(&[Door { guard: guard(&[allowed]), ..plain.clone() }]).await;
+        gateway.apply(&[Frontend { guard: guard(&[allowed]), ..plain.clone() }]).await;
         assert_eq!(get(at, "a", "/", &[("authorization", &bearer)]).await.0, status);
     }
 }
@@ -75,7 +75,7 @@ async fn documents_are_looked_up_once_and_only_for_dids_listed_by_name() {
     let authority = Authority::generate("web", SystemTime::now()).unwrap();
     let entrance = port(&[], served(&authority, "127.0.0.1", None));
     let (_web, web) =
-        open(Settings::default(), &[Door { entrance, ..door("web", directory) }]).await;
+        open(Settings::default(), &[Frontend { entrance, ..frontend("web", directory) }]).await;
     let (web, plc) =
         (format!("did:web:127.0.0.1%3A{}", web.port()), "did:plc:aaaaaaaaaaaaaaaaaaaaaaaa");
     documents.lock().unwrap().1 = web.clone();
@@ -84,9 +84,11 @@ async fn documents_are_looked_up_once_and_only_for_dids_listed_by_name() {
         plc_directory: format!("http://{directory}"),
         ..Settings::default()
     };
-    let doors =
-        [Door { guard: guard(&["*", &web, plc]), ..door("a", guest::http("a").await.address) }];
-    let (_gateway, at) = open(settings, &doors).await;
+    let frontends = [Frontend {
+        guard: guard(&["*", &web, plc]),
+        ..frontend("a", guest::http("a").await.address)
+    }];
+    let (_gateway, at) = open(settings, &frontends).await;
     for (did, status) in
         [(&*web, 200), (plc, 200), (plc, 200), ("did:plc:bbbbbbbbbbbbbbbbbbbbbbbb", 403)]
     {
@@ -99,11 +101,15 @@ async fn documents_are_looked_up_once_and_only_for_dids_listed_by_name() {
 #[tokio::test]
 async fn no_spelling_of_a_path_leaves_its_prefix_or_enters_a_guarded_one() {
     let guest = guest::http("a").await;
-    let doors = [
-        Door { path: "/app".into(), ..door("open", guest.address) },
-        Door { path: "/app/admin".into(), guard: guard(&["*"]), ..door("shut", guest.address) },
+    let frontends = [
+        Frontend { path: "/app".into(), ..frontend("open", guest.address) },
+        Frontend {
+            path: "/app/admin".into(),
+            guard: guard(&["*"]),
+            ..frontend("shut", guest.address)
+        },
     ];
-    let (_gateway, at) = open(Settings::default(), &doors).await;
+    let (_gateway, at) = open(Settings::default(), &frontends).await;
     let escapes = ["../x", "%2e%2E/x", "..%2fx", "..%5cx", "%252e%252e/x", "..;/x"];
     for rest in
         escapes.iter().chain(&["/admin", "%61dmin", "admin%2fx", "admin;x", "ADMIN", "./admin"])
@@ -118,10 +124,12 @@ async fn no_spelling_of_a_path_leaves_its_prefix_or_enters_a_guarded_one() {
 #[tokio::test]
 async fn a_guard_that_cannot_be_enforced_fails_closed() {
     let backend = guest::http("a").await.address;
-    let tcp = Door { protocol: Protocol::Tcp, guard: guard(&["*"]), ..door("tcp", backend) };
+    let tcp =
+        Frontend { protocol: Protocol::Tcp, guard: guard(&["*"]), ..frontend("tcp", backend) };
     let outcomes = Gateway::new(Settings::default()).apply(&[tcp]).await;
     assert!(matches!(outcomes["tcp"], Outcome::Shut(Fault::Unenforceable(_))));
-    let nobody = Door { path: "/admin".into(), guard: guard(&[]), ..door("admin", backend) };
-    let (_gateway, at) = open(Settings::default(), &[door("open", backend), nobody]).await;
+    let nobody =
+        Frontend { path: "/admin".into(), guard: guard(&[]), ..frontend("admin", backend) };
+    let (_gateway, at) = open(Settings::default(), &[frontend("open", backend), nobody]).await;
     assert_eq!(get(at, "a", "/admin", &[]).await.0, 503);
 }

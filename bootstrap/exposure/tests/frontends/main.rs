@@ -12,9 +12,9 @@ mod tls;
 
 use std::{net::SocketAddr, time::Duration};
 
-use nodeboot_exposure::{Door, Entrance, Gateway, Outcome, Protocol, Settings, Tls};
+use nodeboot_exposure::{Bind, Frontend, Gateway, Outcome, Protocol, Settings, Tls};
 
-/// Doors that ask for this share one port.
+/// Frontends that ask for this share one port.
 const ANY_PORT: &str = "127.0.0.1:0";
 
 /// Valid JSON that parsing and writing again would change or refuse.
@@ -30,8 +30,8 @@ fn fragile_json() -> Vec<String> {
     texts.map(String::from).into_iter().chain(deep).collect()
 }
 
-fn door(name: &str, backend: SocketAddr) -> Door {
-    Door {
+fn frontend(name: &str, backend: SocketAddr) -> Frontend {
+    Frontend {
         name: name.into(),
         entrance: port(&[], None),
         protocol: Protocol::Http,
@@ -41,15 +41,15 @@ fn door(name: &str, backend: SocketAddr) -> Door {
     }
 }
 
-fn port(hostnames: &[&str], tls: Option<Tls>) -> Entrance {
+fn port(hostnames: &[&str], tls: Option<Tls>) -> Bind {
     let hostnames = hostnames.iter().map(ToString::to_string).collect();
-    Entrance::Port { address: ANY_PORT.parse().unwrap(), hostnames, tls }
+    Bind::Port { address: ANY_PORT.parse().unwrap(), hostnames, tls }
 }
 
-/// The address is the first door's.
-async fn open(settings: Settings, doors: &[Door]) -> (Gateway, SocketAddr) {
+/// The address is the first frontend's.
+async fn open(settings: Settings, frontends: &[Frontend]) -> (Gateway, SocketAddr) {
     let mut gateway = Gateway::new(settings);
-    match &gateway.apply(doors).await[&doors[0].name] {
+    match &gateway.apply(frontends).await[&frontends[0].name] {
         Outcome::Listening(address) => (gateway, *address),
         other => panic!("{other:?}"),
     }

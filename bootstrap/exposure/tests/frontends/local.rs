@@ -6,13 +6,13 @@ use http::Request;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::{body::Frame, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use nodeboot_exposure::{Door, Entrance, Fault, Gateway, Limits, Outcome, Protocol, Settings};
+use nodeboot_exposure::{Bind, Fault, Frontend, Gateway, Limits, Outcome, Protocol, Settings};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpSocket, TcpStream},
 };
 
-use crate::{ANY_PORT, caller::*, door, guest, open, port, soon};
+use crate::{ANY_PORT, caller::*, frontend, guest, open, port, soon};
 
 fn limited(limits: Limits) -> Settings {
     Settings { limits, ..Settings::default() }
@@ -21,7 +21,7 @@ fn limited(limits: Limits) -> Settings {
 #[tokio::test]
 async fn forwarding_headers_are_set_and_hop_by_hop_ones_dropped() {
     let (_gateway, at) =
-        open(Settings::default(), &[door("a", guest::http("a").await.address)]).await;
+        open(Settings::default(), &[frontend("a", guest::http("a").await.address)]).await;
     let sent = [
         ("connection", "x-private, upgrade"),
         ("x-private", "1"),
@@ -40,7 +40,7 @@ async fn forwarding_headers_are_set_and_hop_by_hop_ones_dropped() {
 #[tokio::test]
 async fn http2_callers_are_served() {
     let (_gateway, at) =
-        open(Settings::default(), &[door("a", guest::http("a").await.address)]).await;
+        open(Settings::default(), &[frontend("a", guest::http("a").await.address)]).await;
     let stream = TokioIo::new(connect(at).await);
     let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
     tokio::spawn(connection);
@@ -52,7 +52,7 @@ async fn http2_callers_are_served() {
 #[tokio::test]
 async fn bodies_stream_both_ways_and_a_stop_lets_them_finish() {
     let (gateway, at) =
-        open(Settings::default(), &[door("a", guest::http("a").await.address)]).await;
+        open(Settings::default(), &[frontend("a", guest::http("a").await.address)]).await;
     let (upload, pieces) = mpsc::unbounded();
     let say = move |text| upload.unbounded_send(Ok(Frame::data(Bytes::from(text)))).unwrap();
     say("one");
@@ -77,8 +77,8 @@ async fn replicas_take_turns_and_a_dead_one_is_passed_over_and_reported() {
     let on_refusal = Arc::new(move |backend| refusals.send(backend).unwrap());
     let backends =
         vec![guest::http("a").await.address, dead_address, guest::http("b").await.address];
-    let doors = [Door { backends, ..door("a", dead_address) }];
-    let (_gateway, at) = open(Settings { on_refusal, ..Settings::default() }, &doors).await;
+    let frontends = [Frontend { backends, ..frontend("a", dead_address) }];
+    let (_gateway, at) = open(Settings { on_refusal, ..Settings::default() }, &frontends).await;
     for expected in ["a", "b", "b", "a"] {
         assert_eq!(get(at, "a", "/", &[]).await.1["guest"], expected);
     }
@@ -87,45 +87,46 @@ async fn replicas_take_turns_and_a_dead_one_is_passed_over_and_reported() {
 
 #[tokio::test]
 async fn raw_tcp_passes_a_half_close() {
-    let doors = [Door { protocol: Protocol::Tcp, ..door("a", guest::tcp().await) }];
-    let (_gateway, at) = open(Settings::default(), &doors).await;
+    let frontends = [Frontend { protocol: Protocol::Tcp, ..frontend("a", guest::tcp().await) }];
+    let (_gateway, at) = open(Settings::default(), &frontends).await;
     assert_eq!(exchange(connect(at).await, b"hello").await, b"hello");
 }
 
 #[tokio::test]
-async fn a_port_is_shared_by_name_and_path_and_the_older_door_wins_a_clash() {
-    let mut doors = Vec::new();
+async fn a_port_is_shared_by_name_and_path_and_the_older_frontend_wins_a_clash() {
+    let mut frontends = Vec::new();
     for (name, hosts, path) in [
         ("any", &[][..], ""),
         ("named", &["a.test"], ""),
         ("deep", &["a.test"], "/app/"),
         ("late", &["A.test"], "/app"),
     ] {
-        let plain = door(name, guest::http(name).await.address);
-        doors.push(Door { entrance: port(hosts, None), path: path.into(), ..plain });
+        let plain = frontend(name, guest::http(name).await.address);
+        frontends.push(Frontend { entrance: port(hosts, None), path: path.into(), ..plain });
     }
-    let (mut gateway, at) = open(Settings::default(), &doors).await;
+    let (mut gateway, at) = open(Settings::default(), &frontends).await;
     for (host, path, guest) in
         [("b.test", "/app", "any"), ("A.test:1", "/apple", "named"), ("a.test", "/app/x", "deep")]
     {
         assert_eq!(get(at, host, path, &[]).await.1["guest"], guest);
     }
-    let late = gateway.apply(&doors).await.remove("late");
+    let late = gateway.apply(&frontends).await.remove("late");
     assert!(matches!(late, Some(Outcome::Shut(Fault::Clash { with, .. })) if with == "deep"));
-    doors.remove(2);
-    gateway.apply(&doors).await;
+    frontends.remove(2);
+    gateway.apply(&frontends).await;
     assert_eq!(get(at, "a.test", "/app", &[]).await.1["guest"], "late");
 }
 
 #[tokio::test]
-async fn removing_a_door_cuts_its_websockets_in_the_end_and_no_others() {
+async fn removing_a_frontend_cuts_its_websockets_in_the_end_and_no_others() {
     let backend = guest::http("a").await.address;
-    let doors = [door("a", backend), Door { path: "/b".into(), ..door("b", backend) }];
+    let frontends =
+        [frontend("a", backend), Frontend { path: "/b".into(), ..frontend("b", backend) }];
     let limits = Limits { drain: Duration::from_millis(50), ..Limits::default() };
-    let (mut gateway, at) = open(limited(limits), &doors).await;
+    let (mut gateway, at) = open(limited(limits), &frontends).await;
     let (mut kept, mut cut) = (websocket(at, "x", "/").await, websocket(at, "x", "/b").await);
     assert!(echoes(&mut cut).await);
-    gateway.apply(&doors[..1]).await;
+    gateway.apply(&frontends[..1]).await;
     soon(async { while echoes(&mut cut).await {} }).await;
     assert!(echoes(&mut kept).await);
 }
@@ -134,13 +135,13 @@ async fn removing_a_door_cuts_its_websockets_in_the_end_and_no_others() {
 async fn a_taken_port_is_reported_and_mends() {
     let squatter = TcpListener::bind(ANY_PORT).await.unwrap();
     let address = squatter.local_addr().unwrap();
-    let entrance = Entrance::Port { address, hostnames: Vec::new(), tls: None };
-    let doors = [Door { entrance, ..door("a", address) }];
+    let entrance = Bind::Port { address, hostnames: Vec::new(), tls: None };
+    let frontends = [Frontend { entrance, ..frontend("a", address) }];
     let mut gateway = Gateway::new(Settings::default());
-    assert!(matches!(gateway.apply(&doors).await["a"], Outcome::Shut(Fault::PortTaken { .. })));
+    assert!(matches!(gateway.apply(&frontends).await["a"], Outcome::Shut(Fault::PortTaken { .. })));
     drop(squatter);
     soon(gateway.changed()).await;
-    assert_eq!(gateway.apply(&doors).await["a"], Outcome::Listening(address));
+    assert_eq!(gateway.apply(&frontends).await["a"], Outcome::Listening(address));
 }
 
 #[tokio::test]
@@ -153,7 +154,7 @@ async fn silent_slow_and_idle_callers_are_dropped() {
         (Limits { idle: brief, ..Limits::default() }, Protocol::Tcp, ""),
     ] {
         let (_gateway, at) =
-            open(limited(limits), &[Door { protocol, ..door("a", backend) }]).await;
+            open(limited(limits), &[Frontend { protocol, ..frontend("a", backend) }]).await;
         let mut stream = connect(at).await;
         stream.write_all(said.as_bytes()).await.unwrap();
         assert_eq!(soon(stream.read(&mut [0])).await.unwrap_or(0), 0);
@@ -163,7 +164,8 @@ async fn silent_slow_and_idle_callers_are_dropped() {
 #[tokio::test]
 async fn one_address_cannot_fill_the_port_nor_send_an_endless_head() {
     let limits = Limits { connections_per_address: 1, ..Limits::default() };
-    let (_gateway, at) = open(limited(limits), &[door("a", guest::http("a").await.address)]).await;
+    let (_gateway, at) =
+        open(limited(limits), &[frontend("a", guest::http("a").await.address)]).await;
     let mut first = connect(at).await;
     assert_eq!(soon(connect(at).await.read(&mut [0])).await.unwrap(), 0);
     let other = TcpSocket::new_v4().unwrap();
@@ -179,14 +181,14 @@ async fn one_address_cannot_fill_the_port_nor_send_an_endless_head() {
 #[tokio::test]
 async fn a_slow_reader_holds_back_only_its_own_response() {
     let guest = guest::http("a").await;
-    let (_gateway, at) = open(Settings::default(), &[door("a", guest.address)]).await;
+    let (_gateway, at) = open(Settings::default(), &[frontend("a", guest.address)]).await;
     assert_slow_reader_is_harmless(at, "a", &guest).await;
 }
 
 #[tokio::test]
 async fn a_get_keeps_its_chunked_body() {
     let (_gateway, at) =
-        open(Settings::default(), &[door("a", guest::http("a").await.address)]).await;
+        open(Settings::default(), &[frontend("a", guest::http("a").await.address)]).await;
     let request = request("a", "/", &[("transfer-encoding", "chunked")]);
     let request = request.map(|_| nodeboot_proxy::full("query"));
     assert_eq!(read(send(connect(at).await, request).await).await.1["body"], "query");
@@ -200,7 +202,7 @@ async fn a_get_is_repeated_when_the_guest_drops_a_kept_connection_under_it() {
         stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").await?;
         stream.read(&mut request).await
     });
-    let (_gateway, at) = open(Settings::default(), &[door("a", backend.await)]).await;
+    let (_gateway, at) = open(Settings::default(), &[frontend("a", backend.await)]).await;
     for _ in 0..3 {
         assert_eq!(get(at, "a", "/", &[]).await.0, 200);
     }

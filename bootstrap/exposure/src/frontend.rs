@@ -7,7 +7,7 @@ use nodeboot_trust::{AllowList, Certificate};
 
 use crate::{Ingress, SubscriberStatus};
 
-/// Hears of a backend that took no connection.
+/// Called with a backend that took no connection.
 pub type OnRefusal = Arc<dyn Fn(SocketAddr) + Send + Sync>;
 
 #[derive(Clone)]
@@ -35,10 +35,10 @@ impl Default for Settings {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Door {
+pub struct Frontend {
     /// Unique. Open connections follow it through changes.
     pub name: String,
-    pub entrance: Entrance,
+    pub entrance: Bind,
     pub protocol: Protocol,
     /// The path prefix served, which the guest sees too. Empty means all.
     pub path: String,
@@ -47,8 +47,8 @@ pub struct Door {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Entrance {
-    /// HTTP doors with one address share it. No host names means any that no other door has.
+pub enum Bind {
+    /// HTTP frontends with one address share it. No host names means any that no other frontend has.
     Port {
         address: SocketAddr,
         hostnames: Vec<String>,
@@ -66,7 +66,7 @@ pub enum Protocol {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tls {
     pub certificate: Certificate,
-    /// PEM. A certificate from one of these gets past the door's guard.
+    /// PEM. A certificate from one of these gets past the frontend's guard.
     pub client_cas: Option<String>,
 }
 
@@ -99,25 +99,25 @@ pub enum Fault {
     BadPath(&'static str),
 }
 
-impl Door {
+impl Frontend {
     pub(crate) fn tls(&self) -> Option<&Tls> {
         match &self.entrance {
-            Entrance::Port { tls, .. } => tls.as_ref(),
-            Entrance::Relay(_) => None,
+            Bind::Port { tls, .. } => tls.as_ref(),
+            Bind::Relay(_) => None,
         }
     }
 
     pub(crate) fn hostnames(&self) -> &[String] {
         match &self.entrance {
-            Entrance::Port { hostnames, .. } => hostnames,
-            Entrance::Relay(_) => &[],
+            Bind::Port { hostnames, .. } => hostnames,
+            Bind::Relay(_) => &[],
         }
     }
 
     pub(crate) fn address(&self) -> Option<SocketAddr> {
         match &self.entrance {
-            Entrance::Port { address, .. } => Some(*address),
-            Entrance::Relay(_) => None,
+            Bind::Port { address, .. } => Some(*address),
+            Bind::Relay(_) => None,
         }
     }
 
@@ -132,7 +132,7 @@ impl Door {
 
     /// Why the two cannot both be served.
     pub(crate) fn clash(&self, other: &Self) -> Option<&'static str> {
-        if let (Entrance::Relay(own), Entrance::Relay(other)) = (&self.entrance, &other.entrance) {
+        if let (Bind::Relay(own), Bind::Relay(other)) = (&self.entrance, &other.entrance) {
             let is_same = own.key == other.key && own.relay.origin() == other.relay.origin();
             return is_same.then_some("both have one key on one relay");
         }

@@ -1,4 +1,4 @@
-//! What stands before the doors.
+//! A client of the frontends.
 
 use std::{
     net::SocketAddr,
@@ -26,7 +26,7 @@ use crate::{
     soon,
 };
 
-pub const AUDIENCE: &str = "did:web:door.test";
+pub const AUDIENCE: &str = "did:web:frontend.test";
 
 pub fn key() -> DidKey {
     DidKey::generate(Curve::Secp256k1).unwrap()

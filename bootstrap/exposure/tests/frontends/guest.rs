@@ -1,4 +1,4 @@
-//! What stands behind the doors.
+//! A backend for the frontends.
 
 use std::{
     net::SocketAddr,

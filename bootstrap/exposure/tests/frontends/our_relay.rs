@@ -3,7 +3,7 @@ use std::{net::SocketAddr, time::Duration};
 use http::Request;
 use http_body_util::BodyExt;
 use nodeboot_exposure::{
-    Dialer, Door, Entrance, Gateway, Ingress, Outcome, Protocol, RelayAddress, Settings,
+    Bind, Dialer, Frontend, Gateway, Ingress, Outcome, Protocol, RelayAddress, Settings,
     SubscriberState::{self, Registered, Waiting},
     SubscriberStatus,
 };
@@ -12,43 +12,47 @@ use nodeboot_relay::{Relay, RelaySettings, TunnelEnd, tunnel, tunnel_with_linger
 use nodeboot_trust::AllowList;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::{ANY_PORT, caller::*, door, guest, soon, tls};
+use crate::{ANY_PORT, caller::*, frontend, guest, soon, tls};
 
 pub fn settings(binary_mode: bool) -> RelaySettings {
     let plain = RelaySettings::new(ANY_PORT.parse().unwrap(), "relay.test", AllowList::anybody());
     RelaySettings { binary_mode, ..plain }
 }
 
-/// The door behind the relay that is named `name` and found at `at`, and its public host.
-pub fn relayed(name: &str, at: SocketAddr, door: Door) -> (Door, String) {
+/// The frontend behind the relay that is named `name` and found at `at`, and its public host.
+pub fn relayed(name: &str, at: SocketAddr, frontend: Frontend) -> (Frontend, String) {
     let relay = name.parse::<RelayAddress>().unwrap().dialling(&at.to_string()).unwrap();
     let key = key();
     let host = format!("{}.relay.test", key.did().label());
-    (Door { entrance: Entrance::Relay(Ingress { relay, key }), ..door }, host)
+    (Frontend { entrance: Bind::Relay(Ingress { relay, key }), ..frontend }, host)
 }
 
-pub async fn until(gateway: &mut Gateway, door: &Door, state: SubscriberState) -> SubscriberStatus {
+pub async fn until(
+    gateway: &mut Gateway,
+    frontend: &Frontend,
+    state: SubscriberState,
+) -> SubscriberStatus {
     loop {
-        match gateway.apply(std::slice::from_ref(door)).await.remove(&door.name) {
+        match gateway.apply(std::slice::from_ref(frontend)).await.remove(&frontend.name) {
             Some(Outcome::Subscribing(status)) if status.state == state => return status,
             _ => soon(gateway.changed()).await,
         }
     }
 }
 
-async fn publish(is_binary: bool, door: Door) -> ((Relay, Gateway), SocketAddr, String) {
+async fn publish(is_binary: bool, frontend: Frontend) -> ((Relay, Gateway), SocketAddr, String) {
     let (relay, mut gateway) =
         (Relay::start(settings(is_binary)).unwrap(), Gateway::new(Settings::default()));
     let at = relay.address();
-    let (door, host) = relayed("relay.test:80", at, door);
-    until(&mut gateway, &door, Registered).await;
+    let (frontend, host) = relayed("relay.test:80", at, frontend);
+    until(&mut gateway, &frontend, Registered).await;
     ((relay, gateway), at, host)
 }
 
 #[tokio::test]
 async fn binary_mode_carries_any_bytes_and_websockets_with_back_pressure() {
     let guest = guest::http("a").await;
-    let (_running, at, host) = publish(true, door("a", guest.address)).await;
+    let (_running, at, host) = publish(true, frontend("a", guest.address)).await;
     let bytes: Vec<u8> = (0..5_000_000_u32).map(|place| (place % 251) as u8).collect();
     let request = Request::post("/echo").header("host", &host).body(full(bytes.clone())).unwrap();
     let echo = send(connect(at).await, request).await.into_body();
@@ -62,7 +66,7 @@ async fn binary_mode_carries_any_bytes_and_websockets_with_back_pressure() {
 
 #[tokio::test]
 async fn json_mode_carries_text_and_websockets_and_says_502_for_the_rest() {
-    let (_running, at, host) = publish(false, door("a", guest::http("a").await.address)).await;
+    let (_running, at, host) = publish(false, frontend("a", guest::http("a").await.address)).await;
     assert_eq!(get(at, &host, "/a%20b?c=d%2Be", &[]).await.1["uri"], "/a%20b?c=d%2Be");
     assert!(echoes(&mut websocket(at, &host, "/xrpc/a.b.c").await).await);
     for path in ["/binary", "/endless"] {
@@ -77,8 +81,8 @@ async fn guard_and_prefix_hold_in_both_modes() {
     let key = key();
     let bearer = format!("Bearer {}", claims(key.did()).sign(&key).unwrap());
     for is_binary in [true, false] {
-        let plain = door("a", guest::http("a").await.address);
-        let guarded = Door { path: "/app".into(), guard: guard(&["*"]), ..plain };
+        let plain = frontend("a", guest::http("a").await.address);
+        let guarded = Frontend { path: "/app".into(), guard: guard(&["*"]), ..plain };
         let (_running, at, host) = publish(is_binary, guarded).await;
         assert_eq!(get(at, &host, "/app", &[]).await.0, 401);
         for (path, status) in [("/app", 200), ("/other", 404), ("/app/../other", 400)] {
@@ -92,8 +96,11 @@ async fn a_guarded_tcp_service_is_tunnelled_in_both_modes() {
     let key = key();
     let (token, bytes) = (claims(key.did()).sign(&key).unwrap(), vec![0xfe; 300_000]);
     for is_binary in [true, false] {
-        let tcp =
-            Door { protocol: Protocol::Tcp, guard: guard(&["*"]), ..door("a", guest::tcp().await) };
+        let tcp = Frontend {
+            protocol: Protocol::Tcp,
+            guard: guard(&["*"]),
+            ..frontend("a", guest::tcp().await)
+        };
         let (_running, at, host) = publish(is_binary, tcp).await;
         let target = Target::of_url(&format!("http://{host}")).unwrap().0;
         let (target, dialer) = (target.dialling(&at.to_string()).unwrap(), Dialer::default());
@@ -111,22 +118,23 @@ async fn the_subscriber_outlives_its_relay_and_its_key_moves_to_another_host() {
     for is_binary in [true, false] {
         let relay = Relay::start(settings(is_binary)).unwrap();
         let (at, mut first) = (relay.address(), Gateway::new(Settings::default()));
-        let (door, host) = relayed("relay.test:80", at, door("a", guest::http("a").await.address));
-        let version = until(&mut first, &door, Registered).await.relay_version;
+        let (frontend, host) =
+            relayed("relay.test:80", at, frontend("a", guest::http("a").await.address));
+        let version = until(&mut first, &frontend, Registered).await.relay_version;
         assert!(version.unwrap().starts_with("nodeboot "));
         soon(relay.stop()).await;
-        let status = until(&mut first, &door, Waiting).await;
+        let status = until(&mut first, &frontend, Waiting).await;
         assert_eq!(status.close_code, Some(1001));
         assert!(status.last_error.unwrap().starts_with("cannot connect to 127.0.0.1"));
 
         let _relay = Relay::start(RelaySettings { listen: at, ..settings(is_binary) }).unwrap();
-        assert_eq!(until(&mut first, &door, Registered).await.last_error, None);
+        assert_eq!(until(&mut first, &frontend, Registered).await.last_error, None);
         assert_eq!(get(at, &host, "/", &[]).await.1["guest"], "a");
 
         let mut second = Gateway::new(Settings::default());
-        let moved = Door { backends: vec![guest::http("b").await.address], ..door.clone() };
+        let moved = Frontend { backends: vec![guest::http("b").await.address], ..frontend.clone() };
         until(&mut second, &moved, Registered).await;
-        assert_eq!(until(&mut first, &door, Waiting).await.close_code, Some(1008));
+        assert_eq!(until(&mut first, &frontend, Waiting).await.close_code, Some(1008));
         soon(first.stop()).await;
         assert_eq!(get(at, &host, "/", &[]).await.1["guest"], "b");
         soon(second.stop()).await;
@@ -149,10 +157,15 @@ async fn a_relay_with_tls_takes_only_listed_subscribers_and_only_so_many() {
         (RelaySettings { most_subscribers: 0, ..open }, Waiting, "no more subscribers"),
     ] {
         let relay = Relay::start(settings).unwrap();
-        let (door, _) = relayed("relay.test", relay.address(), door("a", guest::tcp().await));
+        let (frontend, _) =
+            relayed("relay.test", relay.address(), frontend("a", guest::tcp().await));
         let mut gateway = Gateway::new(Settings { dialer: dialer.clone(), ..Settings::default() });
         assert!(
-            until(&mut gateway, &door, state).await.last_error.unwrap_or_default().contains(error)
+            until(&mut gateway, &frontend, state)
+                .await
+                .last_error
+                .unwrap_or_default()
+                .contains(error)
         );
     }
 }
@@ -168,7 +181,7 @@ async fn a_tunnel_to_our_subscriber_waits_for_a_slow_answer_in_both_modes() {
             tokio::time::sleep(10 * LINGER).await;
             stream.write_all(&all).await
         });
-        let tcp = Door { protocol: Protocol::Tcp, ..door("a", slow.await) };
+        let tcp = Frontend { protocol: Protocol::Tcp, ..frontend("a", slow.await) };
         let (_running, at, host) = publish(is_binary, tcp).await;
         let target = Target::of_url(&format!("http://{host}")).unwrap().0;
         let (target, dialer) = (target.dialling(&at.to_string()).unwrap(), Dialer::default());
@@ -189,7 +202,7 @@ async fn a_tunnel_ends_for_a_caller_that_knows_no_half_close() {
     use futures::StreamExt;
 
     let brief = guest::server(|mut stream| async move { stream.write_all(b"bye").await }).await;
-    let tcp = Door { protocol: Protocol::Tcp, ..door("a", brief) };
+    let tcp = Frontend { protocol: Protocol::Tcp, ..frontend("a", brief) };
     let (_running, at, host) = publish(true, tcp).await;
     let mut socket = websocket(at, &host, "/xrpc/com.fedproxy.temp.xrpc.tunnel").await;
     for expected in ["bye", ""] {

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio_tungstenite::tungstenite::{Message, protocol::Role};
 
 use crate::{
-    door, fragile_json, guest,
+    fragile_json, frontend, guest,
     our_relay::{relayed, until},
     soon,
 };
@@ -101,9 +101,9 @@ async fn the_subscriber_speaks_the_existing_protocol() {
         async move { serve_http(stream, None, Limits::default(), &Tasks::default(), answer).await }
     })
     .await;
-    let (door, _) = relayed("relay.test:80", at, door("a", guest::http("a").await.address));
+    let (frontend, _) = relayed("relay.test:80", at, frontend("a", guest::http("a").await.address));
     let mut gateway = Gateway::new(Settings::default());
-    until(&mut gateway, &door, SubscriberState::Connecting).await;
+    until(&mut gateway, &frontend, SubscriberState::Connecting).await;
 
     let (uri, upgrade) = soon(arrived.recv()).await.unwrap();
     let query = Fields::of_query(uri.query().unwrap()).0;
@@ -115,7 +115,10 @@ async fn the_subscriber_speaks_the_existing_protocol() {
     );
     let mut socket = websocket::open(upgrade.await.unwrap(), Role::Server, 1 << 20).await;
     socket.send(frame("registered", json!({"subdomain": "x", "ingressRef": "y"}))).await.unwrap();
-    assert_eq!(until(&mut gateway, &door, SubscriberState::Registered).await.relay_version, None);
+    assert_eq!(
+        until(&mut gateway, &frontend, SubscriberState::Registered).await.relay_version,
+        None
+    );
 
     socket.send(frame("novelty", json!({}))).await.unwrap();
     let ping = json!({"method": "GET", "path": "/xrpc/com.publicdomainrelay.temp.keepalive.ping"});
@@ -136,7 +139,7 @@ async fn the_subscriber_speaks_the_existing_protocol() {
     assert_malformed_frames_are_answered(&mut socket).await;
 
     socket.send(websocket::close(1008, "token expired")).await.unwrap();
-    let status = until(&mut gateway, &door, SubscriberState::Reconnecting).await;
+    let status = until(&mut gateway, &frontend, SubscriberState::Reconnecting).await;
     assert_eq!(status.close_code, Some(1008));
     assert!(soon(arrived.recv()).await.is_some());
 }

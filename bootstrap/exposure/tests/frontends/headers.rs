@@ -2,14 +2,14 @@
 
 use std::net::SocketAddr;
 
-use nodeboot_exposure::{Door, Settings};
+use nodeboot_exposure::{Frontend, Settings};
 use nodeboot_relay::Relay;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
 
-use crate::{caller::*, door, guest, open, our_relay, port, soon};
+use crate::{caller::*, frontend, guest, open, our_relay, port, soon};
 
 async fn read_head(stream: &mut TcpStream) -> std::io::Result<String> {
     let mut head = String::new();
@@ -44,7 +44,7 @@ async fn call(at: SocketAddr, request: &str) -> (String, String) {
 
 #[tokio::test]
 async fn header_names_keep_their_case_both_ways_and_in_a_repeated_request() {
-    let (_gateway, at) = open(Settings::default(), &[door("a", mirror("ETag: 1").await)]).await;
+    let (_gateway, at) = open(Settings::default(), &[frontend("a", mirror("ETag: 1").await)]).await;
     for _ in 0..3 {
         let request = "GET / HTTP/1.1\r\nHost: a\r\nSOAPAction: x\r\nlower: y\r\nConnection: close";
         let (head, seen) = call(at, request).await;
@@ -66,7 +66,7 @@ async fn a_malformed_header_line_of_a_guest_is_mended_or_dropped() {
         ("X-A: a\x01b", None),
         ("X-A\u{e9}: 1", None),
     ] {
-        let (_gateway, at) = open(Settings::default(), &[door("a", mirror(line).await)]).await;
+        let (_gateway, at) = open(Settings::default(), &[frontend("a", mirror(line).await)]).await;
         let (head, body) = call(at, "GET / HTTP/1.1\r\nHost: a\r\nConnection: close").await;
         assert!(head.starts_with("HTTP/1.1 200") && body.starts_with("GET / "), "{line}: {head}");
         assert_eq!(head.lines().find(|line| line.starts_with("X-A")), mended);
@@ -75,7 +75,7 @@ async fn a_malformed_header_line_of_a_guest_is_mended_or_dropped() {
 
 #[tokio::test]
 async fn a_malformed_header_line_of_a_caller_is_refused() {
-    let (_gateway, at) = open(Settings::default(), &[door("a", mirror("X-A: 1").await)]).await;
+    let (_gateway, at) = open(Settings::default(), &[frontend("a", mirror("X-A: 1").await)]).await;
     for line in ["Transfer-Encoding : chunked", "X-A: 1\r\n folded"] {
         let (head, _) = call(at, &format!("POST / HTTP/1.1\r\nHost: a\r\n{line}")).await;
         assert!(head.starts_with("HTTP/1.1 400"), "{head}");
@@ -85,12 +85,12 @@ async fn a_malformed_header_line_of_a_caller_is_refused() {
 #[tokio::test]
 async fn http_1_0_needs_no_host_unless_a_name_must_choose_the_exposure() {
     let backend = mirror("X-A: 1").await;
-    let doors = [
-        Door { entrance: port(&["a.test"], None), ..door("named", backend) },
-        Door { path: "/any".into(), ..door("any", backend) },
-        Door { path: "/guarded".into(), guard: guard(&["*"]), ..door("guarded", backend) },
+    let frontends = [
+        Frontend { entrance: port(&["a.test"], None), ..frontend("named", backend) },
+        Frontend { path: "/any".into(), ..frontend("any", backend) },
+        Frontend { path: "/guarded".into(), guard: guard(&["*"]), ..frontend("guarded", backend) },
     ];
-    let (mut gateway, at) = open(Settings::default(), &doors).await;
+    let (mut gateway, at) = open(Settings::default(), &frontends).await;
     let status = async |at, request| call(at, request).await.0[9..12].to_owned();
     let (head, seen) = call(at, "GET /any HTTP/1.0").await;
     assert!(
@@ -107,7 +107,7 @@ async fn http_1_0_needs_no_host_unless_a_name_must_choose_the_exposure() {
     ] {
         assert_eq!(status(at, request).await, expected, "{request}");
     }
-    gateway.apply(&doors[1..]).await;
+    gateway.apply(&frontends[1..]).await;
     assert_eq!(status(at, "GET / HTTP/1.0").await, "404");
 
     let relay = Relay::start(our_relay::settings(true)).unwrap();

@@ -1,0 +1,7 @@
+//! Names of earlier releases.
+
+#[deprecated = "use `Frontend`"]
+pub type Door = crate::Frontend;
+
+#[deprecated = "use `Bind`"]
+pub type Entrance = crate::Bind;
