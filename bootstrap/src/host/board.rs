@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodeboot_api::{CachedImage, PrewarmReport, Room, RouteStatus, StoredVolume};
+use nodeboot_api::{Allocatable, CachedImage, PrewarmReport, RouteStatus, StoredVolume};
 use nodeboot_machine::Identity;
 use tokio::sync::watch;
 
@@ -22,7 +22,7 @@ pub struct Snapshot {
     pub routes: BTreeMap<Authority, Vec<RouteStatus>>,
     pub discarded: BTreeMap<Authority, Vec<String>>,
     /// Before any VM is counted. Like the next two, it is kept only for a cluster.
-    pub room: Option<Room>,
+    pub room: Option<Allocatable>,
     pub images: Vec<CachedImage>,
     pub prewarm: Vec<PrewarmReport>,
     /// What the daemon cannot reach, of libvirt and the cluster.

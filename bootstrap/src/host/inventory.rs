@@ -1,4 +1,4 @@
-//! What a host offers a cluster: its room, its networks and its cached images.
+//! What a host offers a cluster: its allocatable resources, its networks and its cached images.
 
 use std::{
     fs,
@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use nodeboot_api::{Room, Size};
+use nodeboot_api::{Allocatable, Size};
 use nodeboot_machine::{ContainerRuntime, Platform};
 
 use super::Surroundings;
@@ -22,7 +22,7 @@ const MOST_IMAGES: usize = 200;
 
 /// How much of the host VMs may be promised.
 #[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Room")]
+#[command(next_help_heading = "Capacity")]
 pub struct Terms {
     /// CPUs to keep from a cluster's VMs
     #[arg(long, env = "NODEBOOT_RESERVE_CPUS", value_name = "COUNT", default_value = "0")]
@@ -81,7 +81,8 @@ pub async fn take(host: &Arc<Surroundings>) {
     let host = host.clone();
     let taken = tokio::task::spawn_blocking(move || {
         host.volumes.publish(&host.board);
-        let (room, images) = (room(&host), host.cache.lendable(MOST_IMAGES).unwrap_or_default());
+        let (room, images) =
+            (allocatable(&host), host.cache.lendable(MOST_IMAGES).unwrap_or_default());
         host.board.change(|now| {
             let differs = (&now.room, &now.images) != (&room, &images);
             (now.room, now.images) = (room, images);
@@ -91,7 +92,7 @@ pub async fn take(host: &Arc<Surroundings>) {
     let _ = taken.await;
 }
 
-fn room(host: &Surroundings) -> Option<Room> {
+fn allocatable(host: &Surroundings) -> Option<Allocatable> {
     let (platform, terms) = (host.hypervisor.platform().ok()?, &host.terms);
     let cpus = promised(platform.cpus.into(), terms.reserve_cpus.into(), terms.overcommit_cpus);
     let (disk, disk_is_full) = terms.disk(&host.data_dir);
@@ -103,7 +104,7 @@ fn room(host: &Surroundings) -> Option<Room> {
     let mut networks = host.hypervisor.networks().unwrap_or_default();
     networks.sort();
 
-    Some(Room {
+    Some(Allocatable {
         cpus: cpus.min(i32::MAX as u64) as u32,
         disk,
         disk_is_full,

@@ -7,6 +7,7 @@ mod checksum;
 mod condition;
 mod container;
 mod crds;
+mod deprecated;
 mod expansion;
 mod exposure;
 mod exposure_rules;
@@ -37,6 +38,8 @@ pub use checksum::{Algorithm, Checksum, ChecksumError, Digest};
 pub use condition::{Cause, Condition, ConditionType, Conditions, Reason};
 pub use container::*;
 pub use crds::crds;
+#[allow(deprecated)]
+pub use deprecated::*;
 pub use exposure::*;
 pub use exposure_rules::{LARGEST_PEM, split_port};
 pub use init_file::decode_init_file;

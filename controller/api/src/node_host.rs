@@ -170,7 +170,7 @@ pub struct NodeHostStatus {
     pub heeded: Vec<String>,
     /// What may be placed here, besides `capacity.memory`. Absent on a host with no cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub room: Option<Room>,
+    pub room: Option<Allocatable>,
     /// The most recently used of the cached images.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<CachedImage>,
@@ -207,7 +207,7 @@ pub enum Feature {
 /// The amounts are after reserve and overcommit, and before any instance is counted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Room {
+pub struct Allocatable {
     #[schemars(with = "i32")]
     pub cpus: u32,
     /// For root disks, and volumes that name no pool.

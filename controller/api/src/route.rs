@@ -21,13 +21,13 @@ pub struct Route {
     pub target_port: u16,
     /// Without it, connections are passed on as they are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub door: Option<Door>,
+    pub door: Option<RouteConfig>,
 }
 
-/// What stands between a route's callers and its replicas.
+/// How a route is served: its names, TLS, guard and relay.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Door {
+pub struct RouteConfig {
     /// The Exposure's, which the host repeats in its status.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generation: Option<i64>,
@@ -47,7 +47,7 @@ pub struct Door {
     pub relay: Option<Relay>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<SealedKeys>,
-    /// It only keeps its name and path from the others on its port.
+    /// A placeholder, which only reserves its name and path on a shared port.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shut: bool,
     /// Replicas that run and are not Ready answer too.
@@ -55,7 +55,7 @@ pub struct Door {
     pub publish_not_ready_addresses: bool,
 }
 
-impl Door {
+impl RouteConfig {
     /// Whether passing connections on, as the first release did, would do for it.
     pub fn is_plain(&self) -> bool {
         *self == Self { generation: self.generation, protocol: self.protocol, ..Self::default() }
@@ -89,7 +89,7 @@ pub struct Relay {
     pub dial: String,
 }
 
-/// A door's private key, and any certificate for it, readable by one host alone.
+/// A route's private key, and any certificate for it, readable by one host alone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SealedKeys {
@@ -103,7 +103,7 @@ pub struct SealedKeys {
 
 /// What a host finds when it opens [`SealedKeys`], in PEM.
 #[derive(Default, Serialize, Deserialize)]
-pub struct DoorKeys {
+pub struct RouteKeys {
     /// Whom they were sealed for, so that a copy in another route opens nothing.
     pub exposure: String,
     pub key: String,
@@ -119,7 +119,7 @@ pub struct RouteStatus {
     /// Why callers would not reach the service. Absent when they would.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<Cause>,
-    /// That of the route's door.
+    /// That of the route's configuration.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generation: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

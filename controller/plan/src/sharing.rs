@@ -85,9 +85,9 @@ impl<'a> Sharing<'a> {
 
 fn peer(world: &World, name: &str, fetching: bool) -> Option<Peer> {
     let status = world.host(name).filter(|host| !host.is_silent())?.status.as_ref()?;
-    let door = status.peer.as_ref()?;
-    let address = SocketAddr::new(status.address?, door.port?);
-    Some(Peer { host: name.to_owned(), address, key: door.key.clone(), fetching })
+    let server = status.peer.as_ref()?;
+    let address = SocketAddr::new(status.address?, server.port?);
+    Some(Peer { host: name.to_owned(), address, key: server.key.clone(), fetching })
 }
 
 fn index(world: &World) -> Index<'_> {

@@ -28,7 +28,7 @@ pub async fn start(client: Client, number: u8, statuses: usize) {
         address: Some([10, 78, 0, number].into()),
         architecture: "x86_64".into(),
         capacity: Resources { cpus: 16, memory: Size::gib(64) },
-        room: Some(Room {
+        room: Some(Allocatable {
             cpus: 64,
             disk: Size::gib(2000),
             networks: vec!["default".into()],

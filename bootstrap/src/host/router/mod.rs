@@ -121,8 +121,10 @@ impl Opened {
             Authority::Standalone => format!("the host's own Exposure {}", route.exposure),
             Authority::Cluster => format!("the cluster's Exposure {}", route.exposure),
         };
-        let asked =
-            route.door.clone().unwrap_or(api::Door { protocol: Protocol::Tcp, ..<_>::default() });
+        let asked = route
+            .door
+            .clone()
+            .unwrap_or(api::RouteConfig { protocol: Protocol::Tcp, ..<_>::default() });
         let frontend = translate::frontend(host, name.clone(), route, &asked);
         let fault = frontend.as_ref().err().cloned();
         let shut = || {

@@ -4,7 +4,7 @@ use std::{fmt::Display, net::SocketAddr};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use nodeboot_api::{self as api, Cause, DoorKeys, Reason, Route};
+use nodeboot_api::{self as api, Cause, Reason, Route, RouteKeys};
 use nodeboot_exposure::{
     Bind, Fault, Frontend, Guard, Ingress, Protocol, RelayAddress, SubscriberState,
     SubscriberStatus, Tls,
@@ -18,10 +18,10 @@ pub fn frontend(
     host: &Surroundings,
     name: String,
     route: &Route,
-    asked: &api::Door,
+    asked: &api::RouteConfig,
 ) -> Result<Frontend, Cause> {
     let invalid = |error: &dyn Display| Cause::new(Reason::Invalid, error);
-    let DoorKeys { chain, key, .. } = open(host, route, asked)?;
+    let RouteKeys { chain, key, .. } = open(host, route, asked)?;
     let entrance = match &asked.relay {
         Some(api::Relay { address, dial }) => {
             let relay = address.parse().and_then(|relay: RelayAddress| {
@@ -61,13 +61,13 @@ pub fn frontend(
     })
 }
 
-fn open(host: &Surroundings, route: &Route, config: &api::Door) -> Result<DoorKeys, Cause> {
-    let Some(sealed) = &config.keys else { return Ok(DoorKeys::default()) };
+fn open(host: &Surroundings, route: &Route, config: &api::RouteConfig) -> Result<RouteKeys, Cause> {
+    let Some(sealed) = &config.keys else { return Ok(RouteKeys::default()) };
     let keys = host
         .key
         .open(&sealed.ciphertext)
         .ok()
-        .and_then(|plain| serde_json::from_slice::<DoorKeys>(&plain).ok());
+        .and_then(|plain| serde_json::from_slice::<RouteKeys>(&plain).ok());
     keys.filter(|keys| keys.exposure == route.exposure).ok_or_else(|| {
         Cause::new(Reason::HostError, "its keys were not sealed for it and this host")
     })

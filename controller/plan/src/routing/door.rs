@@ -2,8 +2,8 @@
 
 use kube::ResourceExt;
 use nodeboot_api::{
-    Cause, Door, Exposure, ExposureSpec, Guard, KEY_ANNOTATION, Key, Mode, Protocol, Reason, Relay,
-    digest_of,
+    Cause, Exposure, ExposureSpec, Guard, KEY_ANNOTATION, Key, Mode, Protocol, Reason, Relay,
+    RouteConfig, digest_of,
 };
 use nodeboot_trust::{AllowList, DidKey};
 
@@ -15,7 +15,7 @@ pub(super) struct Wanted {
     /// 0 while the service is missing.
     pub target_port: u16,
     /// Without its keys, which differ by host.
-    pub door: Door,
+    pub door: RouteConfig,
     /// Its DID is the audience of callers' tokens, and its name at a relay.
     pub key: Option<DidKey>,
 }
@@ -39,7 +39,7 @@ impl Wanted {
             hostnames.push(spec.hostname.trim_end_matches('.').to_ascii_lowercase());
             hostnames.extend(listing::host_names(world, exposure, &config));
         }
-        let door = Door {
+        let door = RouteConfig {
             generation: exposure.metadata.generation,
             protocol: service.as_ref().map(|(_, protocol)| *protocol).unwrap_or_default(),
             hostnames,
@@ -49,7 +49,7 @@ impl Wanted {
             guard: key.iter().flatten().next().filter(|_| spec.auth.guards()).map(guard),
             relay: relay.clone().unwrap_or_default(),
             publish_not_ready_addresses: spec.publish_not_ready_addresses,
-            ..Door::default()
+            ..RouteConfig::default()
         };
         let target_port = service.as_ref().map_or(0, |(port, _)| *port);
         let refusal = refusal(spec).or(service.err()).or(relay.err()).or(key.clone().err());

@@ -1,4 +1,4 @@
-//! A door's private key: from a Secret, from our own CA, or its own for a relay.
+//! A route's private key: from a Secret, from our own CA, or its own for a relay.
 
 use std::{collections::BTreeSet, fmt::Display};
 
@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{ResourceExt, core::ObjectMeta};
 use nodeboot_api::{
-    Cause, DoorKeys, Exposure, Key, LARGEST_PEM, Mode, NodeHost, Reason, SealedKeys, digest_of,
+    Cause, Exposure, Key, LARGEST_PEM, Mode, NodeHost, Reason, RouteKeys, SealedKeys, digest_of,
 };
 use nodeboot_trust::{Authority, Certificate, Validity};
 
@@ -104,7 +104,7 @@ impl Source {
                 .map_err(|error| unusable(&authority_key(draft.world), error))?,
             false => (from.clone(), None),
         };
-        let sealed = serde_json::to_vec(&DoorKeys { exposure: exposure.name_any(), key, chain })
+        let sealed = serde_json::to_vec(&RouteKeys { exposure: exposure.name_any(), key, chain })
             .map_err(|error| error.to_string())
             .and_then(|plain| (draft.seal)(host_key, &plain));
         let ciphertext = sealed

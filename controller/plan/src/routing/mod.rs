@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::ResourceExt;
 pub use listing::Listing;
 use nodeboot_api::{
-    Cause, Door, Exposure, Feature, Key, Mode, NodeHost, NodeInstance, Reason, Route,
+    Cause, Exposure, Feature, Key, Mode, NodeHost, NodeInstance, Reason, Route, RouteConfig,
 };
 
 use self::{door::Wanted, keys::authority_key};
@@ -135,7 +135,7 @@ impl<'a> Routed<'a> {
             } else if host.has(Feature::Doors) {
                 let keys =
                     source.as_ref().map(|source| source.seal(draft, exposure, host)).transpose();
-                keys.map(|keys| self.route(&world.site, Some(Door { keys, ..door })))
+                keys.map(|keys| self.route(&world.site, Some(RouteConfig { keys, ..door })))
             } else if door.is_plain() && !is_shared {
                 Ok(self.route(&world.site, None))
             } else {
@@ -162,7 +162,7 @@ impl<'a> Routed<'a> {
         Some(Replica { instance, host, withheld })
     }
 
-    fn route(&self, site: &str, door: Option<Door>) -> Route {
+    fn route(&self, site: &str, door: Option<RouteConfig>) -> Route {
         Route {
             exposure: self.exposure.name_any(),
             port: self.port.unwrap_or_default(),
@@ -227,8 +227,8 @@ fn give_orders(draft: &mut Draft, all: &[Routed]) {
     }
 }
 
-/// Its port, and the door to keep shut there. One that has lost a clash keeps a place only if it is guarded.
-fn place(routed: &Routed, all: &[Routed]) -> Option<(u16, Door)> {
+/// Its port, and the placeholder to keep there. One that has lost a clash keeps a place only if it is guarded.
+fn place(routed: &Routed, all: &[Routed]) -> Option<(u16, RouteConfig)> {
     let door = routed.wanted.door.shut();
     if let Some(port) = routed.port {
         return Some((port, door));
@@ -236,7 +236,7 @@ fn place(routed: &Routed, all: &[Routed]) -> Option<(u16, Door)> {
     let spec = &routed.exposure.spec;
     let port = spec.port.filter(|_| spec.mode != Mode::Ingress && spec.auth.guards())?.get();
     let winners = || all.iter().filter(|one| one.port == Some(port)).map(|one| &one.wanted.door);
-    let door = Door { tls: winners().next()?.tls, ..door };
+    let door = RouteConfig { tls: winners().next()?.tls, ..door };
     winners().all(|winner| ports::clash(winner, &door).is_none()).then_some((port, door))
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use kube::ResourceExt;
-use nodeboot_api::{Cause, Door, Exposure, Mode, Protocol, Reason, digest_of};
+use nodeboot_api::{Cause, Exposure, Mode, Protocol, Reason, RouteConfig, digest_of};
 
 /// Below Kubernetes' node ports and Linux's ephemeral ones.
 pub(super) const LEASED_PORTS: Range<u16> = 20000..30000;
@@ -17,7 +17,7 @@ pub(super) struct Ports(BTreeMap<u16, Holders>);
 enum Holders {
     Lessee(String),
     /// Those that ask for it by number and have won so far.
-    Sharers(Vec<(String, Door)>),
+    Sharers(Vec<(String, RouteConfig)>),
 }
 
 impl Ports {
@@ -41,7 +41,12 @@ impl Ports {
     }
 
     /// To be called for the oldest first, which so wins a clash.
-    pub fn assign(&mut self, site: &str, exposure: &Exposure, door: &Door) -> Result<u16, Cause> {
+    pub fn assign(
+        &mut self,
+        site: &str,
+        exposure: &Exposure,
+        door: &RouteConfig,
+    ) -> Result<u16, Cause> {
         let name = exposure.name_any();
         let Some(port) = exposure.spec.port.map(u16::from) else {
             return self.lease(site, exposure);
@@ -84,8 +89,8 @@ impl Ports {
     }
 }
 
-/// A host decides the same for the doors that it has, but it sees only those.
-pub(super) fn clash(one: &Door, other: &Door) -> Option<&'static str> {
+/// A host decides the same for the routes that it has, but it sees only those.
+pub(super) fn clash(one: &RouteConfig, other: &RouteConfig) -> Option<&'static str> {
     if one.protocol == Protocol::Tcp || other.protocol == Protocol::Tcp {
         Some("a TCP service cannot share its port")
     } else if one.tls != other.tls {

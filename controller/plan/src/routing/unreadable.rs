@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 use nodeboot_api::{
-    Auth, Cause, ConditionType, Door, Exposure, ExposureSpec, ExposureStatus, Key, Kind, Mode,
-    OWNER_LABEL, Protocol, Reason, Route, Tls,
+    Auth, Cause, ConditionType, Exposure, ExposureSpec, ExposureStatus, Key, Kind, Mode,
+    OWNER_LABEL, Protocol, Reason, Route, RouteConfig, Tls,
 };
 use serde_json::{Value, from_value};
 
@@ -52,8 +52,9 @@ fn stand_in(world: &World, route: &Route) -> Exposure {
 impl Retained<'_> {
     pub fn routed(&self) -> Routed<'_> {
         let Route { config, target_port, door, port, .. } = self.route.clone();
-        // Without a door, connections are passed on whole.
-        let door = door.unwrap_or(Door { protocol: Protocol::Tcp, ..Door::default() });
+        // Without a configuration, connections are passed on whole.
+        let door =
+            door.unwrap_or(RouteConfig { protocol: Protocol::Tcp, ..RouteConfig::default() });
         Routed {
             exposure: &self.stand_in,
             wanted: Wanted { config, target_port, door, key: None },
@@ -107,8 +108,8 @@ pub(super) fn service(
     Ok((route.target_port, protocol))
 }
 
-/// Whether a door enforces all that the JSON of an Exposure's spec asks for.
-fn is_guarded_as_asked(door: Option<&Door>, spec: &Value) -> bool {
+/// Whether a route enforces all that the JSON of an Exposure's spec asks for.
+fn is_guarded_as_asked(door: Option<&RouteConfig>, spec: &Value) -> bool {
     let field = |name: &str| spec.get(name).cloned().unwrap_or_default();
     let (Ok(mode), Ok(suspend), Ok(auth), Ok(tls)) = (
         from_value::<Option<Mode>>(field("mode")),

@@ -34,7 +34,7 @@ impl Fleet {
             status.features = vec![Feature::Doors, Feature::Containers];
             status.address = Some([10, 0, 0, number].into());
             status.peer = Some(PeerPort { port: Some(1), key: format!("key of {name}") });
-            status.room = Some(Room {
+            status.room = Some(Allocatable {
                 cpus: 8,
                 disk: Size::gib(100),
                 networks: vec!["default".into()],
@@ -53,7 +53,7 @@ impl Fleet {
         self.host(name).status.as_mut().unwrap()
     }
 
-    pub fn room(&mut self, name: &str) -> &mut Room {
+    pub fn room(&mut self, name: &str) -> &mut Allocatable {
         self.status(name).room.as_mut().unwrap()
     }
 

@@ -32,7 +32,7 @@ impl Fleet {
         self.exposure(name).conditions.cause(ConditionType::Ready).unwrap().to_string()
     }
 
-    fn door(&mut self, host: &str, name: &str) -> Option<Door> {
+    fn door(&mut self, host: &str, name: &str) -> Option<RouteConfig> {
         self.host(host).spec.routes.iter().find(|route| route.exposure == name)?.door.clone()
     }
 }
