@@ -9,7 +9,7 @@ use std::{
 use nodeboot_api::{Algorithm, Cause, Digest, Reason, Transfer};
 
 use crate::{
-    Content, FetchOptions, Loan, Progress, Request,
+    Content, FetchOptions, PeerDownload, Progress, Request,
     cache::{Partial, Record, ensure_room},
     convert,
     disk::{self, Found},
@@ -44,11 +44,16 @@ pub(crate) enum Outcome {
 
 impl Download<'_> {
     /// Takes the bytes from another host, in one piece.
-    pub fn borrow(&self, partial: &Partial, loan: Loan<impl Read>) -> Result<Record, Cause> {
-        self.download_limit().admit(loan.length)?;
-        partial.begin(0, None, Some(loan.length)).explain(CANNOT_WRITE)?;
-        ensure_room(&partial.download(), loan.length)?;
-        let passed = self.pass(partial, 0, Some(loan.length), loan.bytes.take(loan.length))?;
+    pub fn copy_from_peer(
+        &self,
+        partial: &Partial,
+        download: PeerDownload<impl Read>,
+    ) -> Result<Record, Cause> {
+        self.download_limit().admit(download.length)?;
+        partial.begin(0, None, Some(download.length)).explain(CANNOT_WRITE)?;
+        ensure_room(&partial.download(), download.length)?;
+        let passed =
+            self.pass(partial, 0, Some(download.length), download.bytes.take(download.length))?;
         let passed = self.check_digest(partial, passed)?;
         self.finish(partial, passed.unpacked)
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use nodeboot_api::{Cause, Digest, Reason, Source, digest_of};
 
 use crate::{
-    Cache, Content, Entry, FetchOptions, Neighbours, Progress, Request, Requester,
+    Cache, Content, Entry, FetchOptions, PeerSource, Progress, Request, Requester,
     cache::{Grant, LastSeen, Partial},
     container_disk::Target,
     download::{Download, Outcome},
@@ -49,9 +49,9 @@ pub fn pull_among(
     options: &FetchOptions,
     request: &Request,
     progress: Progress,
-    neighbours: Option<&dyn Neighbours>,
+    peers: Option<&dyn PeerSource>,
 ) -> Result<Pulled, Cause> {
-    try_pull(cache, options, request, progress, neighbours).map_err(|error| error.cause)
+    try_pull(cache, options, request, progress, peers).map_err(|error| error.cause)
 }
 
 /// As [`pull_among`], for a caller that will try again and must know when.
@@ -60,12 +60,12 @@ pub fn try_pull(
     options: &FetchOptions,
     request: &Request,
     progress: Progress,
-    neighbours: Option<&dyn Neighbours>,
+    peers: Option<&dyn PeerSource>,
 ) -> Result<Pulled, PullError> {
     let origins = &Origins::new(options, request);
     let member = request.member.as_deref().map(normalized);
     let member = member.as_deref().filter(|_| request.content == Content::Image);
-    let pull = Pull { cache, options, request, member, progress, origins, neighbours };
+    let pull = Pull { cache, options, request, member, progress, origins, peers };
     let pulled = match request.content {
         Content::Container => crate::container::pull(cache, options, request, origins, progress),
         Content::Image | Content::File => pull.run(),
@@ -86,7 +86,7 @@ pub(crate) struct Pull<'a> {
     pub member: Option<&'a str>,
     pub progress: Progress<'a>,
     pub origins: &'a Origins<'a>,
-    neighbours: Option<&'a dyn Neighbours>,
+    peers: Option<&'a dyn PeerSource>,
 }
 
 impl Pull<'_> {
@@ -184,8 +184,10 @@ impl Pull<'_> {
     /// Takes the download from the entry of another member of the same archive.
     fn unpack_again(&self, partial: Partial, from: &Entry, expected: &Expected) -> Fetched {
         let Request { content, requester, .. } = self.request;
-        let loan = from.lend().ok_or_else(|| failed("its cached download has gone"));
-        match loan.and_then(|loan| self.download(expected).borrow(&partial, loan)) {
+        let download = from.lend().ok_or_else(|| failed("its cached download has gone"));
+        match download
+            .and_then(|download| self.download(expected).copy_from_peer(&partial, download))
+        {
             Ok(record) => {
                 let grant = Grant::new(from.is_public(), requester);
                 let entry =
@@ -200,10 +202,10 @@ impl Pull<'_> {
     }
 
     /// A host that fails or lies costs only time, so all failures but being stopped are passed over.
-    fn borrow(&self, expected: &Expected) -> Result<Option<(Entry, bool)>, Cause> {
+    fn fetch_from_peers(&self, expected: &Expected) -> Result<Option<(Entry, bool)>, Cause> {
         let Request { content, requester, .. } = self.request;
         let Some(digest) = &expected.digest else { return Ok(None) };
-        if self.neighbours.is_none() && self.with_download(digest).is_none() {
+        if self.peers.is_none() && self.with_download(digest).is_none() {
             return Ok(None);
         }
         let name =
@@ -221,17 +223,17 @@ impl Pull<'_> {
                 unpacked => return unpacked.map(Some),
             }
         }
-        let offers = self.neighbours.map(|hosts| hosts.ask(*content, digest, self.progress));
-        for loan in offers.into_iter().flatten() {
-            let grant = Grant::new(loan.public, requester);
-            match self.download(expected).borrow(&partial, loan) {
+        let downloads = self.peers.map(|hosts| hosts.ask(*content, digest, self.progress));
+        for download in downloads.into_iter().flatten() {
+            let grant = Grant::new(download.public, requester);
+            match self.download(expected).copy_from_peer(&partial, download) {
                 Ok(record) => {
                     let entry =
                         partial.commit_member(*content, digest, self.member, record, &grant);
                     return Ok(Some((entry?, true)));
                 }
                 Err(cause) if cause.reason == Reason::Stopped => break,
-                Err(cause) => self.neighbours.iter().for_each(|hosts| hosts.passed_over(&cause)),
+                Err(cause) => self.peers.iter().for_each(|hosts| hosts.passed_over(&cause)),
             }
         }
         partial.discard();
@@ -244,8 +246,8 @@ impl Pull<'_> {
         {
             return Ok((entry, false));
         }
-        if let Some(borrowed) = self.borrow(&expected)? {
-            return Ok(borrowed);
+        if let Some(fetched) = self.fetch_from_peers(&expected)? {
+            return Ok(fetched);
         }
         let began = Timestamp::now();
         let target = match self.origins.locate_layers(&self.request.source)? {

@@ -139,7 +139,7 @@ impl Daemon {
         let standalone =
             standalone::Standalone::start(host.clone(), stored, labels.clone()).await?;
         if let Some(config) = config {
-            let peer_port = cluster::lend(&host, self.peer_port).await;
+            let peer_port = cluster::serve_peers(&host, self.peer_port).await;
             tokio::spawn(cluster::run(host.clone(), config.try_into()?, labels, peer_port));
         }
         if let Some(address) = self.metrics_address {

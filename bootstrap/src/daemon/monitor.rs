@@ -63,7 +63,7 @@ impl Subject for Host {
             Metric::single(
                 "nodeboot_host_lent_bytes_total",
                 "Sent to other hosts.",
-                host.lender.bytes_sent() as f64,
+                host.peer_server.bytes_sent() as f64,
             ),
         ]);
         metrics

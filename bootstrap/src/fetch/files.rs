@@ -1,12 +1,12 @@
 //! Gets a NodeConfig's image and init file into the cache, with the rights of whoever declared it.
 
 use nodeboot_api::{ArtifactStatus, Cause, Credentials, Payload, Pinned, Reason, Sealed, Sources};
-use nodeboot_images::{Content, Neighbours, Pulled, Request, Requester};
+use nodeboot_images::{Content, PeerSource, Pulled, Request, Requester};
 
 use super::Progress;
 use crate::{
     host::{Authority, Surroundings},
-    sharing::Borrower,
+    sharing::PeerClient,
 };
 
 pub struct Files {
@@ -102,29 +102,24 @@ impl Fetcher<'_> {
         let request =
             Request { resolved: file.digest.clone(), credentials: credentials.clone(), ..request };
 
-        let borrower =
-            self.sources.map(|sources| Borrower { key: &host.signing_key, namespace, sources });
+        let client =
+            self.sources.map(|sources| PeerClient { key: &host.signing_key, namespace, sources });
         // Only a host that waits for no other is waited for.
         let first = file
             .known_digest()
-            .filter(|_| borrower.is_none() && self.authority == Authority::Cluster);
-        let under_way = first.map(|digest| host.lender.announce(digest, namespace));
+            .filter(|_| client.is_none() && self.authority == Authority::Cluster);
+        let under_way = first.map(|digest| host.peer_server.announce(digest, namespace));
         let progress = |now| {
             under_way.iter().for_each(|under_way| under_way.set(now));
             (self.progress.transfer)(content, now)
         };
-        let neighbours = borrower.as_ref().map(|borrower| borrower as &dyn Neighbours);
-        let pulled = nodeboot_images::try_pull(
-            &host.cache,
-            &host.options.fetch,
-            &request,
-            &progress,
-            neighbours,
-        )
-        .map_err(|error| {
-            self.progress.retry_after.set(error.retry_after);
-            error.cause
-        });
+        let peers = client.as_ref().map(|client| client as &dyn PeerSource);
+        let pulled =
+            nodeboot_images::try_pull(&host.cache, &host.options.fetch, &request, &progress, peers)
+                .map_err(|error| {
+                    self.progress.retry_after.set(error.retry_after);
+                    error.cause
+                });
         if pulled
             .as_ref()
             .map_or_else(|cause| cause.reason == Reason::DiskFull, |one| one.downloaded)

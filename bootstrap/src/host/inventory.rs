@@ -1,4 +1,4 @@
-//! What a host offers a cluster: its allocatable resources, its networks and its cached images.
+//! What a host downloads a cluster: its allocatable resources, its networks and its cached images.
 
 use std::{
     fs,

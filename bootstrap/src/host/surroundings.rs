@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use super::{Authority, Terms, address, board::Board, events::Reports, volumes::Volumes};
-use crate::{durable, instance::Home, options::HostOptions, sharing::Lender};
+use crate::{durable, instance::Home, options::HostOptions, sharing::PeerServer};
 
 pub struct Surroundings {
     pub data_dir: PathBuf,
@@ -32,7 +32,7 @@ pub struct Surroundings {
     pub terms: Terms,
     /// The cluster wants its VMs here stopped.
     pub maintenance: AtomicBool,
-    pub lender: Lender,
+    pub peer_server: PeerServer,
     pub hypervisor: Hypervisor,
     pub cache: Cache,
     pub cache_grew: Notify,
@@ -85,7 +85,7 @@ impl Surroundings {
             signing_key: key.signing_key()?,
             terms,
             maintenance: AtomicBool::default(),
-            lender: Lender::default(),
+            peer_server: PeerServer::default(),
             key,
             address: options.advertise_address.or(specific).unwrap_or_else(|| address::own(toward)),
             file_roots,

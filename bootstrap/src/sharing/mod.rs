@@ -1,17 +1,17 @@
-//! Hosts lend each other cached files, over mutual TLS.
+//! Hosts send each other cached files, over mutual TLS.
 //!
-//! A connection carries one line of JSON each way, and then the bytes. The borrower knows the
-//! lender by the key that the controller named. The lender knows nobody: it wants the controller's
-//! ticket for the key that the borrower has proved.
+//! A connection carries one line of JSON each way, and then the bytes. The client knows the
+//! server by the key that the controller named. The server knows nobody: it wants the controller's
+//! ticket for the key that the client has proved.
 
-mod borrower;
-mod lender;
+mod client;
+mod server;
 
-pub use borrower::Borrower;
-pub use lender::{Lender, serve};
+pub use client::PeerClient;
 use nodeboot_api::{Digest, Ticket, Transfer};
 use nodeboot_images::Content;
 use serde::{Deserialize, Serialize};
+pub use server::{PeerServer, serve};
 
 /// Many times the length of any request or answer.
 const LONGEST_LINE: u64 = 8 << 10;

@@ -2,20 +2,20 @@ use std::{fs, path::Path};
 
 use clap::{Args, FromArgMatches};
 use nodeboot_api::{Artifact, Cause, Peer, Reason, Sources};
-use nodeboot_images::{Cache, FetchOptions, Neighbours, Pulled, Requester, pull_among};
+use nodeboot_images::{Cache, FetchOptions, PeerSource, Pulled, Requester, pull_among};
 use nodeboot_trust::SigningKey;
 use tempfile::TempDir;
 
 use super::*;
 
-/// A host that lends an image to which only the namespace `owner` has proved access.
+/// A host that serves an image to which only the namespace `owner` has proved access.
 struct Site {
     folder: TempDir,
     controller: SigningKey,
     own: SigningKey,
-    lender: Lender,
+    server: PeerServer,
     peer: Peer,
-    lent: Pulled,
+    served: Pulled,
     _runtime: std::sync::mpsc::Sender<()>,
 }
 
@@ -23,7 +23,7 @@ fn pull(
     cache: &Path,
     from: Artifact,
     requester: Requester,
-    among: Option<&dyn Neighbours>,
+    among: Option<&dyn PeerSource>,
 ) -> Result<Pulled, Cause> {
     let matches = FetchOptions::augment_args(clap::Command::new("test")).get_matches_from(["test"]);
     let request = nodeboot_images::Request::new(Content::Image, &from, requester)?;
@@ -40,29 +40,29 @@ impl Site {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("disk"), vec![7; 3 << 20]).unwrap();
-        Self::lending(folder, None)
+        Self::serving(folder, None)
     }
 
-    /// Lends what `folder` has as `disk`.
-    fn lending(folder: TempDir, member: Option<&str>) -> Self {
+    /// Serves what `folder` has as `disk`.
+    fn serving(folder: TempDir, member: Option<&str>) -> Self {
         let url = folder.path().join("disk").display().to_string();
         let from = Artifact { url, member: member.map(Into::into), ..<_>::default() };
-        let lent = pull(folder.path(), from, Requester::Operator, None).unwrap();
-        fs::write(lent.entry.path().with_file_name("namespace.owner"), "").unwrap();
+        let served = pull(folder.path(), from, Requester::Operator, None).unwrap();
+        fs::write(served.entry.path().with_file_name("namespace.owner"), "").unwrap();
 
         let [controller, own, key] = [(); 3].map(|()| SigningKey::generate().unwrap());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let address = listener.local_addr().unwrap();
-        let lender = Lender::default();
-        lender.trust(&controller.public_key());
+        let server = PeerServer::default();
+        server.trust(&controller.public_key());
         runtime
-            .block_on(async { serve(listener, &key, lender.clone(), Cache::at(folder.path())) })
+            .block_on(async { serve(listener, &key, server.clone(), Cache::at(folder.path())) })
             .unwrap();
         let (alive, end) = std::sync::mpsc::channel();
         std::thread::spawn(move || runtime.block_on(runtime.spawn_blocking(move || end.recv())));
         let peer = Peer { host: "a".into(), address, key: key.public_key(), fetching: false };
-        Self { folder, controller, own, lender, peer, lent, _runtime: alive }
+        Self { folder, controller, own, server, peer, served, _runtime: alive }
     }
 
     fn sources(&self, signer: &SigningKey, namespace: &str, digest: &Digest) -> Sources {
@@ -73,12 +73,12 @@ impl Site {
     }
 
     /// Pulls into an empty cache, with the origin at `url`.
-    fn borrow(&self, url: &str) -> Result<Pulled, Cause> {
-        self.borrow_member(url, None)
+    fn fetch(&self, url: &str) -> Result<Pulled, Cause> {
+        self.fetch_member(url, None)
     }
 
-    fn borrow_member(&self, url: &str, member: Option<&str>) -> Result<Pulled, Cause> {
-        let digest = &self.lent.entry.digest;
+    fn fetch_member(&self, url: &str, member: Option<&str>) -> Result<Pulled, Cause> {
+        let digest = &self.served.entry.digest;
         let sources = &self.sources(&self.controller, "owner", digest);
         let (hash, member) = (Some(digest.to_string()), member.map(Into::into));
         let from = Artifact { url: url.into(), hash, member, ..<_>::default() };
@@ -87,21 +87,26 @@ impl Site {
             file_roots: vec![self.folder.path().into()],
         };
         let cache = tempfile::tempdir_in(&self.folder).unwrap().keep();
-        pull(&cache, from, tenant, Some(&Borrower { key: &self.own, namespace: "owner", sources }))
+        pull(
+            &cache,
+            from,
+            tenant,
+            Some(&PeerClient { key: &self.own, namespace: "owner", sources }),
+        )
     }
 }
 
 #[test]
-fn a_borrowed_image_is_the_same_and_stays_private() {
+fn an_image_from_a_peer_is_the_same_and_stays_private() {
     let site = Site::new();
-    let path = site.borrow("absent").unwrap().entry.path();
+    let path = site.fetch("absent").unwrap().entry.path();
     assert!(fs::read(&path).unwrap() == vec![7; 3 << 20]);
     let marks = ["namespace.owner", "public"].map(|mark| path.with_file_name(mark).exists());
     assert_eq!(marks, [true, false]);
 }
 
 #[test]
-fn a_borrower_takes_its_own_member_from_a_host_that_has_another() {
+fn a_client_takes_its_own_member_from_a_host_that_has_another() {
     let folder = tempfile::tempdir().unwrap();
     let disks = [("boot.img", 1, 1 << 20), ("a.img", 2, 4096), ("b.img", 3, 4096)];
     for (name, byte, length) in disks {
@@ -110,34 +115,34 @@ fn a_borrower_takes_its_own_member_from_a_host_that_has_another() {
     let mut tar = std::process::Command::new("tar");
     tar.args(["cf", "disk"]).args(disks.map(|(name, ..)| name)).current_dir(&folder);
     assert!(tar.status().unwrap().success());
-    let site = Site::lending(folder, Some("a.img"));
+    let site = Site::serving(folder, Some("a.img"));
     for (member, byte) in [(None, 1), (Some("a.img"), 2), (Some("b.img"), 3)] {
-        let borrowed = site.borrow_member("absent", member).unwrap();
-        assert_eq!(fs::read(borrowed.entry.path()).unwrap()[0], byte, "{member:?}");
+        let from_peer = site.fetch_member("absent", member).unwrap();
+        assert_eq!(fs::read(from_peer.entry.path()).unwrap()[0], byte, "{member:?}");
     }
 }
 
 #[test]
 fn wrong_bytes_or_a_host_that_is_down_fall_back_to_the_origin() {
     let mut site = Site::new();
-    fs::remove_file(site.lent.entry.path()).unwrap();
-    fs::write(site.lent.entry.path(), vec![8; 3 << 20]).unwrap();
-    assert_eq!(site.borrow("absent").unwrap_err().reason, Reason::FetchFailed);
-    assert!(fs::read(site.borrow("disk").unwrap().entry.path()).unwrap() == vec![7; 3 << 20]);
+    fs::remove_file(site.served.entry.path()).unwrap();
+    fs::write(site.served.entry.path(), vec![8; 3 << 20]).unwrap();
+    assert_eq!(site.fetch("absent").unwrap_err().reason, Reason::FetchFailed);
+    assert!(fs::read(site.fetch("disk").unwrap().entry.path()).unwrap() == vec![7; 3 << 20]);
 
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     site.peer.address = closed.local_addr().unwrap();
-    assert!(site.borrow("disk").unwrap().downloaded);
+    assert!(site.fetch("disk").unwrap().downloaded);
 }
 
 #[test]
 fn only_the_bearer_of_the_controllers_ticket_is_answered() {
     let site = Site::new();
-    let (digest, stranger) = (&site.lent.entry.digest, SigningKey::generate().unwrap());
+    let (digest, stranger) = (&site.served.entry.digest, SigningKey::generate().unwrap());
     let other = Digest::new(nodeboot_api::Algorithm::Sha256, &[1; 32]);
     let ask = |key, namespace, sources: Sources, digest| {
-        Borrower { key, namespace, sources: &sources }
+        PeerClient { key, namespace, sources: &sources }
             .call(&sources.peers[0], Content::Image, digest)
             .map(|(answer, _)| answer)
     };
@@ -163,7 +168,7 @@ fn only_the_bearer_of_the_controllers_ticket_is_answered() {
         ask(&site.own, "owner", impostor, digest).unwrap_err().to_string().contains("certificate")
     );
 
-    let under_way = site.lender.announce(other.clone(), "owner");
+    let under_way = site.server.announce(other.clone(), "owner");
     under_way.set(Transfer { bytes: 5, total: None });
     let coming = || {
         ask(&site.own, "owner", site.sources(&site.controller, "owner", &other), &other).unwrap()

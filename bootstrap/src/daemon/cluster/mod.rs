@@ -41,13 +41,13 @@ pub async fn config(path: &Path) -> anyhow::Result<(Config, Option<String>)> {
     Ok((Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?, enrolled))
 }
 
-/// Gives the port. Without one the host still borrows, and others go elsewhere.
-pub async fn lend(host: &Host, port: u16) -> Option<u16> {
+/// Gives the port. Without one the host still fetches from peers, and serves none.
+pub async fn serve_peers(host: &Host, port: u16) -> Option<u16> {
     let own = &host.surroundings;
     let listen = async {
         let listener = TcpListener::bind(SocketAddr::new(own.listen_address(), port)).await?;
         let bound = listener.local_addr()?.port();
-        sharing::serve(listener, &own.signing_key, own.lender.clone(), own.cache.clone())?;
+        sharing::serve(listener, &own.signing_key, own.peer_server.clone(), own.cache.clone())?;
         anyhow::Ok(bound)
     };
     listen

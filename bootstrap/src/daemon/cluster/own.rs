@@ -163,7 +163,7 @@ impl Own {
         host.prewarm(&spec.prewarm);
         spec.membership
             .iter()
-            .for_each(|terms| host.surroundings.lender.trust(&terms.controller_key));
+            .for_each(|terms| host.surroundings.peer_server.trust(&terms.controller_key));
         self.heeded.retain(|uid| spec.tombstones.iter().any(|stone| stone.uid == *uid));
         let mut heeded = Ok(());
         for stone in &spec.tombstones {

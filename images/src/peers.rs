@@ -1,4 +1,4 @@
-//! Other hosts' caches as a source, and this one as theirs. The way between hosts is the caller's.
+//! Fetching from other hosts' caches, and serving this one to them. The caller has the transport.
 
 use std::{fs::File, io::Read};
 
@@ -7,42 +7,47 @@ use nodeboot_api::{CachedImage, Cause, Digest};
 use crate::{Cache, Content, Entry, Progress, Requester};
 
 /// The bytes of one download, as they came from its origin.
-pub struct Loan<R> {
+pub struct PeerDownload<R> {
     pub bytes: R,
     pub length: u64,
     /// Anybody could have fetched them from there.
     pub public: bool,
 }
 
-pub type Offers<'a> = Box<dyn Iterator<Item = Loan<Box<dyn Read>>> + 'a>;
+pub type PeerDownloads<'a> = Box<dyn Iterator<Item = PeerDownload<Box<dyn Read>>> + 'a>;
 
-pub trait Neighbours {
+pub trait PeerSource {
     /// Each host that will send these bytes, in turn. Nothing that they send is trusted.
     fn ask<'a>(
         &'a self,
         content: Content,
         digest: &'a Digest,
         progress: Progress<'a>,
-    ) -> Offers<'a>;
+    ) -> PeerDownloads<'a>;
 
-    /// Hears why what the last of them sent was thrown away.
+    /// Called when what the last peer sent has been discarded.
     fn passed_over(&self, why: &Cause);
 }
 
 impl Entry {
-    pub(crate) fn lend(&self) -> Option<Loan<File>> {
+    pub(crate) fn lend(&self) -> Option<PeerDownload<File>> {
         let bytes = File::open(self.download()?).ok()?;
-        Some(Loan { length: bytes.metadata().ok()?.len(), bytes, public: self.is_public() })
+        Some(PeerDownload { length: bytes.metadata().ok()?.len(), bytes, public: self.is_public() })
     }
 }
 
 impl Cache {
     /// The download, if this namespace could use it here.
-    pub fn lend(&self, content: Content, digest: &Digest, namespace: &str) -> Option<Loan<File>> {
-        let borrower = Requester::Tenant { namespace: namespace.into(), file_roots: Vec::new() };
-        // All members of an archive have the same download, from which the borrower takes its own.
+    pub fn lend(
+        &self,
+        content: Content,
+        digest: &Digest,
+        namespace: &str,
+    ) -> Option<PeerDownload<File>> {
+        let client = Requester::Tenant { namespace: namespace.into(), file_roots: Vec::new() };
+        // All members of an archive have the same download, from which the client takes its own.
         let entries = self.open_all_members(content, digest);
-        entries.filter(|entry| entry.permits(&borrower)).find_map(|entry| entry.lend())
+        entries.filter(|entry| entry.permits(&client)).find_map(|entry| entry.lend())
     }
 
     /// The `most` last used of the images that a namespace could use, in order of digest.

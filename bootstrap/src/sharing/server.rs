@@ -29,14 +29,14 @@ const MOST_CONNECTIONS: usize = 256;
 /// A few fill the link, and they finish sooner than many would.
 const MOST_UPLOADS: usize = 8;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
-/// Longer than a borrower takes to unpack what it has been sent so far.
+/// Longer than a client takes to unpack what it has been sent so far.
 const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// Running out of file descriptors must not spin the loop.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 const BUFFER: usize = 256 << 10;
 
 #[derive(Clone, Default)]
-pub struct Lender(Arc<State>);
+pub struct PeerServer(Arc<State>);
 
 #[derive(Default)]
 struct State {
@@ -47,7 +47,7 @@ struct State {
     sent: AtomicU64,
 }
 
-/// While it lives, borrowers are told to wait for a download.
+/// While it lives, clients are told to wait for a download.
 #[derive(Default)]
 pub struct UnderWay(Mutex<Transfer>);
 
@@ -61,7 +61,7 @@ impl UnderWay {
     }
 }
 
-impl Lender {
+impl PeerServer {
     pub fn trust(&self, controller_key: &str) {
         controller_key.clone_into(&mut lock(&self.0.controller_key));
     }
@@ -91,9 +91,10 @@ impl Lender {
         let coming =
             lock(&self.0.under_way).get(&key).and_then(Weak::upgrade).map(|one| *lock(&one.0));
         match cache.lend(content, &key.0, &key.1) {
-            Some(loan) => {
-                (Answer::Here { length: loan.length, public: loan.public }, Some(loan.bytes))
-            }
+            Some(download) => (
+                Answer::Here { length: download.length, public: download.public },
+                Some(download.bytes),
+            ),
             None => (coming.map_or(Answer::NotHere, Answer::Coming), None),
         }
     }
@@ -103,11 +104,12 @@ impl Lender {
 pub fn serve(
     listener: TcpListener,
     key: &SigningKey,
-    lender: Lender,
+    server: PeerServer,
     cache: Cache,
 ) -> Result<(), rustls::Error> {
     let acceptor = TlsAcceptor::from(Arc::new(pinned_server(key)?));
-    let door = Arc::new(Door { acceptor, lender, cache, uploads: Semaphore::new(MOST_UPLOADS) });
+    let connections =
+        Arc::new(Connections { acceptor, server, cache, uploads: Semaphore::new(MOST_UPLOADS) });
     let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     tokio::spawn(async move {
         while let Ok(place) = places.clone().acquire_owned().await {
@@ -115,22 +117,22 @@ pub fn serve(
                 sleep(PAUSE_AFTER_ERROR).await;
                 continue;
             };
-            let door = door.clone();
-            // A borrower tells of its own failures, and a stranger's are no news.
-            tokio::spawn(async move { (door.answer(socket).await, place).0 });
+            let connections = connections.clone();
+            // A client tells of its own failures, and a stranger's are not worth logging.
+            tokio::spawn(async move { (connections.answer(socket).await, place).0 });
         }
     });
     Ok(())
 }
 
-struct Door {
+struct Connections {
     acceptor: TlsAcceptor,
-    lender: Lender,
+    server: PeerServer,
     cache: Cache,
     uploads: Semaphore,
 }
 
-impl Door {
+impl Connections {
     async fn answer(self: Arc<Self>, socket: TcpStream) -> io::Result<()> {
         socket.set_nodelay(true)?;
         let hear = async {
@@ -146,14 +148,14 @@ impl Door {
         // On a thread, so that encrypting an image holds up no Exposure.
         let send = move || {
             let (mut stream, place) = (StreamOwned::new(tls, socket), self.uploads.try_acquire());
-            let (answer, file) = match self.lender.decide(&self.cache, &bearer, request) {
+            let (answer, file) = match self.server.decide(&self.cache, &bearer, request) {
                 (_, Some(_)) if place.is_err() => (Answer::Busy, None),
                 decided => decided,
             };
             stream.write_all(&line(&answer)?)?;
             if let Some(file) = file {
                 let sent = io::copy(&mut BufReader::with_capacity(BUFFER, file), &mut stream)?;
-                self.lender.0.sent.fetch_add(sent, Ordering::Relaxed);
+                self.server.0.sent.fetch_add(sent, Ordering::Relaxed);
             }
             stream.conn.send_close_notify();
             stream.flush()

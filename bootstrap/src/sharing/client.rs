@@ -8,7 +8,7 @@ use std::{
 };
 
 use nodeboot_api::{Cause, Digest, Peer, Sources, Transfer};
-use nodeboot_images::{Content, Loan, Neighbours, Offers, Progress};
+use nodeboot_images::{Content, PeerDownload, PeerDownloads, PeerSource, Progress};
 use nodeboot_trust::{SigningKey, pinned_client};
 use rustls::{ClientConnection, StreamOwned};
 
@@ -25,24 +25,25 @@ const WAIT_FOR_PROGRESS: Duration = Duration::from_secs(180);
 /// For a turn behind every other host of a large site.
 const WAIT_FOR_A_TURN: Duration = Duration::from_secs(3600);
 
-pub struct Borrower<'a> {
+pub struct PeerClient<'a> {
     pub key: &'a SigningKey,
     pub namespace: &'a str,
     pub sources: &'a Sources,
 }
 
-impl Neighbours for Borrower<'_> {
+impl PeerSource for PeerClient<'_> {
     fn ask<'a>(
         &'a self,
         content: Content,
         digest: &'a Digest,
         progress: Progress<'a>,
-    ) -> Offers<'a> {
+    ) -> PeerDownloads<'a> {
         let peers =
             self.sources.peers.iter().filter(|_| self.sources.ticket.digests.contains(digest));
         Box::new(peers.filter_map(move |peer| {
-            let loan = self.wait_for(peer, content, digest, progress);
-            loan.inspect(|_| tracing::info!("fetching {digest} from host {}", peer.host))
+            let download = self.wait_for(peer, content, digest, progress);
+            download
+                .inspect(|_| tracing::info!("fetching {digest} from host {}", peer.host))
                 .inspect_err(|error| {
                     tracing::warn!("host {} does not send {digest}: {error}", peer.host)
                 })
@@ -55,21 +56,21 @@ impl Neighbours for Borrower<'_> {
     }
 }
 
-impl Borrower<'_> {
+impl PeerClient<'_> {
     fn wait_for(
         &self,
         peer: &Peer,
         content: Content,
         digest: &Digest,
         progress: Progress,
-    ) -> io::Result<Loan<Box<dyn Read>>> {
+    ) -> io::Result<PeerDownload<Box<dyn Read>>> {
         let began = Instant::now();
         let (mut seen, mut seen_at, mut grew_at) = (Transfer::default(), began, began);
         loop {
             let (answer, bytes) = self.call(peer, content, digest)?;
             let is_worth_waiting = match answer {
                 Answer::Here { length, public } => {
-                    return Ok(Loan { bytes: Box::new(bytes), length, public });
+                    return Ok(PeerDownload { bytes: Box::new(bytes), length, public });
                 }
                 Answer::Refused(why) => return Err(io::Error::other(format!("{why:?}"))),
                 Answer::Coming(now) => {
