@@ -7,7 +7,7 @@ use nodeboot_api::{Kind, Object, State};
 use nodeboot_plan::{Chore, Plan, Write};
 
 use crate::{
-    cluster::{Cluster, PARALLEL_READS, is_going},
+    cluster::{Cluster, PARALLEL_READS, is_deleting},
     view::View,
 };
 
@@ -16,7 +16,7 @@ pub fn removes_something(plan: &Plan) -> bool {
         Write::Delete(_) => true,
         Write::Update(Object::NodeInstance(instance)) => instance.spec.state == State::Absent,
         Write::Update(Object::NodeHost(host)) => !host.spec.discards.is_empty(),
-        other => is_going(other.object().metadata()),
+        other => is_deleting(other.object().metadata()),
     };
     plan.writes.iter().any(removes)
         || plan.chores.iter().any(|one| matches!(one, Chore::Drain { .. }))
@@ -24,13 +24,13 @@ pub fn removes_something(plan: &Plan) -> bool {
 
 /// Watches can lag, so these are read again before a VM or data is destroyed. No watch event may be
 /// taken in between this and the plan, as its delete would not have been checked.
-pub async fn learn_why_things_go(cluster: &Cluster, view: &mut View) -> kube::Result<()> {
+pub async fn reread_owners(cluster: &Cluster, view: &mut View) -> kube::Result<()> {
     let world = &view.world;
     let undecided = world.instances.iter().filter(|(_, instance)| {
-        is_going(&instance.metadata) && instance.spec.state == State::Present
+        is_deleting(&instance.metadata) && instance.spec.state == State::Present
     });
     let owners: BTreeSet<_> = undecided.map(|(key, one)| key.sibling(&one.spec.config)).collect();
-    let volumes = world.volumes.iter().filter(|(_, volume)| is_going(&volume.metadata));
+    let volumes = world.volumes.iter().filter(|(_, volume)| is_deleting(&volume.metadata));
     let going = volumes.map(|(key, _)| key).chain(&owners);
     let namespaces: BTreeSet<_> = going.map(|key| key.namespace.clone()).collect();
 

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::{Cluster, FIELD_MANAGER, named},
-    watches::{News, resource_of},
+    watches::{WatchEvent, resource_of},
 };
 
 pub const TOKEN_NAMESPACE: &str = "kube-system";
@@ -30,10 +30,10 @@ const TOKEN_GROUPS: &str =
     "system:bootstrappers:kubeadm:default-node-token,system:bootstrappers:nodeboot";
 
 /// Gives the outcome as a watch would tell it.
-pub async fn carry_out(cluster: &Cluster, chore: &Chore) -> kube::Result<News> {
+pub async fn carry_out(cluster: &Cluster, chore: &Chore) -> kube::Result<WatchEvent> {
     let secrets = Api::<Secret>::namespaced(cluster.0.clone(), TOKEN_NAMESPACE);
     let nodes = Api::<Node>::all(cluster.0.clone());
-    let changed = |node| News::Node(Box::new(Event::Apply(node)));
+    let changed = |node| WatchEvent::Node(Box::new(Event::Apply(node)));
     let listings = |kind, key: &Key| {
         Api::<DynamicObject>::namespaced_with(cluster.0.clone(), &key.namespace, &resource_of(kind))
     };
@@ -42,11 +42,11 @@ pub async fn carry_out(cluster: &Cluster, chore: &Chore) -> kube::Result<News> {
             let secret = cluster
                 .apply::<Secret>(&secrets, token_secret(token, instance, &format!("{expires:.0}")))
                 .await?;
-            News::Token(Event::Apply(secret.metadata.into_response_partial()))
+            WatchEvent::Token(Event::Apply(secret.metadata.into_response_partial()))
         }
         Chore::Revoke { secret } => {
             unless_gone(secrets.delete(secret, &DeleteParams::default()).await)?;
-            News::Token(Event::Delete(named(secret).into_response_partial()))
+            WatchEvent::Token(Event::Delete(named(secret).into_response_partial()))
         }
         Chore::Label { node, instance, with } => {
             let labelling = labelling(&nodes.get(node).await?, instance, with);
@@ -61,13 +61,13 @@ pub async fn carry_out(cluster: &Cluster, chore: &Chore) -> kube::Result<News> {
             let written = listings(*kind, key)
                 .patch_metadata(&key.name, &params, &Patch::Apply(object))
                 .await?;
-            News::Listing(*kind, Event::Apply(written))
+            WatchEvent::Listing(*kind, Event::Apply(written))
         }
         Chore::Withdraw { kind, key } => {
             unless_gone(listings(*kind, key).delete(&key.name, &DeleteParams::default()).await)?;
             let metadata =
                 ObjectMeta { namespace: Some(key.namespace.clone()), ..named(&key.name) };
-            News::Listing(
+            WatchEvent::Listing(
                 *kind,
                 Event::Delete(PartialObjectMeta {
                     types: None,
@@ -82,7 +82,10 @@ pub async fn carry_out(cluster: &Cluster, chore: &Chore) -> kube::Result<News> {
             unless_gone(
                 nodes.delete(node, &DeleteParams::default().preconditions(only_this)).await,
             )?;
-            News::Node(Box::new(Event::Delete(Node { metadata: named(node), ..Node::default() })))
+            WatchEvent::Node(Box::new(Event::Delete(Node {
+                metadata: named(node),
+                ..Node::default()
+            })))
         }
     })
 }

@@ -23,8 +23,8 @@ pub const FIELD_MANAGER: &str = "nodeboot-controller";
 /// Enough to hide the round trip.
 pub const PARALLEL_READS: usize = 16;
 const KEY_SECRET: &str = "nodeboot-controller";
-/// A connection that has gone dead says nothing by itself.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// Without it, a request on a dead connection would wait for ever.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// The API server takes no longer note for an Event.
 const LONGEST_NOTE: usize = 1024;
 
@@ -41,8 +41,9 @@ impl Cluster {
 
     /// The cluster's id.
     pub async fn site(&self) -> anyhow::Result<String> {
-        let system =
-            in_time(self.namespace("kube-system")).await.context("cannot reach the cluster")?;
+        let system = with_timeout(self.namespace("kube-system"))
+            .await
+            .context("cannot reach the cluster")?;
         system
             .and_then(|namespace| namespace.uid)
             .context("the cluster has no kube-system namespace")
@@ -56,21 +57,21 @@ impl Cluster {
             }
             Ok(())
         };
-        in_time(provide).await.with_context(|| format!("cannot use namespace {name}"))
+        with_timeout(provide).await.with_context(|| format!("cannot use namespace {name}"))
     }
 
     /// The key that all controllers of the cluster share. The first makes it.
     pub async fn provide_key(&self, namespace: &str) -> anyhow::Result<SigningKey> {
         let secrets = Api::<Secret>::namespaced(self.0.clone(), namespace);
         let provide = async {
-            let secret = match in_time(secrets.get_opt(KEY_SECRET)).await? {
+            let secret = match with_timeout(secrets.get_opt(KEY_SECRET)).await? {
                 Some(secret) => secret,
                 None => {
                     let string_data =
                         Some([("key".into(), SigningKey::generate()?.expose())].into());
                     let secret =
                         Secret { metadata: named(KEY_SECRET), string_data, ..<_>::default() };
-                    in_time(secrets.create(&PostParams::default(), &secret)).await?
+                    with_timeout(secrets.create(&PostParams::default(), &secret)).await?
                 }
             };
             let stored = secret.data.unwrap_or_default().remove("key").unwrap_or_default();
@@ -118,7 +119,7 @@ impl Cluster {
             api.get_metadata_opt(&format!("{}.{}", resource.plural, resource.group)).await
         });
         let found = futures::future::try_join_all(lookups).await?;
-        Ok(found.iter().any(|crd| crd.as_ref().is_none_or(|crd| is_going(&crd.metadata))))
+        Ok(found.iter().any(|crd| crd.as_ref().is_none_or(|crd| is_deleting(&crd.metadata))))
     }
 
     /// Gives the object as it now is, or nothing if it is gone.
@@ -146,7 +147,7 @@ impl Cluster {
                 }});
                 let params = PatchParams { field_manager: post.field_manager, ..<_>::default() };
                 let patched = api.patch(&name, &params, &Patch::Merge(patch)).await?;
-                if is_going(metadata) && metadata.finalizers.iter().flatten().count() == 0 {
+                if is_deleting(metadata) && metadata.finalizers.iter().flatten().count() == 0 {
                     return Ok(None);
                 }
                 patched
@@ -167,7 +168,7 @@ fn untyped(object: &impl Serialize) -> kube::Result<DynamicObject> {
     serde_json::to_value(object).and_then(serde_json::from_value).map_err(kube::Error::SerdeError)
 }
 
-pub fn is_going(metadata: &ObjectMeta) -> bool {
+pub fn is_deleting(metadata: &ObjectMeta) -> bool {
     metadata.deletion_timestamp.is_some()
 }
 
@@ -175,14 +176,14 @@ pub fn named(name: &str) -> ObjectMeta {
     ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() }
 }
 
-pub async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
-    tokio::time::timeout(PATIENCE, request)
+pub async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    tokio::time::timeout(REQUEST_TIMEOUT, request)
         .await
         .map_err(|late| kube::Error::Service(late.into()))?
 }
 
 /// Nothing waits for an Event, and one that is lost costs nothing else.
-pub fn announce(recorder: &Recorder, kind: Kind, metadata: &ObjectMeta, notice: Notice) {
+pub fn record_event(recorder: &Recorder, kind: Kind, metadata: &ObjectMeta, notice: Notice) {
     let (Notice { is_warning, cause }, resource) = (notice, kind.resource());
     let reference = ObjectReference {
         api_version: Some(resource.api_version),
@@ -206,7 +207,7 @@ pub fn announce(recorder: &Recorder, kind: Kind, metadata: &ObjectMeta, notice: 
     tracing::info!("{kind} {key}: {cause}");
     let recorder = recorder.clone();
     tokio::spawn(async move {
-        if let Err(error) = in_time(recorder.publish(&event, &reference)).await {
+        if let Err(error) = with_timeout(recorder.publish(&event, &reference)).await {
             tracing::warn!("cannot record an Event: {error}");
         }
     });

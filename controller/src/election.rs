@@ -7,7 +7,7 @@ use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v
 use kube::{Api, api::PostParams};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::cluster::{Cluster, in_time, named};
+use crate::cluster::{Cluster, named, with_timeout};
 
 const NAME: &str = "nodeboot-controller";
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -30,18 +30,18 @@ impl Election {
         Self { api: Api::namespaced(cluster.0.clone(), namespace), me }
     }
 
-    /// Waits until no other controller leads. `on_standby` hears each time that one does.
+    /// Waits until no other controller leads. `on_standby` is called each time that one does.
     pub async fn win(&self, on_standby: impl Fn()) -> kube::Result<Lead> {
         let mut seen = (None, Instant::now());
         loop {
-            let found = in_time(self.api.get_opt(NAME)).await?;
+            let found = with_timeout(self.api.get_opt(NAME)).await?;
             let lease = found.unwrap_or_else(|| Lease { metadata: named(NAME), spec: None });
             if seen.0 != lease.metadata.resource_version {
                 seen = (lease.metadata.resource_version.clone(), Instant::now());
             }
             let is_free = holder(&lease).is_none_or(|holder| holder == self.me);
             if is_free || seen.1.elapsed() >= TAKE_OVER_AFTER {
-                match in_time(self.claim(lease)).await {
+                match with_timeout(self.claim(lease)).await {
                     Err(kube::Error::Api(status)) if status.code == 409 => {}
                     claimed => return claimed,
                 }

@@ -6,9 +6,9 @@ use nodeboot_plan::{Chore, Notice, Write};
 
 use crate::{
     chores,
-    cluster::{Cluster, announce, in_time},
+    cluster::{Cluster, record_event, with_timeout},
     unreadable::StatusUpdate,
-    watches::News,
+    watches::WatchEvent,
 };
 
 pub enum Request {
@@ -21,7 +21,7 @@ pub enum Request {
 pub struct Outcome {
     pub result: Result<(), Failure>,
     /// What the request has shown of the cluster, whether or not it succeeded.
-    pub learned: Option<Learned>,
+    pub response: Option<Response>,
 }
 
 pub enum Failure {
@@ -30,11 +30,11 @@ pub enum Failure {
     Refused(String),
 }
 
-pub enum Learned {
+pub enum Response {
     Stored(Kind, Box<DynamicObject>),
     /// The object with this UID is gone.
     Gone(Kind, Key, Option<String>),
-    News(Box<News>),
+    WatchEvent(Box<WatchEvent>),
 }
 
 impl From<&kube::Error> for Failure {
@@ -53,49 +53,52 @@ impl Request {
     }
 
     pub async fn send(self, cluster: &Cluster, recorder: &Recorder) -> Outcome {
-        let learned = match self {
+        let response = match self {
             Self::Write(write, notices) => {
                 let outcome = send_write(cluster, &write).await;
                 let object = write.object();
                 for notice in notices.into_iter().filter(|_| outcome.result.is_ok()) {
-                    announce(recorder, object.kind(), object.metadata(), notice);
+                    record_event(recorder, object.kind(), object.metadata(), notice);
                 }
                 return outcome;
             }
-            Self::Chore(chore) => in_time(chores::carry_out(cluster, &chore))
+            Self::Chore(chore) => with_timeout(chores::carry_out(cluster, &chore))
                 .await
-                .map(|news| Learned::News(news.into())),
+                .map(|event| Response::WatchEvent(event.into())),
             Self::Unreadable(update) => {
                 let kind = update.kind;
-                in_time(update.send(cluster, recorder))
+                with_timeout(update.send(cluster, recorder))
                     .await
-                    .map(|one| Learned::Stored(kind, one.into()))
+                    .map(|one| Response::Stored(kind, one.into()))
             }
         };
-        Outcome { result: learned.as_ref().map(drop).map_err(Failure::from), learned: learned.ok() }
+        Outcome {
+            result: response.as_ref().map(drop).map_err(Failure::from),
+            response: response.ok(),
+        }
     }
 }
 
 async fn send_write(cluster: &Cluster, write: &Write) -> Outcome {
     let (kind, key, metadata) =
         (write.object().kind(), write.object().key(), write.object().metadata());
-    let learned = |found: Option<DynamicObject>| match found {
-        Some(object) => Learned::Stored(kind, object.into()),
-        None => Learned::Gone(kind, key.clone(), metadata.uid.clone()),
+    let response = |found: Option<DynamicObject>| match found {
+        Some(object) => Response::Stored(kind, object.into()),
+        None => Response::Gone(kind, key.clone(), metadata.uid.clone()),
     };
-    match in_time(cluster.write(write)).await {
+    match with_timeout(cluster.write(write)).await {
         Ok(Some(object)) if object.metadata.resource_version == metadata.resource_version => {
             let why = "the cluster dropped its fields\nhint: run `nodeboot-controller crds | kubectl apply -f -`";
-            Outcome { result: Err(Failure::Refused(why.into())), learned: None }
+            Outcome { result: Err(Failure::Refused(why.into())), response: None }
         }
-        Ok(found) => Outcome { result: Ok(()), learned: Some(learned(found)) },
+        Ok(found) => Outcome { result: Ok(()), response: Some(response(found)) },
         Err(error) => {
             let code = if let kube::Error::Api(status) = &error { status.code } else { 500 };
             // It may have been made all the same, and the room that it takes must be counted.
             let is_in_doubt = code >= 500 || code == 409 && matches!(write, Write::Create(_));
             let found =
-                if is_in_doubt { in_time(cluster.get(kind, &key)).await.ok() } else { None };
-            Outcome { result: Err(Failure::from(&error)), learned: found.map(learned) }
+                if is_in_doubt { with_timeout(cluster.get(kind, &key)).await.ok() } else { None };
+            Outcome { result: Err(Failure::from(&error)), response: found.map(response) }
         }
     }
 }

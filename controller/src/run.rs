@@ -1,4 +1,4 @@
-//! `run`: stands for election, and serves a term whenever it wins.
+//! `run`: stands for election, and leads whenever it wins.
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,9 +12,9 @@ use tokio::{
 use crate::{
     cluster::Cluster,
     election::Election,
+    leader::{LeaderLoop, RETRY},
     monitor::{Monitor, Role},
     settings::Settings,
-    term::{RETRY, Term},
     view::View,
 };
 
@@ -35,7 +35,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let stop = stop_signal()?;
     let terms = async {
         loop {
-            let Err(error) = serve_a_term(&cluster, &settings, &join, &election, &monitor).await;
+            let Err(error) = lead(&cluster, &settings, &join, &election, &monitor).await;
             tracing::warn!("{error:#}");
             monitor.set_role(Role::Troubled(format!("{error:#}")));
             sleep(RETRY).await;
@@ -61,8 +61,8 @@ pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     })
 }
 
-/// A term starts by listing everything anew, so it never acts on what an earlier one knew.
-async fn serve_a_term(
+/// A leader starts by listing everything anew, so it never acts on what it knew when it last led.
+async fn lead(
     cluster: &Cluster,
     settings: &Settings,
     join: &Option<JoinPoint>,
@@ -81,6 +81,6 @@ async fn serve_a_term(
     tokio::select! {
         biased;
         why = election.hold(lead) => anyhow::bail!("no longer leading: {why}"),
-        never = Term::new(cluster, monitor, view, &settings.namespace).serve() => Ok(never),
+        never = LeaderLoop::new(cluster, monitor, view, &settings.namespace).serve() => Ok(never),
     }
 }

@@ -22,7 +22,7 @@ impl<N: Clone + Ord, V: PartialEq> Table<N, V> {
     }
 
     /// Says whether `values` changed.
-    pub fn hear<K: Resource>(
+    pub fn handle<K: Resource>(
         &mut self,
         event: Event<K>,
         values: &mut BTreeMap<N, V>,

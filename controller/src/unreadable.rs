@@ -10,7 +10,7 @@ use nodeboot_api::{Cause, ConditionType, Conditions, Key, Kind, Reason, abbrevia
 use nodeboot_plan::Notice;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, FIELD_MANAGER, announce};
+use crate::cluster::{Cluster, FIELD_MANAGER, record_event};
 
 #[derive(Clone)]
 pub struct StatusUpdate {
@@ -59,7 +59,7 @@ impl StatusUpdate {
         let post = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
         let written =
             cluster.api(self.kind, &namespace).replace_status(&name, &post, &self.object).await?;
-        announce(
+        record_event(
             recorder,
             self.kind,
             &written.metadata,

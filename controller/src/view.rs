@@ -9,11 +9,11 @@ use nodeboot_plan::{ClusterNode, Listing, Target, World, Write, elision};
 
 use crate::{
     chores::EXPIRY_ANNOTATION,
-    cluster::is_going,
-    request::Learned,
+    cluster::is_deleting,
+    request::Response,
     table::{Table, version},
     unreadable::StatusUpdate,
-    watches::{KINDS, LISTINGS, News},
+    watches::{KINDS, LISTINGS, WatchEvent},
 };
 
 #[derive(Default)]
@@ -54,49 +54,51 @@ impl View {
             && self.listings.values().filter(|table| table.is_listed()).count() == LISTINGS.len()
     }
 
-    /// Takes in some news, and says whether the plan may have changed.
-    pub fn hear(&mut self, news: News) -> bool {
-        match news {
-            News::Ours(kind, event) => self.hear_of_ours(kind, event),
-            News::Undefined(kind) => {
+    /// Applies a watch event, and says whether the plan may have changed.
+    pub fn handle(&mut self, event: WatchEvent) -> bool {
+        match event {
+            WatchEvent::Ours(kind, event) => self.handle_own_kind(kind, event),
+            WatchEvent::Undefined(kind) => {
                 tracing::warn!(
                     "the cluster has no kind {kind}; run `nodeboot-controller crds | kubectl apply -f -`"
                 );
                 self.world.uninstalling = true;
-                self.hear_of_ours(kind, Event::InitDone);
+                self.handle_own_kind(kind, Event::InitDone);
             }
-            News::Referable(kind, Event::Apply(changed) | Event::Delete(changed)) => {
+            WatchEvent::Referable(kind, Event::Apply(changed) | Event::Delete(changed)) => {
                 let reference = (kind, Key::of(&changed));
                 return self.current.remove(&reference) | self.reading.remove(&reference);
             }
-            News::Referable(kind, Event::InitDone) => {
+            WatchEvent::Referable(kind, Event::InitDone) => {
                 self.current.retain(|(of, _)| *of != kind);
                 self.reading.retain(|(of, _)| *of != kind);
             }
-            News::Namespace(Event::Init) => self.listing_namespaces.clear(),
-            News::Namespace(Event::InitApply(one)) => self.listing_namespaces.push(one.metadata),
-            News::Namespace(Event::InitDone) => {
+            WatchEvent::Namespace(Event::Init) => self.listing_namespaces.clear(),
+            WatchEvent::Namespace(Event::InitApply(one)) => {
+                self.listing_namespaces.push(one.metadata)
+            }
+            WatchEvent::Namespace(Event::InitDone) => {
                 (self.world.privileged, self.world.terminating) = (Some([].into()), [].into());
                 for namespace in std::mem::take(&mut self.listing_namespaces) {
                     self.set_namespace(&namespace);
                 }
                 self.namespaces_listed = true;
             }
-            News::Namespace(Event::Apply(one)) => self.set_namespace(&one.metadata),
-            News::Namespace(Event::Delete(one)) => {
+            WatchEvent::Namespace(Event::Apply(one)) => self.set_namespace(&one.metadata),
+            WatchEvent::Namespace(Event::Delete(one)) => {
                 self.set_namespace(&ObjectMeta { name: one.metadata.name, ..<_>::default() });
             }
-            News::Lease(Event::Apply(lease) | Event::InitApply(lease)) => {
+            WatchEvent::Lease(Event::Apply(lease) | Event::InitApply(lease)) => {
                 self.world.heartbeats.hear_lease(&lease.name_any(), Timestamp::now());
                 return false;
             }
-            News::Node(event) => {
-                return self.nodes.hear(*event, &mut self.world.nodes, |node| {
+            WatchEvent::Node(event) => {
+                return self.nodes.handle(*event, &mut self.world.nodes, |node| {
                     (node.name_any(), ClusterNode::of(node))
                 });
             }
-            News::Token(event) => {
-                return self.tokens.hear(event, &mut self.world.tokens, |secret| {
+            WatchEvent::Token(event) => {
+                return self.tokens.handle(event, &mut self.world.tokens, |secret| {
                     let expiry = secret.annotations().get(EXPIRY_ANNOTATION);
                     (
                         secret.name_any(),
@@ -104,12 +106,12 @@ impl View {
                     )
                 });
             }
-            News::Listing(kind, event) => {
+            WatchEvent::Listing(kind, event) => {
                 let (table, values) = (
                     self.listings.entry(kind).or_default(),
                     self.world.listings.entry(kind).or_default(),
                 );
-                return table.hear(event, values, |one| {
+                return table.handle(event, values, |one| {
                     // A user's copy of ours has the annotation too.
                     let is_ours = one
                         .owner_references()
@@ -121,8 +123,8 @@ impl View {
                     )
                 });
             }
-            News::Referable(..) | News::Lease(_) => return false,
-            News::Broken(why) => {
+            WatchEvent::Referable(..) | WatchEvent::Lease(_) => return false,
+            WatchEvent::Broken(why) => {
                 tracing::warn!("{why}");
                 return false;
             }
@@ -130,7 +132,7 @@ impl View {
         true
     }
 
-    fn hear_of_ours(&mut self, kind: Kind, event: Event<DynamicObject>) {
+    fn handle_own_kind(&mut self, kind: Kind, event: Event<DynamicObject>) {
         match event {
             Event::Init => {
                 self.listed.remove(&kind);
@@ -248,15 +250,15 @@ impl View {
     }
 
     /// Takes in the answer to a request, which a watch may have overtaken. Says whether to plan.
-    pub fn learn(&mut self, learned: Learned) -> bool {
-        match learned {
-            Learned::News(news) => return self.hear(*news),
-            Learned::Gone(kind, key, uid) => {
+    pub fn handle_response(&mut self, response: Response) -> bool {
+        match response {
+            Response::WatchEvent(event) => return self.handle(*event),
+            Response::Gone(kind, key, uid) => {
                 if self.world.metadata(kind, &key).is_some_and(|has| has.uid == uid) {
                     self.remove(kind, &key);
                 }
             }
-            Learned::Stored(kind, object) => {
+            Response::Stored(kind, object) => {
                 let outdated = self.written.get(&(kind, Key::of(&*object))).copied().flatten();
                 if outdated < version(&object.metadata) {
                     self.store_if_newer(kind, *object);
@@ -271,7 +273,7 @@ impl View {
         let label = namespace.labels.as_ref().and_then(|labels| labels.get(PRIVILEGED_LABEL));
         let memberships = [
             (self.world.privileged.get_or_insert_default(), label.is_some_and(|v| v == "true")),
-            (&mut self.world.terminating, is_going(namespace)),
+            (&mut self.world.terminating, is_deleting(namespace)),
         ];
         for (set, belongs) in memberships {
             if belongs {
@@ -334,7 +336,10 @@ mod tests {
         let mut view = View::default();
         view.store(Kind::NodeHost, host("new", 10, serde_json::json!({})));
         for late in [Event::Apply, Event::Delete] {
-            view.hear(News::Ours(Kind::NodeHost, late(host("old", 9, serde_json::json!({})))));
+            view.handle(WatchEvent::Ours(
+                Kind::NodeHost,
+                late(host("old", 9, serde_json::json!({}))),
+            ));
             assert_eq!(uid(&view), Some("new"));
         }
     }
@@ -343,15 +348,15 @@ mod tests {
     fn nothing_is_planned_on_a_list_that_is_under_way() {
         let mut view = View::default();
         let done = [
-            News::Namespace(Event::InitDone),
-            News::Node(Box::new(Event::InitDone)),
-            News::Token(Event::InitDone),
+            WatchEvent::Namespace(Event::InitDone),
+            WatchEvent::Node(Box::new(Event::InitDone)),
+            WatchEvent::Token(Event::InitDone),
         ];
-        let ours = KINDS.map(|kind| News::Ours(kind, Event::InitDone));
-        let listings = LISTINGS.map(|kind| News::Listing(kind, Event::InitDone));
-        done.into_iter().chain(ours).chain(listings).for_each(|news| _ = view.hear(news));
+        let ours = KINDS.map(|kind| WatchEvent::Ours(kind, Event::InitDone));
+        let listings = LISTINGS.map(|kind| WatchEvent::Listing(kind, Event::InitDone));
+        done.into_iter().chain(ours).chain(listings).for_each(|event| _ = view.handle(event));
         assert!(view.is_complete());
-        view.hear(News::Ours(Kind::NodeInstance, Event::Init));
+        view.handle(WatchEvent::Ours(Kind::NodeInstance, Event::Init));
         assert!(!view.is_complete());
     }
 
@@ -360,13 +365,16 @@ mod tests {
         let (mut view, target) =
             (View::default(), Target::of_status(Kind::NodeHost, Key::global("a")));
         let answer = |uid, version| {
-            Learned::Stored(Kind::NodeHost, host(uid, version, serde_json::json!({})).into())
+            Response::Stored(Kind::NodeHost, host(uid, version, serde_json::json!({})).into())
         };
         view.begin_write(&target, None);
-        view.hear(News::Ours(Kind::NodeHost, Event::Delete(host("old", 9, serde_json::json!({})))));
-        view.learn(answer("old", 8));
+        view.handle(WatchEvent::Ours(
+            Kind::NodeHost,
+            Event::Delete(host("old", 9, serde_json::json!({}))),
+        ));
+        view.handle_response(answer("old", 8));
         assert_eq!(uid(&view), None);
-        view.learn(answer("new", 10));
+        view.handle_response(answer("new", 10));
         assert_eq!(uid(&view), Some("new"));
     }
 
@@ -374,9 +382,9 @@ mod tests {
     fn an_object_that_cannot_be_decoded_is_not_taken_for_missing() {
         let mut view = View::default();
         let broken = host("a", 1, serde_json::json!({"routes": 3}));
-        view.hear(News::Ours(Kind::NodeHost, Event::Apply(broken.clone())));
+        view.handle(WatchEvent::Ours(Kind::NodeHost, Event::Apply(broken.clone())));
         assert!(view.world.unreadable.contains(&(Kind::NodeHost, Key::global("a"))));
-        view.hear(News::Ours(Kind::NodeHost, Event::Delete(broken)));
+        view.handle(WatchEvent::Ours(Kind::NodeHost, Event::Delete(broken)));
         assert!(view.world.unreadable.is_empty());
     }
 }

@@ -1,4 +1,4 @@
-//! One stream of all that the planner needs to hear of.
+//! All the watches that feed the planner, as one stream.
 
 use futures::{Stream, StreamExt, stream::BoxStream};
 use k8s_openapi::api::{
@@ -44,7 +44,7 @@ pub fn resource_of(kind: Listing) -> ApiResource {
     }
 }
 
-pub enum News {
+pub enum WatchEvent {
     Ours(Kind, Event<DynamicObject>),
     /// The API server does not know the kind.
     Undefined(Kind),
@@ -58,54 +58,56 @@ pub enum News {
     Broken(String),
 }
 
-pub fn watch(cluster: &Cluster, namespace: &str) -> impl Stream<Item = News> + Unpin + use<> {
-    let mut streams: Vec<BoxStream<News>> = Vec::new();
+pub fn watch(cluster: &Cluster, namespace: &str) -> impl Stream<Item = WatchEvent> + Unpin + use<> {
+    let mut streams: Vec<BoxStream<WatchEvent>> = Vec::new();
     for kind in KINDS {
         let events =
             watcher(cluster.api(kind, ""), Config::default().page_size(PAGE)).default_backoff();
-        let news = events.map(move |event| match event {
-            Ok(event) => News::Ours(kind, event),
+        let event = events.map(move |event| match event {
+            Ok(event) => WatchEvent::Ours(kind, event),
             Err(Error::InitialListFailed(kube::Error::Api(status))) if status.is_not_found() => {
-                News::Undefined(kind)
+                WatchEvent::Undefined(kind)
             }
             Err(error) => broken(kind, &error),
         });
-        streams.push(news.boxed());
+        streams.push(event.boxed());
     }
     let (client, all) = (|| cluster.0.clone(), Config::default);
     for kind in [Kind::Secret, Kind::ConfigMap] {
         let api = Api::all_with(client(), &kind.resource());
-        streams.push(news_of(kind, api, all(), move |event| News::Referable(kind, event)));
+        streams.push(events_of(kind, api, all(), move |event| WatchEvent::Referable(kind, event)));
     }
     let (label, manager) = Listing::MANAGED_BY;
     for (kind, which) in
         LISTINGS.into_iter().zip([all(), all().labels(&format!("{label}={manager}"))])
     {
         let api = Api::all_with(client(), &resource_of(kind));
-        streams.push(news_of(format!("{kind:?}"), api, which, move |event| {
-            News::Listing(kind, event)
+        streams.push(events_of(format!("{kind:?}"), api, which, move |event| {
+            WatchEvent::Listing(kind, event)
         }));
     }
     let tokens = Api::namespaced(client(), TOKEN_NAMESPACE);
     streams.extend([
-        news_of("Namespace", Api::all(client()), all(), News::Namespace),
-        news_of("Lease", Api::namespaced(client(), namespace), all(), News::Lease),
-        news_of("Node", Api::all(client()), all(), |event| News::Node(Box::new(event))),
-        news_of("bootstrap token", tokens, all().labels(TOKEN_LABEL), News::Token),
+        events_of("Namespace", Api::all(client()), all(), WatchEvent::Namespace),
+        events_of("Lease", Api::namespaced(client(), namespace), all(), WatchEvent::Lease),
+        events_of("Node", Api::all(client()), all(), |event| WatchEvent::Node(Box::new(event))),
+        events_of("bootstrap token", tokens, all().labels(TOKEN_LABEL), WatchEvent::Token),
     ]);
     futures::stream::select_all(streams)
 }
 
-fn news_of<K: Resource + Clone + serde::de::DeserializeOwned + std::fmt::Debug + Send + 'static>(
+fn events_of<
+    K: Resource + Clone + serde::de::DeserializeOwned + std::fmt::Debug + Send + 'static,
+>(
     kind: impl std::fmt::Display + Send + 'static,
     api: Api<K>,
     config: Config,
-    as_news: impl Fn(Event<K>) -> News + Send + 'static,
-) -> BoxStream<'static, News> {
+    wrap: impl Fn(Event<K>) -> WatchEvent + Send + 'static,
+) -> BoxStream<'static, WatchEvent> {
     let events = watcher(api, config).default_backoff();
-    events.map(move |event| event.map_or_else(|error| broken(&kind, &error), &as_news)).boxed()
+    events.map(move |event| event.map_or_else(|error| broken(&kind, &error), &wrap)).boxed()
 }
 
-fn broken(kind: impl std::fmt::Display, error: &Error) -> News {
-    News::Broken(format!("cannot watch {kind}s: {error}"))
+fn broken(kind: impl std::fmt::Display, error: &Error) -> WatchEvent {
+    WatchEvent::Broken(format!("cannot watch {kind}s: {error}"))
 }

@@ -19,13 +19,13 @@ use nodeboot_plan::{Chore, Notice, Plan, Queue, Target, Write, notices};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    cascade::{learn_why_things_go, removes_something},
-    cluster::{Cluster, PARALLEL_READS, announce, in_time},
+    cascade::{removes_something, reread_owners},
+    cluster::{Cluster, PARALLEL_READS, record_event, with_timeout},
     monitor::Monitor,
     queues::Queues,
     request::{Failure, Outcome, Request},
     view::View,
-    watches::{self, News},
+    watches::{self, WatchEvent},
 };
 
 /// After a failure that no watch event is sure to follow.
@@ -37,12 +37,12 @@ const SAVED_SPACING: Duration = Duration::from_secs(2);
 /// How long a plan waits for the last one's writes, of which it would have to plan around the rest.
 const WAIT_FOR_WRITES: Duration = Duration::from_millis(200);
 
-pub struct Term<'a> {
+pub struct LeaderLoop<'a> {
     cluster: &'a Cluster,
     monitor: &'a Monitor,
     recorder: Recorder,
     view: View,
-    news: LocalBoxStream<'static, News>,
+    events: LocalBoxStream<'static, WatchEvent>,
     queues: Queues<Queue, (Target, Request)>,
     in_flight: FuturesUnordered<LocalBoxFuture<'a, (Target, usize, Outcome)>>,
     /// The last plan's requests that have yet to end, and when they were made.
@@ -54,14 +54,14 @@ pub struct Term<'a> {
     drains: BTreeMap<String, Instant>,
 }
 
-impl<'a> Term<'a> {
+impl<'a> LeaderLoop<'a> {
     pub fn new(cluster: &'a Cluster, monitor: &'a Monitor, view: View, namespace: &str) -> Self {
         Self {
             cluster,
             monitor,
             recorder: cluster.recorder(),
             view,
-            news: watches::watch(cluster, namespace).boxed_local(),
+            events: watches::watch(cluster, namespace).boxed_local(),
             queues: Queues::new(),
             in_flight: FuturesUnordered::new(),
             batch: (BTreeSet::new(), Instant::now()),
@@ -99,8 +99,8 @@ impl<'a> Term<'a> {
     /// Takes in one watch event, or the outcome of one request.
     async fn handle_next(&mut self) {
         tokio::select! {
-            Some(news) = self.news.next() => {
-                if self.view.hear(news) {
+            Some(event) = self.events.next() => {
+                if self.view.handle(event) {
                     self.plan_in(Duration::ZERO);
                 }
             }
@@ -132,7 +132,7 @@ impl<'a> Term<'a> {
         let Some(mut plan) = self.plan() else { return Ok(()) };
         if self.view.world.uninstalling || removes_something(&plan) {
             drop(plan);
-            in_time(learn_why_things_go(self.cluster, &mut self.view)).await?;
+            with_timeout(reread_owners(self.cluster, &mut self.view)).await?;
             let Some(again) = self.plan() else { return Ok(()) };
             plan = again;
         }
@@ -149,7 +149,7 @@ impl<'a> Term<'a> {
     async fn read_references(&mut self, watches: bool) -> kube::Result<()> {
         let cluster = self.cluster;
         let read = async |(kind, key): (Kind, Key)| {
-            let found = in_time(cluster.get(kind, &key)).await;
+            let found = with_timeout(cluster.get(kind, &key)).await;
             (kind, key, found)
         };
         let mut reads =
@@ -228,9 +228,9 @@ impl<'a> Term<'a> {
         self.batch.0.remove(target);
     }
 
-    fn finish(&mut self, target: &Target, Outcome { result, learned }: Outcome) {
+    fn finish(&mut self, target: &Target, Outcome { result, response }: Outcome) {
         self.monitor.note_write(result.is_ok());
-        let has_changed = learned.is_some_and(|learned| self.view.learn(learned));
+        let has_changed = response.is_some_and(|response| self.view.handle_response(response));
         self.end(target);
         let world = &mut self.view.world;
         match &result {
@@ -242,7 +242,12 @@ impl<'a> Term<'a> {
                 if let Some((cause, (kind, key))) = cause.zip(target.owner())
                     && let Some(metadata) = world.metadata(*kind, key)
                 {
-                    announce(&self.recorder, *kind, metadata, Notice { is_warning: true, cause });
+                    record_event(
+                        &self.recorder,
+                        *kind,
+                        metadata,
+                        Notice { is_warning: true, cause },
+                    );
                 }
             }
         }
