@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use nodeboot_api::{Kind, Object, State};
-use nodeboot_plan::{Chore, Plan, Write};
+use nodeboot_plan::{ClusterAction, Plan, Write};
 
 use crate::{
     cluster::{Cluster, PARALLEL_READS, is_deleting},
@@ -19,7 +19,7 @@ pub fn removes_something(plan: &Plan) -> bool {
         other => is_deleting(other.object().metadata()),
     };
     plan.writes.iter().any(removes)
-        || plan.chores.iter().any(|one| matches!(one, Chore::Drain { .. }))
+        || plan.chores.iter().any(|one| matches!(one, ClusterAction::Drain { .. }))
 }
 
 /// Watches can lag, so these are read again before a VM or data is destroyed. No watch event may be

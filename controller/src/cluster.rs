@@ -14,7 +14,7 @@ use kube::{
     runtime::events::{Event, EventType, Recorder, Reporter},
 };
 use nodeboot_api::{Key, Kind, NodeInstance, Object};
-use nodeboot_plan::{Notice, Write, elision};
+use nodeboot_plan::{PlannedEvent, Write, elision};
 use nodeboot_trust::SigningKey;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -183,8 +183,8 @@ pub async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> 
 }
 
 /// Nothing waits for an Event, and one that is lost costs nothing else.
-pub fn record_event(recorder: &Recorder, kind: Kind, metadata: &ObjectMeta, notice: Notice) {
-    let (Notice { is_warning, cause }, resource) = (notice, kind.resource());
+pub fn record_event(recorder: &Recorder, kind: Kind, metadata: &ObjectMeta, notice: PlannedEvent) {
+    let (PlannedEvent { is_warning, cause }, resource) = (notice, kind.resource());
     let reference = ObjectReference {
         api_version: Some(resource.api_version),
         kind: Some(resource.kind),

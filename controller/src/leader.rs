@@ -15,7 +15,7 @@ use futures::{
 use jiff::Timestamp;
 use kube::runtime::events::Recorder;
 use nodeboot_api::{Key, Kind};
-use nodeboot_plan::{Chore, Notice, Plan, Queue, Target, Write, notices};
+use nodeboot_plan::{ClusterAction, Plan, PlannedEvent, Queue, Target, Write, notices};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
@@ -181,10 +181,14 @@ impl<'a> LeaderLoop<'a> {
 
     fn queue(&mut self, Plan { writes, mut chores, .. }: Plan) {
         self.drains.retain(|_, asked| asked.elapsed() < RETRY);
-        chores.retain(|chore| match chore {
-            Chore::Drain { node, .. } if self.view.world.nodes[node].drain.is_none() => true,
-            Chore::Drain { node, .. } if self.drains.contains_key(node) => false,
-            Chore::Drain { node, .. } => self.drains.insert(node.clone(), Instant::now()).is_none(),
+        chores.retain(|action| match action {
+            ClusterAction::Drain { node, .. } if self.view.world.nodes[node].drain.is_none() => {
+                true
+            }
+            ClusterAction::Drain { node, .. } if self.drains.contains_key(node) => false,
+            ClusterAction::Drain { node, .. } => {
+                self.drains.insert(node.clone(), Instant::now()).is_none()
+            }
             _ => true,
         });
         let world = &self.view.world;
@@ -193,7 +197,7 @@ impl<'a> LeaderLoop<'a> {
             (target, Request::Write(write, notices))
         });
         let chores =
-            chores.into_iter().map(|one| (Target::of_chore(world, &one), Request::Chore(one)));
+            chores.into_iter().map(|one| (Target::of_action(world, &one), Request::Action(one)));
         let statuses =
             self.view.unreported().map(|(target, one)| (target, Request::Unreadable(one)));
         let requests: Vec<_> = writes.chain(chores).chain(statuses).collect();
@@ -246,7 +250,7 @@ impl<'a> LeaderLoop<'a> {
                         &self.recorder,
                         *kind,
                         metadata,
-                        Notice { is_warning: true, cause },
+                        PlannedEvent { is_warning: true, cause },
                     );
                 }
             }

@@ -1,7 +1,7 @@
 //! The controller: feeds the planner from watches and applies its writes.
 
+mod actions;
 mod cascade;
-mod chores;
 mod cluster;
 mod election;
 mod enroll;

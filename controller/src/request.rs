@@ -2,7 +2,7 @@
 
 use kube::{api::DynamicObject, runtime::events::Recorder};
 use nodeboot_api::{Key, Kind};
-use nodeboot_plan::{Chore, Notice, Write};
+use nodeboot_plan::{ClusterAction, PlannedEvent, Write};
 
 use crate::{
     chores,
@@ -13,8 +13,8 @@ use crate::{
 
 pub enum Request {
     /// With the Events to record if it succeeds.
-    Write(Write, Vec<Notice>),
-    Chore(Chore),
+    Write(Write, Vec<PlannedEvent>),
+    Action(ClusterAction),
     Unreadable(StatusUpdate),
 }
 
@@ -62,7 +62,7 @@ impl Request {
                 }
                 return outcome;
             }
-            Self::Chore(chore) => with_timeout(chores::carry_out(cluster, &chore))
+            Self::Action(action) => with_timeout(actions::carry_out(cluster, &action))
                 .await
                 .map(|event| Response::WatchEvent(event.into())),
             Self::Unreadable(update) => {

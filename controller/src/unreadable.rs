@@ -7,7 +7,7 @@ use kube::{
     runtime::events::Recorder,
 };
 use nodeboot_api::{Cause, ConditionType, Conditions, Key, Kind, Reason, abbreviate};
-use nodeboot_plan::Notice;
+use nodeboot_plan::PlannedEvent;
 use serde_json::Value;
 
 use crate::cluster::{Cluster, FIELD_MANAGER, record_event};
@@ -63,7 +63,7 @@ impl StatusUpdate {
             recorder,
             self.kind,
             &written.metadata,
-            Notice { is_warning: true, cause: self.cause },
+            PlannedEvent { is_warning: true, cause: self.cause },
         );
         Ok(written)
     }

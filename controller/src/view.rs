@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject, core::ObjectMeta, runtime::watcher::Event};
 use nodeboot_api::{Key, Kind, Object, PRIVILEGED_LABEL, is_dns_subdomain};
-use nodeboot_plan::{ClusterNode, Listing, Target, World, Write, elision};
+use nodeboot_plan::{ClusterNode, EndpointsKind, Target, World, Write, elision};
 
 use crate::{
-    chores::EXPIRY_ANNOTATION,
+    actions::EXPIRY_ANNOTATION,
     cluster::is_deleting,
     request::Response,
     table::{Table, version},
     unreadable::StatusUpdate,
-    watches::{KINDS, LISTINGS, WatchEvent},
+    watches::{ENDPOINTS_KINDS, KINDS, WatchEvent},
 };
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ pub struct View {
     unreadable_versions: BTreeMap<(Kind, Key), Option<u128>>,
     nodes: Table<String, ClusterNode>,
     tokens: Table<String, Timestamp>,
-    listings: BTreeMap<Listing, Table<Key, Option<String>>>,
+    listings: BTreeMap<EndpointsKind, Table<Key, Option<String>>>,
 }
 
 impl View {
@@ -51,7 +51,8 @@ impl View {
             && self.namespaces_listed
             && self.nodes.is_listed()
             && self.tokens.is_listed()
-            && self.listings.values().filter(|table| table.is_listed()).count() == LISTINGS.len()
+            && self.listings.values().filter(|table| table.is_listed()).count()
+                == ENDPOINTS_KINDS.len()
     }
 
     /// Applies a watch event, and says whether the plan may have changed.
@@ -89,7 +90,7 @@ impl View {
                 self.set_namespace(&ObjectMeta { name: one.metadata.name, ..<_>::default() });
             }
             WatchEvent::Lease(Event::Apply(lease) | Event::InitApply(lease)) => {
-                self.world.heartbeats.hear_lease(&lease.name_any(), Timestamp::now());
+                self.world.heartbeats.observe_lease(&lease.name_any(), Timestamp::now());
                 return false;
             }
             WatchEvent::Node(event) => {
@@ -106,7 +107,7 @@ impl View {
                     )
                 });
             }
-            WatchEvent::Listing(kind, event) => {
+            WatchEvent::Endpoints(kind, event) => {
                 let (table, values) = (
                     self.listings.entry(kind).or_default(),
                     self.world.listings.entry(kind).or_default(),
@@ -119,7 +120,7 @@ impl View {
                         .any(|owner| owner.kind == Kind::Exposure.to_string());
                     (
                         Key::of(one),
-                        one.annotations().get(Listing::CONTENT).filter(|_| is_ours).cloned(),
+                        one.annotations().get(EndpointsKind::CONTENT).filter(|_| is_ours).cloned(),
                     )
                 });
             }
@@ -209,7 +210,7 @@ impl View {
                     Object::NodeInstance(instance) => elision::elide(instance),
                     Object::NodeHost(host) => {
                         let World { heartbeats, hosts, .. } = &mut self.world;
-                        heartbeats.hear_host(hosts.get(&id.1), host, Timestamp::now());
+                        heartbeats.observe_host(hosts.get(&id.1), host, Timestamp::now());
                     }
                     _ => {}
                 }
@@ -353,7 +354,7 @@ mod tests {
             WatchEvent::Token(Event::InitDone),
         ];
         let ours = KINDS.map(|kind| WatchEvent::Ours(kind, Event::InitDone));
-        let listings = LISTINGS.map(|kind| WatchEvent::Listing(kind, Event::InitDone));
+        let listings = ENDPOINTS_KINDS.map(|kind| WatchEvent::Endpoints(kind, Event::InitDone));
         done.into_iter().chain(ours).chain(listings).for_each(|event| _ = view.handle(event));
         assert!(view.is_complete());
         view.handle(WatchEvent::Ours(Kind::NodeInstance, Event::Init));

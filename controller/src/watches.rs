@@ -16,10 +16,10 @@ use kube::{
     },
 };
 use nodeboot_api::Kind;
-use nodeboot_plan::Listing;
+use nodeboot_plan::EndpointsKind;
 
 use crate::{
-    chores::{TOKEN_LABEL, TOKEN_NAMESPACE},
+    actions::{TOKEN_LABEL, TOKEN_NAMESPACE},
     cluster::Cluster,
 };
 
@@ -35,12 +35,13 @@ pub const KINDS: [Kind; 6] = [
 /// A page is held in memory whole, and each object may be 1.5 MiB.
 const PAGE: u32 = 20;
 
-pub const LISTINGS: [Listing; 2] = [Listing::Service, Listing::EndpointSlice];
+pub const ENDPOINTS_KINDS: [EndpointsKind; 2] =
+    [EndpointsKind::Service, EndpointsKind::EndpointSlice];
 
-pub fn resource_of(kind: Listing) -> ApiResource {
+pub fn resource_of(kind: EndpointsKind) -> ApiResource {
     match kind {
-        Listing::Service => ApiResource::erase::<Service>(&()),
-        Listing::EndpointSlice => ApiResource::erase::<EndpointSlice>(&()),
+        EndpointsKind::Service => ApiResource::erase::<Service>(&()),
+        EndpointsKind::EndpointSlice => ApiResource::erase::<EndpointSlice>(&()),
     }
 }
 
@@ -54,7 +55,7 @@ pub enum WatchEvent {
     Lease(Event<PartialObjectMeta<Lease>>),
     Node(Box<Event<Node>>),
     Token(Event<PartialObjectMeta<Secret>>),
-    Listing(Listing, Event<PartialObjectMeta<DynamicObject>>),
+    Endpoints(EndpointsKind, Event<PartialObjectMeta<DynamicObject>>),
     Broken(String),
 }
 
@@ -77,13 +78,13 @@ pub fn watch(cluster: &Cluster, namespace: &str) -> impl Stream<Item = WatchEven
         let api = Api::all_with(client(), &kind.resource());
         streams.push(events_of(kind, api, all(), move |event| WatchEvent::Referable(kind, event)));
     }
-    let (label, manager) = Listing::MANAGED_BY;
+    let (label, manager) = EndpointsKind::MANAGED_BY;
     for (kind, which) in
-        LISTINGS.into_iter().zip([all(), all().labels(&format!("{label}={manager}"))])
+        ENDPOINTS_KINDS.into_iter().zip([all(), all().labels(&format!("{label}={manager}"))])
     {
         let api = Api::all_with(client(), &resource_of(kind));
         streams.push(events_of(format!("{kind:?}"), api, which, move |event| {
-            WatchEvent::Listing(kind, event)
+            WatchEvent::Endpoints(kind, event)
         }));
     }
     let tokens = Api::namespaced(client(), TOKEN_NAMESPACE);

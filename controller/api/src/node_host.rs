@@ -178,7 +178,7 @@ pub struct NodeHostStatus {
     pub peer: Option<PeerPort>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub prewarm: Vec<PrewarmReport>,
-    /// What its daemon can do that the first release's could not.
+    /// The optional features that its daemon supports.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub features: Vec<Feature>,

@@ -56,7 +56,7 @@ pub struct RouteConfig {
 }
 
 impl RouteConfig {
-    /// Whether passing connections on, as the first release did, would do for it.
+    /// Whether passing connections on unchanged would do for it.
     pub fn is_plain(&self) -> bool {
         *self == Self { generation: self.generation, protocol: self.protocol, ..Self::default() }
     }

@@ -2,24 +2,27 @@
 
 use nodeboot_api::{Cause, Key, Kind, NodeInstance, Reason, Vm};
 
-use crate::{Write, config::Pass, instances, target::Verb};
+use crate::{Write, config::ConfigPlanner, instances, target::Verb};
 
-impl<'a> Pass<'_, 'a> {
+impl<'a> ConfigPlanner<'_, 'a> {
     pub fn create(&mut self, staying: &[&NodeInstance]) {
-        let (world, config) = (self.draft.world, self.template.config);
+        let (world, config) = (self.builder.world, self.template.config);
         let own = Key::of(config);
-        if world.uninstalling || world.terminating.contains(&own.namespace) || self.is_unsettled {
+        if world.uninstalling
+            || world.terminating.contains(&own.namespace)
+            || self.has_pending_writes
+        {
             return;
         }
         for old in staying.iter().filter(|instance| instance.spec.host.is_empty()) {
-            if !self.draft.has_room(&own, Verb::Update) {
+            if !self.builder.has_room(&own, Verb::Update) {
                 break;
             }
             let mut instance = NodeInstance::clone(old);
             instances::follow(&mut instance, config);
             match self.schedule(&mut instance) {
-                Ok(()) => self.draft.push(Write::Update(instance.into())),
-                Err(cause) => instances::report_unplaced(self.draft, old, cause),
+                Ok(()) => self.builder.push(Write::Update(instance.into())),
+                Err(cause) => instances::report_unplaced(self.builder, old, cause),
             }
         }
         for ordinal in 0..config.settings().replicas.0 {
@@ -27,7 +30,7 @@ impl<'a> Pass<'_, 'a> {
             if world.instances.contains_key(&key) {
                 continue;
             }
-            if !self.draft.has_room(&own, Verb::Create) {
+            if !self.builder.has_room(&own, Verb::Create) {
                 return;
             }
             if world.unreadable.contains(&(Kind::NodeInstance, key.clone())) {
@@ -38,32 +41,37 @@ impl<'a> Pass<'_, 'a> {
             let mut instance = instances::unbound(&world.site, config, ordinal);
             // One that fits nowhere is made all the same, and then says why.
             let _ = self.schedule(&mut instance);
-            self.draft.push(Write::Create(instance.into()));
+            self.builder.push(Write::Create(instance.into()));
         }
     }
 
     fn schedule(&mut self, instance: &mut NodeInstance) -> Result<(), Cause> {
         let ordinal = instance.spec.ordinal;
-        if !self.gate.admits(ordinal) {
+        if !self.pins.admits(ordinal) {
             let why = "waiting for another replica to resolve the image's digest";
             return Err(Cause::new(Reason::Pending, why));
         }
         let bound = self.place(ordinal).and_then(|host| self.bind(instance, host));
-        bound.inspect_err(|_| self.gate.withdraw(ordinal))
+        bound.inspect_err(|_| self.pins.withdraw(ordinal))
     }
 
-    /// Chooses a host for a new VM, and books the room.
+    /// Chooses a host for a new VM, and reserves its resources.
     pub fn place(&mut self, ordinal: u32) -> Result<&'a str, Cause> {
-        let image = self.template.files(self.gate.pin.as_ref()).0.known_digest();
+        let image = self.template.files(self.pins.pin.as_ref()).0.known_digest();
         let namespace = Key::of(self.template.config).namespace;
-        let holders = image.map(|image| self.draft.sharing.holders(&image, &namespace));
-        self.placer.place(self.template, ordinal, &mut self.siblings, &holders.unwrap_or_default())
+        let holders = image.map(|image| self.builder.sharing.holders(&image, &namespace));
+        self.scheduler.place(
+            self.template,
+            ordinal,
+            &mut self.siblings,
+            &holders.unwrap_or_default(),
+        )
     }
 
     pub fn bind(&mut self, instance: &mut NodeInstance, host: &'a str) -> Result<(), Cause> {
-        let (ordinal, pin) = (instance.spec.ordinal, self.gate.pin.as_ref());
-        let host_key = self.draft.world.host_key(host).unwrap_or_default();
-        let vm = self.template.vm(self.draft, ordinal, host_key, pin, None, &[])?;
+        let (ordinal, pin) = (instance.spec.ordinal, self.pins.pin.as_ref());
+        let host_key = self.builder.world.host_key(host).unwrap_or_default();
+        let vm = self.template.vm(self.builder, ordinal, host_key, pin, None, &[])?;
         self.name_sources(instance, host, &vm);
         (instance.spec.host, instance.spec.vm) = (host.to_owned(), Some(vm));
         Ok(())
@@ -71,6 +79,7 @@ impl<'a> Pass<'_, 'a> {
 
     pub fn name_sources(&mut self, instance: &mut NodeInstance, host: &'a str, vm: &Vm) {
         let (namespace, init_file) = (Key::of(instance).namespace, vm.init_file.as_ref());
-        instance.spec.sources = self.draft.sharing.sources(host, &namespace, &vm.image, init_file);
+        instance.spec.sources =
+            self.builder.sharing.sources(host, &namespace, &vm.image, init_file);
     }
 }

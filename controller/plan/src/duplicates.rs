@@ -3,15 +3,16 @@
 
 use nodeboot_api::{ConditionType, NodeHost, Orphan, Tombstone};
 
-use crate::{World, draft::Draft};
+use crate::{World, builder::PlanBuilder};
 
-pub(crate) fn plan(draft: &mut Draft) {
-    let world = draft.world;
+pub(crate) fn plan(builder: &mut PlanBuilder) {
+    let world = builder.world;
     for (key, host) in &world.hosts {
         for orphan in host.status.iter().flat_map(|status| &status.orphans) {
-            let has_tombstone = host.spec.tombstones.iter().any(|stone| stone.uid == orphan.owner);
+            let has_tombstone =
+                host.spec.tombstones.iter().any(|tombstone| tombstone.uid == orphan.owner);
             if !has_tombstone && is_duplicate(world, host, orphan) {
-                draft.orders_for(&key.name).tombstones.push(Tombstone {
+                builder.host_spec(&key.name).tombstones.push(Tombstone {
                     site: orphan.site.clone(),
                     instance: orphan.instance.clone(),
                     uid: orphan.owner.clone(),

@@ -8,7 +8,7 @@ use nodeboot_api::{
     Cause, Exposure, ExposureSpec, Key, NodeConfig, OWNER_LABEL, Reason, digest_of, shortened,
 };
 
-use crate::{World, Write, draft::Draft};
+use crate::{World, Write, builder::PlanBuilder};
 
 fn name(config: &Key, service: &str) -> String {
     let readable = shortened(&format!("{}-{service}", config.name.replace('.', "-")), 54);
@@ -47,8 +47,8 @@ pub(crate) fn clash(world: &World, config: &NodeConfig) -> Option<Cause> {
     Some(Cause::new(Reason::NameTaken, format!("Exposure {taken} is somebody else's")))
 }
 
-pub(crate) fn generate(draft: &mut Draft, config: &NodeConfig) {
-    let (world, key) = (draft.world, Key::of(config));
+pub(crate) fn generate(builder: &mut PlanBuilder, config: &NodeConfig) {
+    let (world, key) = (builder.world, Key::of(config));
     let uid = config.uid().unwrap_or_default();
     for service in &config.settings().services {
         let name = name(&key, &service.name);
@@ -59,10 +59,10 @@ pub(crate) fn generate(draft: &mut Draft, config: &NodeConfig) {
             None => {
                 let mut exposure = Exposure::new(&name, spec);
                 exposure.labels_mut().insert(OWNER_LABEL.into(), uid.clone());
-                draft.push(Write::Create(exposure.into()));
+                builder.push(Write::Create(exposure.into()));
             }
             Some(exposure) if owner(exposure) == Some(&uid) && exposure.spec != spec => {
-                draft.push(Write::Update(Exposure { spec, ..exposure.clone() }.into()));
+                builder.push(Write::Update(Exposure { spec, ..exposure.clone() }.into()));
             }
             // Somebody else's Exposure is never taken over.
             Some(_) => {}
@@ -71,21 +71,21 @@ pub(crate) fn generate(draft: &mut Draft, config: &NodeConfig) {
 }
 
 /// A refused NodeConfig's Exposures stay as they were, but none that it wants guarded otherwise serves on.
-pub(crate) fn suspend_outdated(draft: &mut Draft, config: &NodeConfig) {
+pub(crate) fn suspend_outdated(builder: &mut PlanBuilder, config: &NodeConfig) {
     for (service, exposure) in
-        config.settings().services.iter().zip(of_services(draft.world, config))
+        config.settings().services.iter().zip(of_services(builder.world, config))
     {
         let Some(exposure @ Exposure { spec, .. }) = exposure else { continue };
         let ExposureSpec { auth, tls, suspend, .. } = &service.expose;
         if !spec.suspend && (*suspend || *auth != spec.auth || *tls != spec.tls) {
             let spec = ExposureSpec { suspend: true, ..spec.clone() };
-            draft.push(Write::Update(Exposure { spec, ..exposure.clone() }.into()));
+            builder.push(Write::Update(Exposure { spec, ..exposure.clone() }.into()));
         }
     }
 }
 
-pub(crate) fn sweep(draft: &mut Draft) {
-    let world = draft.world;
+pub(crate) fn sweep(builder: &mut PlanBuilder) {
+    let world = builder.world;
     for exposure in world.exposures.values().filter(|exposure| owner(exposure).is_some()) {
         let wanted =
             exposure.spec.service().is_some_and(|(key, service)| match world.configs.get(&key) {
@@ -102,7 +102,7 @@ pub(crate) fn sweep(draft: &mut Draft) {
                 }
             });
         if !wanted {
-            draft.delete(exposure);
+            builder.delete(exposure);
         }
     }
 }

@@ -2,17 +2,17 @@
 
 use nodeboot_api::{Key, NodeHost, NodeHostSpec, Prewarm, Tombstone};
 
-use crate::{World, Write, draft::Draft, volumes};
+use crate::{World, Write, builder::PlanBuilder, volumes};
 
 /// Of a NodeHost, which etcd lets be 1.5 MiB.
 const ROOM_FOR_PREWARMING: usize = 512 << 10;
 
-pub(crate) fn plan(draft: &mut Draft) {
-    let world = draft.world;
+pub(crate) fn plan(builder: &mut PlanBuilder) {
+    let world = builder.world;
     let mut discards = volumes::discards(world);
     let membership = world.cluster.as_ref().map(|cluster| cluster.membership());
     for (Key { name, .. }, host) in &world.hosts {
-        let new = draft.orders.remove(name).unwrap_or_default();
+        let new = builder.host_specs.remove(name).unwrap_or_default();
 
         let spec = NodeHostSpec {
             availability: host.spec.availability,
@@ -24,22 +24,22 @@ pub(crate) fn plan(draft: &mut Draft) {
             prewarm: within_bounds(new.prewarm),
         };
         if spec != host.spec && !world.uninstalling {
-            draft.push(Write::Update(NodeHost { spec, ..host.clone() }.into()));
+            builder.push(Write::Update(NodeHost { spec, ..host.clone() }.into()));
         }
     }
 }
 
 /// The smallest that fit, so that no tenant can make a NodeHost too large to write.
-fn within_bounds(mut orders: Vec<Prewarm>) -> Vec<Prewarm> {
-    let size = |order: &Prewarm| serde_json::to_vec(order).map_or(0, |json| json.len());
-    orders.sort_by_cached_key(|order| (size(order), order.config.clone()));
+fn within_bounds(mut entries: Vec<Prewarm>) -> Vec<Prewarm> {
+    let size = |entry: &Prewarm| serde_json::to_vec(entry).map_or(0, |json| json.len());
+    entries.sort_by_cached_key(|entry| (size(entry), entry.config.clone()));
     let mut total = 0;
-    orders.retain(|order| {
-        total += size(order);
+    entries.retain(|entry| {
+        total += size(entry);
         total <= ROOM_FOR_PREWARMING
     });
-    orders.sort_by(|one, other| one.config.cmp(&other.config));
-    orders
+    entries.sort_by(|one, other| one.config.cmp(&other.config));
+    entries
 }
 
 /// The instances that a host may have VMs of, and has not yet reported as orphans.
@@ -57,10 +57,10 @@ fn left_behind(world: &World, host: &NodeHost, mut all: Vec<Key>) -> Vec<Key> {
 
 /// One stays until its instance is gone and its host has seen to it.
 fn tombstones(world: &World, host: &NodeHost, new: Vec<Tombstone>) -> Vec<Tombstone> {
-    let is_open = |stone: &&Tombstone| {
-        let instance = world.instances.get(&stone.instance);
-        instance.is_some_and(|instance| instance.metadata.uid.as_ref() == Some(&stone.uid))
-            || !host.status.iter().any(|status| status.heeded.contains(&stone.uid))
+    let is_open = |tombstone: &&Tombstone| {
+        let instance = world.instances.get(&tombstone.instance);
+        instance.is_some_and(|instance| instance.metadata.uid.as_ref() == Some(&tombstone.uid))
+            || !host.status.iter().any(|status| status.heeded.contains(&tombstone.uid))
     };
     host.spec.tombstones.iter().filter(is_open).cloned().chain(new).collect()
 }

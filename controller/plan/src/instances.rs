@@ -10,7 +10,7 @@ use nodeboot_api::{
 
 use crate::{
     Write,
-    draft::{Draft, is_held},
+    builder::{PlanBuilder, has_finalizer},
     liveness, moves, nodes,
     target::Verb,
     volumes,
@@ -49,7 +49,7 @@ pub(crate) fn unbound(site: &str, config: &NodeConfig, ordinal: u32) -> NodeInst
 /// Brings over what applies at once and costs the VM nothing.
 pub(crate) fn follow(instance: &mut NodeInstance, config: &NodeConfig) {
     let settings = config.settings();
-    if !is_held(&instance.metadata) {
+    if !has_finalizer(&instance.metadata) {
         instance.finalizers_mut().push(FINALIZER.into());
     }
     instance.labels_mut().extend(labels(config));
@@ -68,83 +68,88 @@ pub(crate) fn is_owned_by(instance: &NodeInstance, config: &NodeConfig) -> bool 
 }
 
 /// Says why an instance has no host. No daemon speaks for such an instance.
-pub(crate) fn report_unplaced(draft: &mut Draft, instance: &NodeInstance, cause: Cause) {
+pub(crate) fn report_unplaced(builder: &mut PlanBuilder, instance: &NodeInstance, cause: Cause) {
     let mut status = NodeInstanceStatus {
         observed_generation: instance.metadata.generation,
         phase: if cause.reason == Reason::VolumeLost { Phase::Failed } else { Phase::Pending },
         conditions: instance.status.iter().next().map(|s| s.conditions.clone()).unwrap_or_default(),
         ..NodeInstanceStatus::default()
     };
-    status.conditions.set(ConditionType::Ready, false, cause, draft.now);
+    status.conditions.set(ConditionType::Ready, false, cause, builder.now);
     if instance.status.as_ref() != Some(&status) {
-        draft.push(Write::Status(NodeInstance { status: Some(status), ..instance.clone() }.into()));
+        builder
+            .push(Write::Status(NodeInstance { status: Some(status), ..instance.clone() }.into()));
     }
 }
 
 /// Whether its VM has been destroyed, or is out of reach for good.
-fn has_no_vm(draft: &mut Draft, instance: &NodeInstance) -> bool {
+fn has_no_vm(builder: &mut PlanBuilder, instance: &NodeInstance) -> bool {
     instance.holds(ConditionType::Destroyed)
-        || liveness::is_gone(draft, &instance.spec.host)
-        || moves::is_superseded(draft.world, instance)
+        || liveness::is_gone(builder, &instance.spec.host)
+        || moves::is_superseded(builder.world, instance)
 }
 
 /// Destroys a replica that is not to come back. Until its VM is gone the user may still take that
 /// back, so its volumes are reclaimed only then.
-pub(crate) fn retire<'a>(draft: &mut Draft<'a>, config: &NodeConfig, instance: &'a NodeInstance) {
-    if !has_no_vm(draft, instance) || volumes::reclaim(draft, config, instance) {
-        destroy(draft, instance);
+pub(crate) fn retire<'a>(
+    builder: &mut PlanBuilder<'a>,
+    config: &NodeConfig,
+    instance: &'a NodeInstance,
+) {
+    if !has_no_vm(builder, instance) || volumes::reclaim(builder, config, instance) {
+        destroy(builder, instance);
     }
 }
 
 /// Has the host destroy the VM, and lets the instance go once it has.
-pub(crate) fn destroy<'a>(draft: &mut Draft<'a>, instance: &'a NodeInstance) {
-    if draft.world.uninstalling {
-        abandon(draft, instance);
-    } else if has_no_vm(draft, instance) {
-        write_off(draft, instance);
+pub(crate) fn destroy<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInstance) {
+    if builder.world.uninstalling {
+        abandon(builder, instance);
+    } else if has_no_vm(builder, instance) {
+        write_off(builder, instance);
     } else if instance.spec.state != State::Absent
-        && nodes::is_drained(draft, instance)
-        && draft.has_room_for(instance, Verb::Update)
+        && nodes::is_drained(builder, instance)
+        && builder.has_room_for(instance, Verb::Update)
     {
         let mut absent = instance.clone();
         (absent.spec.state, absent.spec.next, absent.spec.moving_to) = (State::Absent, None, None);
-        draft.push(Write::Update(absent.into()));
+        builder.push(Write::Update(absent.into()));
     }
 }
 
 /// Lets an instance go whose VM is no more, or is out of reach for good. Its Node goes first.
-pub(crate) fn write_off<'a>(draft: &mut Draft<'a>, instance: &'a NodeInstance) {
-    if nodes::is_removed(draft, instance) {
-        abandon(draft, instance);
+pub(crate) fn write_off<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInstance) {
+    if nodes::is_removed(builder, instance) {
+        abandon(builder, instance);
     }
 }
 
 /// Lets the instance go, and leaves whatever its host still has.
-fn abandon(draft: &mut Draft, instance: &NodeInstance) {
+fn abandon(builder: &mut PlanBuilder, instance: &NodeInstance) {
     // The finalizer goes first, or a later plan could take our own delete for a user's.
-    if is_held(&instance.metadata) {
-        draft.release(instance);
+    if has_finalizer(&instance.metadata) {
+        builder.remove_finalizer(instance);
     } else {
-        draft.delete(instance);
+        builder.delete(instance);
     }
 }
 
 /// Abandons it once its host's spec says so, as the host itself may be slow to report the orphan.
-pub(crate) fn orphan(draft: &mut Draft, instance: &NodeInstance) {
+pub(crate) fn orphan(builder: &mut PlanBuilder, instance: &NodeInstance) {
     let key = Key::of(instance);
-    let host = draft.world.host(&instance.spec.host).filter(|_| instance.spec.vm.is_some());
+    let host = builder.world.host(&instance.spec.host).filter(|_| instance.spec.vm.is_some());
     let is_noted = host.is_none_or(|host| host.spec.left_behind.contains(&key));
-    draft.orders_for(&instance.spec.host).left_behind.push(key);
-    if is_noted || draft.world.uninstalling {
-        abandon(draft, instance);
+    builder.host_spec(&instance.spec.host).left_behind.push(key);
+    if is_noted || builder.world.uninstalling {
+        abandon(builder, instance);
     }
 }
 
 /// With its NodeConfig gone, a deletion may be the garbage collector's after an uninstall.
-pub(crate) fn without_config<'a>(draft: &mut Draft<'a>, instance: &'a NodeInstance) {
+pub(crate) fn without_config<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInstance) {
     if instance.spec.state == State::Absent {
-        destroy(draft, instance);
+        destroy(builder, instance);
     } else if instance.metadata.deletion_timestamp.is_some() {
-        orphan(draft, instance);
+        orphan(builder, instance);
     }
 }

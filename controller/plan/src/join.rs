@@ -3,7 +3,7 @@
 use nodeboot_api::{Join, Key, NodeConfig, Settings, Variable, digest_of, shortened};
 use nodeboot_trust::SigningKey;
 
-use crate::{World, draft::Draft};
+use crate::{World, builder::PlanBuilder};
 
 /// A bootstrap token. It works only while the controller keeps a Secret for it.
 #[derive(Clone, PartialEq)]
@@ -48,13 +48,13 @@ pub(crate) fn impossibility(world: &World) -> Option<&'static str> {
 }
 
 /// For a new VM. The hash in its Node's name keeps us from ever draining somebody else's.
-pub(crate) fn begin(draft: &Draft, config: &NodeConfig, ordinal: u32) -> Option<Join> {
+pub(crate) fn begin(builder: &PlanBuilder, config: &NodeConfig, ordinal: u32) -> Option<Join> {
     config.settings().join_cluster.as_ref()?;
     let Key { namespace, name } = config.instance_key(ordinal);
-    let identity = digest_of([&draft.world.site, &namespace, &name]);
+    let identity = digest_of([&builder.world.site, &namespace, &name]);
     Some(Join {
         node: format!("{}-{}", shortened(&name.replace('.', "-"), 54), &identity[..8]),
-        nonce: digest_of([identity, draft.now.to_string()])[..16].to_owned(),
+        nonce: digest_of([identity, builder.now.to_string()])[..16].to_owned(),
     })
 }
 

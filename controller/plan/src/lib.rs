@@ -3,12 +3,13 @@
 //! [`plan`] takes the objects and the time, and gives the writes that bring them one step closer
 //! to what is declared. Applying them and planning again ends in a plan with no writes.
 
+mod action;
 mod applications;
-mod chore;
+mod builder;
 mod cluster;
 mod config;
 mod creation;
-mod draft;
+mod deprecated;
 mod duplicates;
 pub mod elision;
 mod exposures;
@@ -43,16 +44,18 @@ mod volumes;
 mod world;
 mod write_tracker;
 
-pub use chore::Chore;
+pub use action::ClusterAction;
+pub use builder::{Plan, Write};
 pub use cluster::{Cluster, JoinPoint};
-pub use draft::{Plan, Write};
+#[allow(deprecated)]
+pub use deprecated::*;
 use jiff::Timestamp;
 pub use join::Token;
 pub use liveness::Heartbeats;
 pub use nodes::{ClusterNode, Drain, must_leave};
-pub use notices::{Notice, notices};
+pub use notices::{PlannedEvent, notices};
 pub use preview::{Change, Effect, preview, preview_application};
-pub use routing::Listing;
+pub use routing::EndpointsKind;
 pub use store::Stamp;
 pub use target::{Queue, Target};
 pub use world::World;
@@ -62,28 +65,31 @@ pub use write_tracker::WriteTracker;
 pub type Seal<'a> = &'a dyn Fn(&str, &[u8]) -> Result<String, String>;
 
 pub fn plan(world: &World, now: Timestamp, seal: Seal) -> Plan {
-    let mut draft = draft::Draft::new(world, now, seal);
-    let mut placer = placement::Placer::new(world);
+    let mut builder = builder::PlanBuilder::new(world, now, seal);
+    let mut scheduler = placement::Scheduler::new(world);
     let by_config = world.instances_by_config();
     // First, so that no other write takes its place in the plan.
-    liveness::plan(&mut draft);
+    liveness::plan(&mut builder);
     // Before instances go, so that no volume is left without its record.
-    volumes::plan(&mut draft);
+    volumes::plan(&mut builder);
     // A plan holds only so many writes. Starting anywhere gives each NodeConfig its turn.
     let count = world.configs.len();
     let start = (now.as_millisecond().unsigned_abs() as usize).checked_rem(count).unwrap_or(0);
     for (key, config) in world.configs.iter().cycle().skip(start).take(count) {
         let instances = by_config.get(key).map(Vec::as_slice).unwrap_or_default();
-        config::plan(&mut draft, &mut placer, config, instances);
+        config::plan(&mut builder, &mut scheduler, config, instances);
     }
     for (_, instances) in by_config.iter().filter(|(key, _)| !world.has_config(key)) {
-        instances.iter().for_each(|instance| instances::without_config(&mut draft, instance));
+        instances.iter().for_each(|instance| instances::without_config(&mut builder, instance));
     }
-    world.applications.values().for_each(|application| applications::plan(&mut draft, application));
-    exposures::sweep(&mut draft);
-    routing::plan(&mut draft, &by_config);
-    duplicates::plan(&mut draft);
-    hosts::plan(&mut draft);
-    nodes::plan(&mut draft);
-    draft.finish()
+    world
+        .applications
+        .values()
+        .for_each(|application| applications::plan(&mut builder, application));
+    exposures::sweep(&mut builder);
+    routing::plan(&mut builder, &by_config);
+    duplicates::plan(&mut builder);
+    hosts::plan(&mut builder);
+    nodes::plan(&mut builder);
+    builder.finish()
 }

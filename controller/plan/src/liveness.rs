@@ -8,33 +8,34 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use nodeboot_api::{Availability, Cause, ConditionType, NodeHost, NodeInstance, Phase, Reason};
 
-use crate::{Write, draft::Draft, target::Verb};
+use crate::{Write, builder::PlanBuilder, target::Verb};
 
-/// The leader renews its own Lease every two seconds, so after this long it is the one that is deaf.
-const DEAF_AFTER: Duration = Duration::from_secs(6);
+/// The leader renews its own Lease every two seconds, so this long without any Lease means
+/// that its own watch has stalled.
+const WATCH_STALE_AFTER: Duration = Duration::from_secs(6);
 
-/// When the controller heard of which Lease.
+/// When the controller last saw each Lease renewed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Heartbeats {
     last: BTreeMap<String, Timestamp>,
     /// When each host that had been silent came back.
     returned: BTreeMap<String, Timestamp>,
-    /// The latest stretch of time in which Leases were heard of with no gap.
+    /// The latest stretch of time in which the watch on Leases had no gap.
     listening: Option<(Timestamp, Timestamp)>,
 }
 
 impl Heartbeats {
     /// Any Lease shows that the API server is in reach.
-    pub fn hear_lease(&mut self, name: &str, now: Timestamp) {
+    pub fn observe_lease(&mut self, name: &str, now: Timestamp) {
         self.listening = Some((self.listening_since(now).unwrap_or(now), now));
         if let Some(host) = name.strip_prefix(NodeHost::LEASE_PREFIX) {
             self.last.insert(host.to_owned(), now);
         }
     }
 
-    /// A host that writes its status anew has been heard, whatever its Lease says.
-    pub fn hear_host(&mut self, old: Option<&NodeHost>, new: &NodeHost, now: Timestamp) {
-        if is_beating(new) && !old.is_some_and(is_beating) {
+    /// A host that writes its status anew is alive, whatever its Lease says.
+    pub fn observe_host(&mut self, old: Option<&NodeHost>, new: &NodeHost, now: Timestamp) {
+        if has_heartbeat(new) && !old.is_some_and(has_heartbeat) {
             self.last.insert(new.name_any(), now);
             self.returned
                 .extend(old.filter(|old| old.is_silent()).map(|old| (old.name_any(), now)));
@@ -42,96 +43,106 @@ impl Heartbeats {
     }
 
     fn listening_since(&self, now: Timestamp) -> Option<Timestamp> {
-        self.listening.filter(|(_, until)| now <= *until + DEAF_AFTER).map(|(since, _)| since)
+        self.listening
+            .filter(|(_, until)| now <= *until + WATCH_STALE_AFTER)
+            .map(|(since, _)| since)
     }
 }
 
-/// A daemon of the first release has no heartbeat and no condition, and is never judged.
-fn is_beating(host: &NodeHost) -> bool {
+/// A host that has never had a Ready condition has no heartbeat, and never counts as silent.
+fn has_heartbeat(host: &NodeHost) -> bool {
     host.status.as_ref().is_some_and(|status| status.conditions.holds(ConditionType::Ready))
 }
 
-/// Whether the controller has listened for `wait` since `from`, and heard nothing of the host.
-fn is_unheard(draft: &mut Draft, host: &str, from: Option<Timestamp>, wait: Duration) -> bool {
-    let (heartbeats, now) = (&draft.world.heartbeats, draft.now);
+/// True once the host has sent no heartbeat for `wait`, counted from `from` at the earliest.
+fn has_been_silent(
+    builder: &mut PlanBuilder,
+    host: &str,
+    from: Option<Timestamp>,
+    wait: Duration,
+) -> bool {
+    let (heartbeats, now) = (&builder.world.heartbeats, builder.now);
     let Some(listening) = heartbeats.listening_since(now) else {
-        draft.wake_at(now + DEAF_AFTER);
+        builder.wake_at(now + WATCH_STALE_AFTER);
         return false;
     };
     let heard = heartbeats.last.get(host).copied();
     let due = heard.into_iter().chain(from).fold(listening, Timestamp::max) + wait;
     if due > now {
-        draft.wake_at(due);
+        builder.wake_at(due);
     }
     due <= now
 }
 
-pub(crate) fn plan(draft: &mut Draft) {
-    let world = draft.world;
+pub(crate) fn plan(builder: &mut PlanBuilder) {
+    let world = builder.world;
     let Some(cluster) = &world.cluster else { return };
-    for host in world.hosts.values().filter(|host| is_beating(host)) {
-        if is_unheard(draft, &host.name_any(), None, cluster.silence) {
+    for host in world.hosts.values().filter(|host| has_heartbeat(host)) {
+        if has_been_silent(builder, &host.name_any(), None, cluster.silence) {
             let mut host = host.clone();
             let cause = Cause::new(Reason::HostSilent, "its heartbeat has stopped");
             let conditions = &mut host.status.get_or_insert_default().conditions;
-            conditions.set_unknown(ConditionType::Ready, cause, draft.now);
-            draft.push(Write::Status(host.into()));
+            conditions.set_unknown(ConditionType::Ready, cause, builder.now);
+            builder.push(Write::Status(host.into()));
         }
     }
     if world.hosts.values().any(NodeHost::is_silent) {
         let is_cut_off =
             |one: &&NodeInstance| world.host(&one.spec.host).is_some_and(NodeHost::is_silent);
-        world.instances.values().filter(is_cut_off).for_each(|one| report_unknown(draft, one));
+        world.instances.values().filter(is_cut_off).for_each(|one| report_unknown(builder, one));
     }
 }
 
 /// Its daemon writes the truth back when it returns.
-fn report_unknown(draft: &mut Draft, instance: &NodeInstance) {
+fn report_unknown(builder: &mut PlanBuilder, instance: &NodeInstance) {
     let mut status = instance.status.clone().unwrap_or_default();
     (status.phase, status.next) = (Phase::Unknown, None);
     status.observed_generation = instance.metadata.generation;
     let cause =
         Cause::new(Reason::HostSilent, format!("its host {} is silent", instance.spec.host));
     for kind in [ConditionType::Running, ConditionType::Serving, ConditionType::Ready] {
-        status.conditions.set_unknown(kind, cause.clone(), draft.now);
+        status.conditions.set_unknown(kind, cause.clone(), builder.now);
     }
     status.conditions.observe(instance.metadata.generation);
-    if instance.status.as_ref() != Some(&status) && draft.has_room_for(instance, Verb::UpdateStatus)
+    if instance.status.as_ref() != Some(&status)
+        && builder.has_room_for(instance, Verb::UpdateStatus)
     {
-        draft.push(Write::Status(NodeInstance { status: Some(status), ..instance.clone() }.into()));
+        builder
+            .push(Write::Status(NodeInstance { status: Some(status), ..instance.clone() }.into()));
     }
 }
 
 /// Whether a host's NodeHost is deleted and the host itself is silent. One that is alive registers
 /// again, and still runs its VMs.
-pub(crate) fn is_gone(draft: &mut Draft, host: &str) -> bool {
-    let world = draft.world;
+pub(crate) fn is_gone(builder: &mut PlanBuilder, host: &str) -> bool {
+    let world = builder.world;
     let silence = world.cluster.as_ref().filter(|_| !host.is_empty()).map(|one| one.silence);
-    !world.has_host(host) && silence.is_none_or(|silence| is_unheard(draft, host, None, silence))
+    !world.has_host(host)
+        && silence.is_none_or(|silence| has_been_silent(builder, host, None, silence))
 }
 
-/// Whether a host has been silent for long enough, and alone enough, to be given up.
-pub(crate) fn is_lost(draft: &mut Draft, host: &NodeHost) -> bool {
-    let (world, now) = (draft.world, draft.now);
+/// True once the host has been silent for `--host-loss` and at most half the hosts are unhealthy.
+pub(crate) fn is_lost(builder: &mut PlanBuilder, host: &NodeHost) -> bool {
+    let (world, now) = (builder.world, builder.now);
     let Some(cluster) = &world.cluster else { return false };
     if !host.is_silent() || host.spec.availability == Availability::Maintenance {
         return false;
     }
 
     // When most go silent together the fault is the network's, and they come back one by one.
-    let (mut in_service, mut troubled) = (0, 0);
+    let (mut in_service, mut unhealthy) = (0, 0);
     for other in world.hosts.values() {
         if matches!(other.spec.availability, Availability::Active | Availability::Cordoned) {
             let returned = world.heartbeats.returned.get(&other.name_any());
             let trusted_at = returned.map(|time| *time + cluster.loss).filter(|time| *time > now);
-            trusted_at.inspect(|time| draft.wake_at(*time));
+            trusted_at.inspect(|time| builder.wake_at(*time));
             in_service += 1;
-            troubled += usize::from(other.is_silent() || trusted_at.is_some());
+            unhealthy += usize::from(other.is_silent() || trusted_at.is_some());
         }
     }
     let ready = host.status.as_ref().and_then(|status| status.conditions.get(ConditionType::Ready));
     let since = ready.map(|ready| ready.last_transition_time.0);
-    2 * troubled <= in_service && is_unheard(draft, &host.name_any(), since, cluster.loss)
+    2 * unhealthy <= in_service && has_been_silent(builder, &host.name_any(), since, cluster.loss)
 }
 
 /// Nothing on such a host is replaced or restarted: its VMs are not known to be down for good.

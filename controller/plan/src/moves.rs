@@ -1,6 +1,6 @@
 //! Makes an instance anew on another host: off one that is drained, or one that is lost.
 //!
-//! A drain takes three writes. `movingTo` books the room and has that host fetch the files.
+//! A drain takes three writes. `movingTo` reserves its resources and has that host fetch the files.
 //! `state: Absent` follows once they are there and the budget allows. When the VM is destroyed,
 //! the same instance is bound to its new host.
 
@@ -9,7 +9,7 @@ use nodeboot_api::{
     Availability, Cause, ConditionType, Key, NodeInstance, OnHostLoss, Reason, State, Tombstone,
 };
 
-use crate::{World, Write, config::Pass, groups, instances, liveness, nodes};
+use crate::{World, Write, config::ConfigPlanner, groups, instances, liveness, nodes};
 
 pub(crate) fn is_on_a_drained_host(world: &World, instance: &NodeInstance) -> bool {
     let host = world.host(&instance.spec.host);
@@ -25,16 +25,19 @@ pub(crate) fn is_under_way(instance: &NodeInstance) -> bool {
 
 /// Its host has a tombstone for it, which cannot be taken back.
 pub(crate) fn is_superseded(world: &World, instance: &NodeInstance) -> bool {
-    let stones = world.host(&instance.spec.host).map(|host| &host.spec.tombstones);
-    stones.into_iter().flatten().any(|stone| Some(&stone.uid) == instance.metadata.uid.as_ref())
+    let tombstones = world.host(&instance.spec.host).map(|host| &host.spec.tombstones);
+    tombstones
+        .into_iter()
+        .flatten()
+        .any(|tombstone| Some(&tombstone.uid) == instance.metadata.uid.as_ref())
 }
 
-impl<'a> Pass<'_, 'a> {
-    /// Gives the host that an instance on a drained one is to move to, with its room booked.
+impl<'a> ConfigPlanner<'_, 'a> {
+    /// Gives the host that an instance on a drained one is to move to, with its resources reserved.
     pub fn destination(&mut self, instance: &'a NodeInstance) -> Result<&'a str, Cause> {
         let attached = instance.spec.vm.iter().flat_map(|vm| &vm.shape.volumes).count();
         let anchor =
-            groups::immovable_member(self.draft.world, self.template.config, &instance.spec.host);
+            groups::immovable_member(self.builder.world, self.template.config, &instance.spec.host);
         let chosen = match instance.spec.moving_to.as_deref() {
             _ if attached + self.template.config.settings().volumes.len() > 0 => {
                 Err("it has volumes, which cannot move; put the host in Maintenance instead".into())
@@ -42,7 +45,7 @@ impl<'a> Pass<'_, 'a> {
             _ if let Some(anchor) = anchor => Err(format!(
                 "it must stay with {anchor}, whose volumes cannot move; put the host in Maintenance instead"
             )),
-            Some(host) if self.placer.is_open(host) => Ok(host),
+            Some(host) if self.scheduler.is_open(host) => Ok(host),
             _ => self.place(instance.spec.ordinal).map_err(|cause| cause.message),
         };
         let host = chosen.map_err(|why: String| {
@@ -55,50 +58,51 @@ impl<'a> Pass<'_, 'a> {
 
     pub fn finish_move(&mut self, instance: &'a NodeInstance) {
         let (spec, key) = (&instance.spec, Key::of(instance));
-        let destination = spec.moving_to.as_deref().filter(|host| self.placer.is_open(host));
+        let destination = spec.moving_to.as_deref().filter(|host| self.scheduler.is_open(host));
         let (Some(host), Some(old)) = (destination, &spec.vm) else {
-            return instances::destroy(self.draft, instance);
+            return instances::destroy(self.builder, instance);
         };
         self.destinations.insert(host);
         if !instance.holds(ConditionType::Destroyed)
-            || self.is_unsettled
-            || !nodes::is_removed(self.draft, instance)
-            || !self.gate.admits(spec.ordinal)
+            || self.has_pending_writes
+            || !nodes::is_removed(self.builder, instance)
+            || !self.pins.admits(spec.ordinal)
         {
             return;
         }
         let mut moved = instance.clone();
         (moved.spec.state, moved.spec.moving_to) = (State::Present, None);
         moved.spec.incarnation = spec.incarnation.saturating_add(1);
-        let shape = self.template.shape(self.draft.world, spec.ordinal);
-        if self.placer.rebook(host, &key, &old.shape, &shape) && self.bind(&mut moved, host).is_ok()
+        let shape = self.template.shape(self.builder.world, spec.ordinal);
+        if self.scheduler.rebook(host, &key, &old.shape, &shape)
+            && self.bind(&mut moved, host).is_ok()
         {
-            self.draft.push(Write::Update(moved.into()));
+            self.builder.push(Write::Update(moved.into()));
         } else {
-            instances::destroy(self.draft, instance);
+            instances::destroy(self.builder, instance);
         }
     }
 
     /// Leaves a tombstone on a lost host, if the NodeConfig asks for that and another host has room.
     pub fn supersede_if_lost(&mut self, instance: &NodeInstance) {
-        let (world, settings) = (self.draft.world, self.template.config.settings());
+        let (world, settings) = (self.builder.world, self.template.config.settings());
         if settings.on_host_loss == OnHostLoss::Wait {
             return;
         }
         let Some(host) = world.host(&instance.spec.host) else { return };
-        // The NodeConfig may have lost its volumes and addresses since the host last heard.
+        // The NodeConfig may have lost its volumes and addresses since the host last saw it.
         let is_unique = instance.spec.vm.iter().any(|vm| {
             !vm.shape.volumes.is_empty() || vm.interfaces.iter().any(|one| one.address.is_some())
         });
         let is_wanted = instance.spec.ordinal < settings.replicas.0;
         if !is_unique
-            && liveness::is_lost(self.draft, host)
+            && liveness::is_lost(self.builder, host)
             && !is_superseded(world, instance)
             && (!is_wanted || self.place(instance.spec.ordinal).is_ok())
         {
             let (site, uid) = (instance.spec.site.clone(), instance.uid().unwrap_or_default());
-            let stone = Tombstone { site, instance: Key::of(instance), uid };
-            self.draft.orders_for(&instance.spec.host).tombstones.push(stone);
+            let tombstone = Tombstone { site, instance: Key::of(instance), uid };
+            self.builder.host_spec(&instance.spec.host).tombstones.push(tombstone);
         }
     }
 }

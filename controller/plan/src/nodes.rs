@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use nodeboot_api::{Cause, ConditionType, Join, Key, NodeInstance, Phase, Reason, State};
 
-use crate::{Chore, Token, World, draft::Draft, target::Resource};
+use crate::{ClusterAction, Token, World, builder::PlanBuilder, target::Resource};
 
 /// Also how long after its init a VM may take to register.
 const TOKEN_LIFE: Duration = Duration::from_secs(15 * 60);
@@ -61,7 +61,7 @@ impl ClusterNode {
     }
 }
 
-/// Whether a drain waits for this pod. On a Node that is down, an evicted pod never says goodbye.
+/// Whether a drain waits for this pod. On a Node that is down, an evicted pod never finishes terminating.
 pub fn must_leave(pod: &Pod, node_is_ready: bool) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     let stays = matches!(phase, Some("Succeeded" | "Failed"))
@@ -106,14 +106,14 @@ pub(crate) fn serving_since(world: &World, instance: &NodeInstance) -> Option<Ti
 }
 
 /// Its VM is Ready, and its Node is missing or is not, through no doing of ours.
-pub(crate) fn is_ailing(world: &World, instance: &NodeInstance) -> bool {
+pub(crate) fn is_degraded(world: &World, instance: &NodeInstance) -> bool {
     serving_since(world, instance).is_none()
         && instance.holds(ConditionType::Ready)
         && !is_draining(world, instance)
 }
 
 pub(crate) fn why_not_ready(world: &World, instance: &NodeInstance) -> Option<Cause> {
-    let name = &join_of(instance).filter(|_| is_ailing(world, instance))?.node;
+    let name = &join_of(instance).filter(|_| is_degraded(world, instance))?.node;
     let state = if world.nodes.contains_key(name) { "is not Ready" } else { "has not registered" };
     Some(Cause::new(Reason::NodeNotReady, format!("its Node {name} {state}")))
 }
@@ -125,34 +125,35 @@ pub(crate) fn drain_obstacle(world: &World, instance: &NodeInstance) -> Option<C
 }
 
 /// Whether its VM may go. If not, its Node is drained.
-pub(crate) fn is_drained<'a>(draft: &mut Draft<'a>, instance: &'a NodeInstance) -> bool {
-    let Some((name, _)) = node_of(draft.world, instance) else { return true };
-    let is_done = drain_of(draft.world, instance).is_some_and(|drain| drain.waits_for.is_none());
-    let chore = (!is_done).then(|| Chore::Drain { node: name.to_owned(), vm: mark(instance) });
-    draft.node_chores.entry(name).or_insert(chore);
+pub(crate) fn is_drained<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInstance) -> bool {
+    let Some((name, _)) = node_of(builder.world, instance) else { return true };
+    let is_done = drain_of(builder.world, instance).is_some_and(|drain| drain.waits_for.is_none());
+    let action =
+        (!is_done).then(|| ClusterAction::Drain { node: name.to_owned(), vm: mark(instance) });
+    builder.node_actions.entry(name).or_insert(action);
     if !is_done {
-        draft.wake_at(draft.now + DRAIN_AGAIN);
+        builder.wake_at(builder.now + DRAIN_AGAIN);
     }
     is_done
 }
 
 /// Whether it has no Node. If it has, that is removed.
-pub(crate) fn is_removed<'a>(draft: &mut Draft<'a>, instance: &'a NodeInstance) -> bool {
-    let Some((name, node)) = node_of(draft.world, instance) else { return true };
-    draft
-        .node_chores
-        .insert(name, Some(Chore::Remove { node: name.to_owned(), uid: node.uid.clone() }));
+pub(crate) fn is_removed<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInstance) -> bool {
+    let Some((name, node)) = node_of(builder.world, instance) else { return true };
+    builder
+        .node_actions
+        .insert(name, Some(ClusterAction::Remove { node: name.to_owned(), uid: node.uid.clone() }));
     false
 }
 
-pub(crate) fn plan(draft: &mut Draft) {
-    let world = draft.world;
+pub(crate) fn plan(builder: &mut PlanBuilder) {
+    let world = builder.world;
     let Some(cluster) = &world.cluster else { return };
     let mut wanted = BTreeSet::new();
     for (key, instance) in &world.instances {
         let Some(join) = join_of(instance) else { continue };
-        tend(draft, key, instance);
-        if !needs_a_token(draft, instance) {
+        reconcile_node(builder, key, instance);
+        if !needs_a_token(builder, instance) {
             continue;
         }
         let token = Token::of(&cluster.key, join);
@@ -160,39 +161,41 @@ pub(crate) fn plan(draft: &mut Draft) {
             continue;
         }
         match world.tokens.get(&token.secret_name()).map(|expires| *expires - TOKEN_LIFE / 2) {
-            Some(renew_at) if renew_at > draft.now => draft.wake_at(renew_at),
-            _ => draft.add_chore(Chore::Mint {
+            Some(renew_at) if renew_at > builder.now => builder.wake_at(renew_at),
+            _ => builder.add_action(ClusterAction::Mint {
                 token,
                 instance: key.clone(),
-                expires: draft.now + TOKEN_LIFE,
+                expires: builder.now + TOKEN_LIFE,
             }),
         }
     }
     for secret in world.tokens.keys().filter(|name| !wanted.contains(*name)) {
-        draft.add_chore(Chore::Revoke { secret: secret.clone() });
+        builder.add_action(ClusterAction::Revoke { secret: secret.clone() });
     }
 }
 
 /// Sees to a Node that no other part of the plan had anything for.
-fn tend<'a>(draft: &mut Draft<'a>, key: &Key, instance: &'a NodeInstance) {
-    let world = draft.world;
+fn reconcile_node<'a>(builder: &mut PlanBuilder<'a>, key: &Key, instance: &'a NodeInstance) {
+    let world = builder.world;
     let Some((name, node)) = node_of(world, instance) else { return };
     let config = world.configs.get(&key.sibling(&instance.spec.config));
     let with = config.and_then(|config| config.settings().join_cluster.as_ref());
     let is_to_stay = instance.spec.state == State::Present && is_draining(world, instance);
-    let chore = match (&node.drain, with) {
-        (Some(_), _) if is_to_stay => Chore::Uncordon { node: name.to_owned() },
-        (Some(_), _) => Chore::Remove { node: name.to_owned(), uid: node.uid.clone() },
-        (None, Some(with)) if !node.is_labelled => {
-            Chore::Label { node: name.to_owned(), instance: key.clone(), with: with.clone() }
-        }
+    let action = match (&node.drain, with) {
+        (Some(_), _) if is_to_stay => ClusterAction::Uncordon { node: name.to_owned() },
+        (Some(_), _) => ClusterAction::Remove { node: name.to_owned(), uid: node.uid.clone() },
+        (None, Some(with)) if !node.is_labelled => ClusterAction::Label {
+            node: name.to_owned(),
+            instance: key.clone(),
+            with: with.clone(),
+        },
         (None, _) => return,
     };
-    draft.node_chores.entry(name).or_insert(Some(chore));
+    builder.node_actions.entry(name).or_insert(Some(action));
 }
 
 /// From when its VM is made until its Node registers, its init fails, or it has had long enough.
-fn needs_a_token(draft: &mut Draft, instance: &NodeInstance) -> bool {
+fn needs_a_token(builder: &mut PlanBuilder, instance: &NodeInstance) -> bool {
     let is_made =
         instance.built().is_some_and(|built| built.incarnation == instance.spec.incarnation);
     let Some(status) = instance.status.as_ref().filter(|_| is_made && !instance.is_leaving())
@@ -200,7 +203,7 @@ fn needs_a_token(draft: &mut Draft, instance: &NodeInstance) -> bool {
         return false;
     };
     let is_joining = matches!(status.phase, Phase::Starting | Phase::Initializing);
-    match (node_of(draft.world, instance), status.conditions.true_since(ConditionType::Ready)) {
+    match (node_of(builder.world, instance), status.conditions.true_since(ConditionType::Ready)) {
         // It may be left over from an earlier VM.
         (Some((_, node)), _) => {
             is_joining
@@ -209,8 +212,8 @@ fn needs_a_token(draft: &mut Draft, instance: &NodeInstance) -> bool {
                 && node.ready_since.is_none()
         }
         (None, Some(ready)) => {
-            let until = ready.checked_add(TOKEN_LIFE).ok().filter(|until| *until > draft.now);
-            until.inspect(|until| draft.wake_at(*until)).is_some()
+            let until = ready.checked_add(TOKEN_LIFE).ok().filter(|until| *until > builder.now);
+            until.inspect(|until| builder.wake_at(*until)).is_some()
         }
         (None, None) => is_joining,
     }

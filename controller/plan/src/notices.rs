@@ -8,13 +8,13 @@ use crate::{World, Write};
 
 /// An Event about the object that was written.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Notice {
+pub struct PlannedEvent {
     pub is_warning: bool,
     pub cause: Cause,
 }
 
 /// `before` is the world that the write was planned from.
-pub fn notices(before: &World, write: &Write) -> Vec<Notice> {
+pub fn notices(before: &World, write: &Write) -> Vec<PlannedEvent> {
     let key = write.object().key();
     let found = match write.object() {
         Object::NodeConfig(new) => before.configs.get(&key).map(|old| of_config(old, new)),
@@ -26,11 +26,11 @@ pub fn notices(before: &World, write: &Write) -> Vec<Notice> {
     found.unwrap_or_default()
 }
 
-fn notice(is_warning: bool, reason: Reason, message: String) -> Notice {
-    Notice { is_warning, cause: Cause::new(reason, message) }
+fn notice(is_warning: bool, reason: Reason, message: String) -> PlannedEvent {
+    PlannedEvent { is_warning, cause: Cause::new(reason, message) }
 }
 
-fn of_config(old: &NodeConfig, new: &NodeConfig) -> Vec<Notice> {
+fn of_config(old: &NodeConfig, new: &NodeConfig) -> Vec<PlannedEvent> {
     let (old, new) =
         (old.status.clone().unwrap_or_default(), new.status.clone().unwrap_or_default());
     let newly = |kind| {
@@ -62,7 +62,7 @@ fn of_config(old: &NodeConfig, new: &NodeConfig) -> Vec<Notice> {
             if cause.reason == Reason::OriginUnreachable
                 || !new.conditions.holds(ConditionType::Progressing) =>
         {
-            notices.push(Notice { is_warning: true, cause });
+            notices.push(PlannedEvent { is_warning: true, cause });
         }
         _ => {}
     }
@@ -71,15 +71,18 @@ fn of_config(old: &NodeConfig, new: &NodeConfig) -> Vec<Notice> {
         newly(ConditionType::VolumeDeletionPending),
         newly(ConditionType::Spread),
     ];
-    notices.extend(warnings.into_iter().flatten().map(|cause| Notice { is_warning: true, cause }));
+    notices.extend(
+        warnings.into_iter().flatten().map(|cause| PlannedEvent { is_warning: true, cause }),
+    );
     let moving = newly(ConditionType::Moving);
     notices.extend(
-        moving.map(|cause| Notice { is_warning: cause.reason == Reason::DrainBlocked, cause }),
+        moving
+            .map(|cause| PlannedEvent { is_warning: cause.reason == Reason::DrainBlocked, cause }),
     );
     notices
 }
 
-fn of_instance(old: &NodeInstance, new: &NodeInstance) -> Vec<Notice> {
+fn of_instance(old: &NodeInstance, new: &NodeInstance) -> Vec<PlannedEvent> {
     let (old, new) = (&old.spec, &new.spec);
     let vm = new.vm.as_ref().filter(|_| new.incarnation > old.incarnation);
     let replacing =
@@ -87,19 +90,21 @@ fn of_instance(old: &NodeInstance, new: &NodeInstance) -> Vec<Notice> {
     Vec::from_iter(replacing.map(|message| notice(false, Reason::Replacing, message)))
 }
 
-fn of_volume(old: &NodeVolume, new: &NodeVolume) -> Vec<Notice> {
+fn of_volume(old: &NodeVolume, new: &NodeVolume) -> Vec<PlannedEvent> {
     let [old, new] = [old, new].map(|one| one.status.clone().unwrap_or_default().message);
     Vec::from_iter(
         (old.is_empty() && !new.is_empty()).then(|| notice(true, Reason::VolumeDeleted, new)),
     )
 }
 
-fn of_host(old: &NodeHost, new: &NodeHost) -> Vec<Notice> {
+fn of_host(old: &NodeHost, new: &NodeHost) -> Vec<PlannedEvent> {
     let silent =
         (new.is_silent() && !old.is_silent()).then(|| "its heartbeat has stopped".to_owned());
-    let stones = new.spec.tombstones.iter().filter(|stone| !old.spec.tombstones.contains(stone));
+    let tombstones =
+        new.spec.tombstones.iter().filter(|tombstone| !old.spec.tombstones.contains(tombstone));
     let given_up = |instance: &Key| format!("{instance} is given up here, and made anew elsewhere");
-    let replaced = stones.map(|stone| notice(true, Reason::Replacing, given_up(&stone.instance)));
+    let replaced =
+        tombstones.map(|tombstone| notice(true, Reason::Replacing, given_up(&tombstone.instance)));
     silent
         .map(|message| notice(true, Reason::HostSilent, message))
         .into_iter()

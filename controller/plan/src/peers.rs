@@ -6,7 +6,7 @@ use nodeboot_api::{
     Cause, ConditionType, Key, NodeConfig, NodeInstance, PeerAddresses, Phase, Reason,
 };
 
-use crate::{World, Write, draft::Draft, moves};
+use crate::{World, Write, builder::PlanBuilder, moves};
 
 /// A client tries only a few, and each change is a write to every instance that lists it.
 const MOST_ADDRESSES: usize = 8;
@@ -14,12 +14,12 @@ const MOST_ADDRESSES: usize = 8;
 const MOST_LOOKED_AT: usize = 64;
 
 /// For a NodeConfig that cannot be acted on, whose VMs run on.
-pub(crate) fn refresh(draft: &mut Draft, config: &NodeConfig, instance: &NodeInstance) {
-    let peers = of(draft.world, config, instance);
+pub(crate) fn refresh(builder: &mut PlanBuilder, config: &NodeConfig, instance: &NodeInstance) {
+    let peers = of(builder.world, config, instance);
     if peers != instance.peers() {
         let mut changed = instance.clone();
         changed.set_peers(&peers);
-        draft.push(Write::Update(changed.into()));
+        builder.push(Write::Update(changed.into()));
     }
 }
 

@@ -8,14 +8,14 @@ use crate::{World, liveness, template::Template};
 const KEPT: usize = 2;
 
 /// Decides who may be given a revision whose URLs are not resolved yet.
-pub(crate) struct Gate {
+pub(crate) struct PinResolver {
     pub pin: Option<Pin>,
     needs_pin: bool,
     /// The ordinal that is resolving them.
     resolver: Option<u32>,
 }
 
-impl Gate {
+impl PinResolver {
     pub fn new(world: &World, template: &Template, instances: &[&NodeInstance]) -> Self {
         let recorded = recorded(template).iter().find(|pin| pin.template == template.id).cloned();
         let needs_pin = template.needs_pin();

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// The hosts, and what has been promised of each, this plan's own placements included.
-pub(crate) struct Placer<'a> {
+pub(crate) struct Scheduler<'a> {
     world: &'a World,
     hosts: BTreeMap<&'a str, Candidate<'a>>,
     groups: BTreeMap<Key, Group<'a>>,
@@ -48,7 +48,7 @@ pub(crate) fn siblings<'a>(instances: &[&'a NodeInstance]) -> Siblings<'a> {
     counts
 }
 
-/// An instance that is moving has room on both.
+/// An instance that is moving reserves resources on both.
 fn hosts_of(instance: &NodeInstance) -> impl Iterator<Item = &str> {
     [instance.spec.host.as_str()].into_iter().chain(instance.spec.moving_to.as_deref())
 }
@@ -71,7 +71,7 @@ impl Match<'_> {
     }
 }
 
-impl<'a> Placer<'a> {
+impl<'a> Scheduler<'a> {
     pub fn new(world: &'a World) -> Self {
         let candidate = |(key, host): (&'a Key, &'a NodeHost)| {
             let status = host.status.as_ref()?;
@@ -85,7 +85,7 @@ impl<'a> Placer<'a> {
             let booked = Load::of_resources(status.taken);
             Some((key.name.as_str(), Candidate { host, status, booked, closed }))
         };
-        let mut placer = Self {
+        let mut scheduler = Self {
             world,
             hosts: world.hosts.iter().filter_map(candidate).collect(),
             groups: groups::all(world),
@@ -97,23 +97,23 @@ impl<'a> Placer<'a> {
             if let Some(built) = instance.built() {
                 load += &Load::of_vm(world, key, &built.shape).beyond(&load);
             }
-            hosts_of(instance).for_each(|host| placer.book(host, &load));
+            hosts_of(instance).for_each(|host| scheduler.book(host, &load));
         }
         for (key, Booking { config, host, shape }) in world.writes.bookings() {
             let stored =
                 world.instances.get(key).filter(|one| hosts_of(one).any(|has| has == host));
             let booked = stored.and_then(|one| one.spec.vm.as_ref());
             let booked = booked.map(|vm| Load::of_vm(world, key, &vm.shape)).unwrap_or_default();
-            placer.book(host, &Load::of_vm(world, key, shape).beyond(&booked));
+            scheduler.book(host, &Load::of_vm(world, key, shape).beyond(&booked));
             let group = world.configs.get(config).and_then(groups::key);
-            if let Some(group) = group.and_then(|key| placer.groups.get_mut(&key)) {
+            if let Some(group) = group.and_then(|key| scheduler.groups.get_mut(&key)) {
                 group.host.get_or_insert(host);
             }
         }
         for volume in world.volumes.values().map(|volume| &volume.spec) {
-            placer.book(&volume.host, &Load::of_volume(&volume.pool, volume.size.0));
+            scheduler.book(&volume.host, &Load::of_volume(&volume.pool, volume.size.0));
         }
-        placer
+        scheduler
     }
 
     fn book(&mut self, host: &str, load: &Load) {
@@ -192,7 +192,7 @@ impl<'a> Placer<'a> {
         self.hosts.get(host).is_some_and(|candidate| candidate.closed.is_none())
     }
 
-    /// Chooses a host and books the room on it.
+    /// Chooses a host and reserves its resources on it.
     pub fn place(
         &mut self,
         template: &Template,
@@ -217,8 +217,8 @@ impl<'a> Placer<'a> {
         for (name, candidate) in &self.hosts {
             let replicas_here = siblings.get(name).copied().unwrap_or_default();
             let superseded = candidate.orphan(self.world, &key).filter(|one| one.superseded);
-            let is_haunted = superseded.is_some_and(|one| one.revision != revision)
-                || candidate.host.spec.tombstones.iter().any(|stone| stone.instance == key);
+            let holds_superseded_vm = superseded.is_some_and(|one| one.revision != revision)
+                || candidate.host.spec.tombstones.iter().any(|tombstone| tombstone.instance == key);
             let is_crowded = settings.spread == Spread::Required && replicas_here > 0;
             let when = |holds: bool, why| holds.then_some((why, ""));
             let refusal = when(home.is_some_and(|home| home != *name), "without its data")
@@ -231,7 +231,7 @@ impl<'a> Placer<'a> {
                             group.host.is_some_and(|host| host != *name),
                             "without the rest of its placementGroup",
                         ))
-                        .or(when(is_haunted, "holding its superseded VM"))
+                        .or(when(holds_superseded_vm, "holding its superseded VM"))
                         .or(when(is_crowded, "running another replica"))
                         .or_else(|| wanted.shortage(candidate.status, &candidate.booked));
                     for_a_new_vm.filter(|_| !adopts)
@@ -242,13 +242,13 @@ impl<'a> Placer<'a> {
             }
             // A superseded VM would be adopted, with a disk that has fallen behind.
             let free = candidate.status.capacity.memory.0.saturating_sub(candidate.booked.memory);
-            let merit = (
+            let score = (
                 superseded.is_none(),
                 free >= group.memory,
                 Reverse(replicas_here),
                 with_image.contains(name),
             );
-            best = best.max(Some((merit, free, Reverse(*name))));
+            best = best.max(Some((score, free, Reverse(*name))));
         }
         let Some((_, _, Reverse(name))) = best else { return Err(unschedulable(&refusals)) };
         self.book(name, &wanted);
@@ -260,7 +260,7 @@ impl<'a> Placer<'a> {
         Ok(name)
     }
 
-    /// Books the room for a VM to change shape where it is.
+    /// Reserves resources for a VM to change shape where it is.
     pub fn resize(
         &mut self,
         host: &str,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Stamp, World, Write, applications, revision, rollout,
-    template::{self, Need, Template},
+    template::{self, Required, Template},
 };
 
 const VALUES: &str = "a Secret or ConfigMap";
@@ -132,12 +132,12 @@ fn change(
     let (config, ordinal) = (template.config, instance.spec.ordinal);
     let mut because = Vec::new();
     let effect = match (template.need(world, instance), &instance.spec.vm) {
-        (Need::Nothing, _) | (_, None) => Effect::Keep,
-        (Need::Restart, Some(vm)) => {
+        (Required::Nothing, _) | (_, None) => Effect::Keep,
+        (Required::Restart, Some(vm)) => {
             because = reshaped(&vm.shape, &template.shape(world, ordinal));
             Effect::Restart
         }
-        (Need::Replace, Some(vm)) => {
+        (Required::Replace, Some(vm)) => {
             let inputs = revision::shared_inputs(old.unwrap_or(config))
                 .into_iter()
                 .zip(revision::shared_inputs(config));

@@ -2,7 +2,7 @@
 
 use nodeboot_api::{Feature, Key, NextStatus, NodeHost, Prewarm, PrewarmStatus, Transfer};
 
-use crate::config::Pass;
+use crate::config::ConfigPlanner;
 
 /// What a host says of the files of one revision.
 pub(crate) fn report<'h>(
@@ -14,39 +14,39 @@ pub(crate) fn report<'h>(
     reports.find(|one| one.config == *config && one.template == template).map(|one| &one.files)
 }
 
-impl<'a> Pass<'_, 'a> {
+impl<'a> ConfigPlanner<'_, 'a> {
     pub fn has_files(&self, host: &str) -> bool {
         self.files_on(host).is_some_and(|files| files.ready)
     }
 
     fn files_on(&self, host: &str) -> Option<&'a NextStatus> {
-        report(self.draft.world.host(host)?, &Key::of(self.template.config), &self.template.id)
+        report(self.builder.world.host(host)?, &Key::of(self.template.config), &self.template.id)
     }
 
     /// For `spec.prewarm`, and for the hosts that instances are moving to.
     pub fn prewarm(&mut self) {
-        let (world, settings) = (self.draft.world, self.template.config.settings());
+        let (world, settings) = (self.builder.world, self.template.config.settings());
         let wanted = settings.prewarm && world.cluster.is_some();
         let matching =
-            if wanted { self.placer.hosts_for(settings, &self.siblings) } else { Vec::new() };
+            if wanted { self.scheduler.hosts_for(settings, &self.siblings) } else { Vec::new() };
         let mut hosts = std::mem::take(&mut self.destinations);
         hosts.extend(&matching);
 
-        if self.gate.is_open_to_a_host() {
+        if self.pins.is_open_to_a_host() {
             let resolved =
                 hosts.iter().filter_map(|host| self.files_on(host)).find(|one| one.ready);
-            self.gate.learn(self.template, resolved);
+            self.pins.learn(self.template, resolved);
         }
         // Until the digests are known, one host at most may find them out.
         let most =
-            if self.gate.is_resolved() { usize::MAX } else { self.gate.is_open_to_a_host().into() };
+            if self.pins.is_resolved() { usize::MAX } else { self.pins.is_open_to_a_host().into() };
         let hosts = hosts.into_iter().filter_map(|name| Some((name, world.host(name)?)));
         // A daemon of 0.1.0 cannot decode a NodeHost whose orders name a member.
         let names_a_member = self.template.config.artifacts().any(|file| file.member.is_some());
         let hosts = hosts.filter(|(_, host)| !names_a_member || host.has(Feature::ArchiveMember));
         for (name, host) in hosts.filter(|(_, host)| most > 1 || !host.is_silent()).take(most) {
             if let Some(order) = self.order(name, host) {
-                self.draft.orders_for(name).prewarm.push(order);
+                self.builder.host_spec(name).prewarm.push(order);
             }
         }
         self.summary.prewarm = wanted.then(|| self.progress(&matching));
@@ -55,17 +55,19 @@ impl<'a> Pass<'_, 'a> {
     fn order(&mut self, name: &'a str, host: &NodeHost) -> Option<Prewarm> {
         let (config, template) = (Key::of(self.template.config), self.template.id.clone());
         let earlier = host.spec.prewarm.iter().find(|one| one.config == config);
-        let (image, init_file) = self.template.files(self.gate.pin.as_ref());
+        let (image, init_file) = self.template.files(self.pins.pin.as_ref());
         let host_key = &host.status.as_ref()?.public_key;
         let kept = earlier.and_then(|one| one.sealed.as_ref());
-        let sealed = self.template.credentials(self.draft, host_key, kept).ok()?;
+        let sealed = self.template.credentials(self.builder, host_key, kept).ok()?;
         let sources = match earlier.filter(|one| one.template == template) {
             Some(earlier) => earlier.sources.clone(),
-            None => self.draft.sharing.sources(name, &config.namespace, &image, init_file.as_ref()),
+            None => {
+                self.builder.sharing.sources(name, &config.namespace, &image, init_file.as_ref())
+            }
         };
         let containers = self
             .template
-            .containers(self.gate.pin.as_ref())
+            .containers(self.pins.pin.as_ref())
             .into_iter()
             .map(|one| one.image)
             .collect();

@@ -10,23 +10,23 @@ use nodeboot_api::{
 
 use crate::{
     World, Write,
-    config::Pass,
-    draft::Draft,
+    builder::PlanBuilder,
+    config::ConfigPlanner,
     instances, liveness, moves, nodes, peers,
     target::Verb,
-    template::{Need, replacement_requested},
+    template::{Required, replacement_requested},
 };
 
 /// How many more instances may be taken down.
 struct Budget {
     healthy: u32,
     /// Of those that are Ready with a Node or a service that is down. They count as down against the healthy.
-    ailing: u32,
+    degraded: u32,
 }
 
-impl<'a> Pass<'_, 'a> {
+impl<'a> ConfigPlanner<'_, 'a> {
     pub fn roll_out(&mut self, staying: &[&'a NodeInstance]) {
-        let (world, template) = (self.draft.world, self.template);
+        let (world, template) = (self.builder.world, self.template);
         let placed = staying.iter().filter(|instance| instance.spec.vm.is_some());
         let needs: Vec<_> = placed.map(|one| (*one, template.need(world, one))).collect();
         let (mut budget, own) = (self.budget(&needs), Key::of(template.config));
@@ -34,9 +34,9 @@ impl<'a> Pass<'_, 'a> {
         // Highest ordinal first, so that lowering `partition` carries on in the same order.
         for (instance, need) in needs.into_iter().rev() {
             let held =
-                need != Need::Nothing && is_held(instance, &template.config.settings().update);
-            self.summary.updated += u32::from(need == Need::Nothing);
-            if need == Need::Nothing {
+                need != Required::Nothing && is_held(instance, &template.config.settings().update);
+            self.summary.updated += u32::from(need == Required::Nothing);
+            if need == Required::Nothing {
                 self.summary.stale += u32::from(template.is_stale(instance));
                 self.summary.stale_settings.extend(template.stale_setting(instance));
             }
@@ -44,7 +44,7 @@ impl<'a> Pass<'_, 'a> {
             // Passing over one that is half-way would undo what was begun.
             let is_half_way =
                 instance.spec.moving_to.is_some() || nodes::is_draining(world, instance);
-            let may_write = !self.is_unsettled && self.draft.has_room(&own, Verb::Update);
+            let may_write = !self.has_pending_writes && self.builder.has_room(&own, Verb::Update);
             if !may_write && !is_half_way {
                 continue;
             }
@@ -53,7 +53,7 @@ impl<'a> Pass<'_, 'a> {
                 .summary
                 .blocked
                 .take()
-                .or_else(|| self.placer.apart(template.config, instance));
+                .or_else(|| self.scheduler.apart(template.config, instance));
             let mut changed = instance.clone();
             instances::follow(&mut changed, template.config);
             changed.spec.moving_to = None;
@@ -62,40 +62,40 @@ impl<'a> Pass<'_, 'a> {
             if !is_frozen && !self.leaves_its_host(instance, &mut budget, &mut changed) {
                 if held {
                     changed.spec.next = None;
-                } else if need == Need::Replace && !self.gate.admits(instance.spec.ordinal) {
+                } else if need == Required::Replace && !self.pins.admits(instance.spec.ordinal) {
                     self.summary.awaiting_pin.push(instance.spec.ordinal);
                 } else if let Err(cause) = self.advance(instance, need, &mut budget, &mut changed) {
                     self.summary.blocked.get_or_insert(cause.about(Key::of(instance)));
                 }
             }
             if changed.spec != instance.spec || changed.metadata != instance.metadata {
-                self.draft.push(Write::Update(changed.into()));
+                self.builder.push(Write::Update(changed.into()));
             }
         }
     }
 
-    fn budget(&mut self, needs: &[(&NodeInstance, Need)]) -> Budget {
-        let (world, settings) = (self.draft.world, self.template.config.settings());
-        let is_due = |(one, need): &(&NodeInstance, Need)| {
-            *need != Need::Nothing || moves::is_on_a_drained_host(world, one)
+    fn budget(&mut self, needs: &[(&NodeInstance, Required)]) -> Budget {
+        let (world, settings) = (self.builder.world, self.template.config.settings());
+        let is_due = |(one, need): &(&NodeInstance, Required)| {
+            *need != Required::Nothing || moves::is_on_a_drained_host(world, one)
         };
         let updated =
-            || needs.iter().filter(|(_, need)| *need == Need::Nothing).map(|(one, _)| *one);
+            || needs.iter().filter(|(_, need)| *need == Required::Nothing).map(|(one, _)| *one);
         let not_serving = updated().filter_map(|one| Some(service_fault(one)?.about(Key::of(one))));
         self.summary.unserved = not_serving.min_by_key(|cause| cause.reason != Reason::ProbeFailed);
         let halted = updated().any(|one| one.phase() == Phase::Failed || has_failed_a_probe(one));
         if halted || !needs.iter().any(is_due) {
-            return Budget { healthy: 0, ailing: 0 };
+            return Budget { healthy: 0, degraded: 0 };
         }
-        let (mut available, mut ailing) = (0, 0);
+        let (mut available, mut degraded) = (0, 0);
         for pair @ (instance, need) in needs {
-            available += u32::from(is_available(self.draft, instance, *need, &settings.update));
-            ailing += u32::from(is_due(pair) && is_ailing(world, instance));
+            available += u32::from(is_available(self.builder, instance, *need, &settings.update));
+            degraded += u32::from(is_due(pair) && is_degraded(world, instance));
         }
         let left = |up| {
             settings.update.max_unavailable.0.saturating_sub(settings.replicas.0.saturating_sub(up))
         };
-        Budget { healthy: left(available), ailing: left(available + ailing) }
+        Budget { healthy: left(available), degraded: left(available + degraded) }
     }
 
     /// Takes an instance a step off a drained host. False if it is to stay, or cannot go.
@@ -105,7 +105,7 @@ impl<'a> Pass<'_, 'a> {
         budget: &mut Budget,
         changed: &mut NodeInstance,
     ) -> bool {
-        if !moves::is_on_a_drained_host(self.draft.world, instance) {
+        if !moves::is_on_a_drained_host(self.builder.world, instance) {
             return false;
         }
         let host = match self.destination(instance) {
@@ -117,7 +117,7 @@ impl<'a> Pass<'_, 'a> {
         };
         (changed.spec.moving_to, changed.spec.next) = (Some(host.to_owned()), None);
         if self.has_files(host)
-            && !self.draft.world.uninstalling
+            && !self.builder.world.uninstalling
             && self.may_take_down(instance, budget, true)
         {
             changed.spec.state = State::Absent;
@@ -128,24 +128,25 @@ impl<'a> Pass<'_, 'a> {
     fn advance(
         &mut self,
         instance: &'a NodeInstance,
-        need: Need,
+        need: Required,
         budget: &mut Budget,
         changed: &mut NodeInstance,
     ) -> Result<(), Cause> {
         let spec = &instance.spec;
-        let (Some(current), Some(host_key)) = (&spec.vm, self.draft.world.host_key(&spec.host))
+        let (Some(current), Some(host_key)) = (&spec.vm, self.builder.world.host_key(&spec.host))
         else {
             return Ok(());
         };
-        let host = self.draft.world.host(&spec.host);
+        let host = self.builder.world.host(&spec.host);
         if let Some(feature) = host.and_then(|host| self.template.features.missing_on(host)) {
             let message = format!("its host's daemon is too old for {feature}");
             return Err(Cause::new(Reason::Unsupported, message));
         }
-        let (next, pin) = (spec.next.as_deref(), self.gate.pin.as_ref());
-        let same = if need == Need::Replace { next } else { Some(current) };
+        let (next, pin) = (spec.next.as_deref(), self.pins.pin.as_ref());
+        let same = if need == Required::Replace { next } else { Some(current) };
         let previous = [Some(current), next];
-        let wanted = self.template.vm(self.draft, spec.ordinal, host_key, pin, same, &previous)?;
+        let wanted =
+            self.template.vm(self.builder, spec.ordinal, host_key, pin, same, &previous)?;
         if previous.iter().flatten().all(|vm| vm.revision != wanted.revision) {
             self.name_sources(changed, &spec.host, &wanted);
         }
@@ -159,22 +160,25 @@ impl<'a> Pass<'_, 'a> {
                 return Ok(());
             }
         }
-        if need == Need::Replace && instance.built().is_some() && !is_fetched(instance, &wanted) {
+        if need == Required::Replace && instance.built().is_some() && !is_fetched(instance, &wanted)
+        {
             changed.spec.next = Some(Box::new(wanted));
             return Ok(());
         }
         if let Err(cause) =
-            self.placer.resize(&spec.host, &Key::of(instance), &current.shape, &wanted.shape)
+            self.scheduler.resize(&spec.host, &Key::of(instance), &current.shape, &wanted.shape)
         {
             changed.spec.next.clone_from(&spec.next);
             changed.spec.sources.clone_from(&spec.sources);
             return Err(cause);
         }
-        if need != Need::Nothing && !self.may_take_down(instance, budget, need == Need::Replace) {
-            changed.spec.next = (need == Need::Replace).then(|| Box::new(wanted));
+        if need != Required::Nothing
+            && !self.may_take_down(instance, budget, need == Required::Replace)
+        {
+            changed.spec.next = (need == Required::Replace).then(|| Box::new(wanted));
             return Ok(());
         }
-        if need == Need::Replace {
+        if need == Required::Replace {
             let running = instance.built().map_or(0, |built| built.incarnation);
             changed.spec.incarnation = spec.incarnation.max(running).saturating_add(1);
         }
@@ -190,24 +194,24 @@ impl<'a> Pass<'_, 'a> {
         budget: &mut Budget,
         for_good: bool,
     ) -> bool {
-        let world = self.draft.world;
+        let world = self.builder.world;
         let is_begun = nodes::is_draining(world, instance);
         let allowed = match instance.fresh_status() {
             _ if is_begun => true,
             None => instance.built().is_none(),
             Some(status) if !status.conditions.holds(ConditionType::Ready) => true,
-            Some(_) => budget.spend(is_ailing(world, instance), replacement_requested(instance)),
+            Some(_) => budget.spend(is_degraded(world, instance), replacement_requested(instance)),
         };
-        allowed && (!for_good || nodes::is_drained(self.draft, instance))
+        allowed && (!for_good || nodes::is_drained(self.builder, instance))
     }
 }
 
 impl Budget {
-    fn spend(&mut self, is_ailing: bool, is_forced: bool) -> bool {
-        let allowed = is_forced || (if is_ailing { self.ailing } else { self.healthy }) > 0;
+    fn spend(&mut self, is_degraded: bool, is_forced: bool) -> bool {
+        let allowed = is_forced || (if is_degraded { self.degraded } else { self.healthy }) > 0;
         if allowed {
-            self.ailing = self.ailing.saturating_sub(1);
-            self.healthy = self.healthy.saturating_sub((!is_ailing).into());
+            self.degraded = self.degraded.saturating_sub(1);
+            self.healthy = self.healthy.saturating_sub((!is_degraded).into());
         }
         allowed
     }
@@ -231,8 +235,8 @@ fn has_failed_a_probe(instance: &NodeInstance) -> bool {
     service_fault(instance).is_some_and(|cause| cause.reason == Reason::ProbeFailed)
 }
 
-fn is_ailing(world: &World, instance: &NodeInstance) -> bool {
-    nodes::is_ailing(world, instance) || has_failed_a_probe(instance)
+fn is_degraded(world: &World, instance: &NodeInstance) -> bool {
+    nodes::is_degraded(world, instance) || has_failed_a_probe(instance)
 }
 
 fn is_fetched(instance: &NodeInstance, wanted: &Vm) -> bool {
@@ -242,11 +246,17 @@ fn is_fetched(instance: &NodeInstance, wanted: &Vm) -> bool {
 
 /// Ready and answering, and its Node too, for `minReady` at least.
 /// An old VM need not answer on a new VM's ports.
-fn is_available(draft: &mut Draft, instance: &NodeInstance, need: Need, update: &Update) -> bool {
+fn is_available(
+    builder: &mut PlanBuilder,
+    instance: &NodeInstance,
+    need: Required,
+    update: &Update,
+) -> bool {
     let since = |kind| instance.fresh_status()?.conditions.true_since(kind);
-    let answers = if need == Need::Nothing { ConditionType::Serving } else { ConditionType::Ready };
+    let answers =
+        if need == Required::Nothing { ConditionType::Serving } else { ConditionType::Ready };
     let node =
-        nodes::serving_since(draft.world, instance).filter(|_| !has_failed_a_probe(instance));
+        nodes::serving_since(builder.world, instance).filter(|_| !has_failed_a_probe(instance));
     let (Some(ready), Some(serving), Some(node)) =
         (since(ConditionType::Ready), since(answers), node)
     else {
@@ -258,10 +268,10 @@ fn is_available(draft: &mut Draft, instance: &NodeInstance, need: Need, update: 
     // Conditions' times are rounded down to a second.
     let from =
         ready.max(serving).max(node) + update.min_ready.0 + std::time::Duration::from_secs(1);
-    if from > draft.now {
-        draft.wake_at(from);
+    if from > builder.now {
+        builder.wake_at(from);
     }
-    from <= draft.now
+    from <= builder.now
 }
 
 /// Why an instance's next VM cannot be prepared, if it cannot, and whether that is final.

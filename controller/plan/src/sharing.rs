@@ -21,10 +21,10 @@ pub(crate) struct Sharing<'a> {
 }
 
 /// By image and namespace. Those that have it for all stand under no namespace.
-type Index<'a> = BTreeMap<(Digest, Option<String>), Whereabouts<'a>>;
+type Index<'a> = BTreeMap<(Digest, Option<String>), Locations<'a>>;
 
 #[derive(Default)]
-struct Whereabouts<'a> {
+struct Locations<'a> {
     holding: BTreeSet<&'a str>,
     /// From the origin.
     fetching: BTreeSet<&'a str>,

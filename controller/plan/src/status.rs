@@ -6,7 +6,7 @@ use nodeboot_api::{
     NodeInstance, Phase, Pin, PrewarmStatus, Reason,
 };
 
-use crate::{World, Write, draft::Draft, instances, moves, nodes, peers, rollout, volumes};
+use crate::{World, Write, builder::PlanBuilder, instances, moves, nodes, peers, rollout, volumes};
 
 /// What planning one NodeConfig found.
 pub(crate) struct Summary<'a> {
@@ -173,14 +173,14 @@ fn warn(
 
 /// Sets WriteFailure. Such a failure is also why an object that seems under way gets nowhere.
 pub(crate) fn with_write_failure(
-    draft: &mut Draft,
+    builder: &mut PlanBuilder,
     (kind, key): (Kind, &Key),
     conditions: &mut Conditions,
     obstacle: Option<(Cause, bool)>,
 ) -> Option<(Cause, bool)> {
-    let (failure, until) = draft.world.writes.failure(kind, key, draft.now).unzip();
-    until.inspect(|time| draft.wake_at(*time));
-    warn(conditions, ConditionType::WriteFailure, true, failure.clone(), draft.now);
+    let (failure, until) = builder.world.writes.failure(kind, key, builder.now).unzip();
+    until.inspect(|time| builder.wake_at(*time));
+    warn(conditions, ConditionType::WriteFailure, true, failure.clone(), builder.now);
     match (obstacle, failure) {
         (Some((_, true)), Some(failure)) => Some((failure, false)),
         (obstacle, _) => obstacle,
@@ -204,14 +204,14 @@ pub(crate) fn conclude(
     conditions.set(ConditionType::Ready, is_ready, cause, now);
 }
 
-pub(crate) fn report(draft: &mut Draft, config: &NodeConfig, summary: Summary) {
-    let (now, wanted) = (draft.now, config.settings().replicas.0);
+pub(crate) fn report(builder: &mut PlanBuilder, config: &NodeConfig, summary: Summary) {
+    let (now, wanted) = (builder.now, config.settings().replicas.0);
     let mut conditions = config.status.as_ref().map(|s| s.conditions.clone()).unwrap_or_default();
     let own = (Kind::NodeConfig, &Key::of(config));
-    let obstacle = with_write_failure(draft, own, &mut conditions, summary.obstacle(wanted));
+    let obstacle = with_write_failure(builder, own, &mut conditions, summary.obstacle(wanted));
     conclude(&mut conditions, obstacle, now);
     let not_serving = summary.why_not_serving(wanted).or_else(|| {
-        summary.staying.iter().find_map(|one| peers::unreachable(draft.world, config, one))
+        summary.staying.iter().find_map(|one| peers::unreachable(builder.world, config, one))
     });
     let serves = not_serving.is_none();
     conditions.set(
@@ -222,10 +222,10 @@ pub(crate) fn report(draft: &mut Draft, config: &NodeConfig, summary: Summary) {
     );
     warn(&mut conditions, ConditionType::Stale, true, summary.staleness(wanted), now);
     warn(&mut conditions, ConditionType::Spread, false, summary.imbalance, now);
-    let deletion = volumes::pending_deletion(draft.world, summary.all);
+    let deletion = volumes::pending_deletion(builder.world, summary.all);
     warn(&mut conditions, ConditionType::VolumeDeletionPending, true, deletion, now);
     let moving =
-        summary.all.iter().filter(|one| moves::is_on_a_drained_host(draft.world, one)).count();
+        summary.all.iter().filter(|one| moves::is_on_a_drained_host(builder.world, one)).count();
     match summary.unmoved {
         _ if moving == 0 => conditions.remove(ConditionType::Moving),
         Some(cause) => conditions.set(ConditionType::Moving, false, cause, now),
@@ -249,6 +249,6 @@ pub(crate) fn report(draft: &mut Draft, config: &NodeConfig, summary: Summary) {
         conditions,
     };
     if config.status.as_ref() != Some(&status) {
-        draft.push(Write::Status(NodeConfig { status: Some(status), ..config.clone() }.into()));
+        builder.push(Write::Status(NodeConfig { status: Some(status), ..config.clone() }.into()));
     }
 }

@@ -1,16 +1,16 @@
-//! What a write or a chore is aimed at, and on whose behalf it is made.
+//! What a write or a cluster action is aimed at, and on whose behalf it is made.
 
 use std::fmt;
 
 use kube::ResourceExt;
 use nodeboot_api::{Key, Kind, Object};
 
-use crate::{Chore, Listing, World, Write, volumes};
+use crate::{ClusterAction, EndpointsKind, World, Write, volumes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Resource {
     Ours(Kind),
-    Listing(Listing),
+    Endpoints(EndpointsKind),
     Node,
     Token,
 }
@@ -109,34 +109,38 @@ impl Target {
         Self { scope: Scope { owner, resource, verb: Verb::UpdateStatus }, key }
     }
 
-    pub fn of_chore(world: &World, chore: &Chore) -> Self {
+    pub fn of_action(world: &World, action: &ClusterAction) -> Self {
         let config_of = |instance: &Key| {
             world.instances.get(instance).map(|one| instance.sibling(&one.spec.config))
         };
-        let (config, resource, verb, key) = match chore {
-            Chore::Mint { token, instance, .. } => (
+        let (config, resource, verb, key) = match action {
+            ClusterAction::Mint { token, instance, .. } => (
                 config_of(instance),
                 Resource::Token,
                 Verb::Update,
                 Key::global(token.secret_name()),
             ),
-            Chore::Revoke { secret } => (None, Resource::Token, Verb::Delete, Key::global(secret)),
-            Chore::Label { node, instance, .. } => {
+            ClusterAction::Revoke { secret } => {
+                (None, Resource::Token, Verb::Delete, Key::global(secret))
+            }
+            ClusterAction::Label { node, instance, .. } => {
                 (config_of(instance), Resource::Node, Verb::Update, Key::global(node))
             }
-            Chore::Drain { node, .. } | Chore::Uncordon { node } => {
+            ClusterAction::Drain { node, .. } | ClusterAction::Uncordon { node } => {
                 (None, Resource::Node, Verb::Update, Key::global(node))
             }
-            Chore::Remove { node, .. } => (None, Resource::Node, Verb::Delete, Key::global(node)),
-            Chore::Publish { kind, key, object } => {
+            ClusterAction::Remove { node, .. } => {
+                (None, Resource::Node, Verb::Delete, Key::global(node))
+            }
+            ClusterAction::Publish { kind, key, object } => {
                 let name = object["metadata"]["ownerReferences"][0]["name"].as_str();
                 let exposure = name.and_then(|name| world.exposures.get(&Key::global(name)));
                 let config = exposure.and_then(|one| one.spec.service()).map(|(config, _)| config);
-                (config, Resource::Listing(*kind), Verb::Update, key.clone())
+                (config, Resource::Endpoints(*kind), Verb::Update, key.clone())
             }
-            Chore::Withdraw { kind, key } => {
+            ClusterAction::Withdraw { kind, key } => {
                 // Its Exposure is gone, but the write is still its namespace's.
-                (Some(key.sibling("")), Resource::Listing(*kind), Verb::Delete, key.clone())
+                (Some(key.sibling("")), Resource::Endpoints(*kind), Verb::Delete, key.clone())
             }
         };
         let owner = config.map(|key| (Kind::NodeConfig, key));
@@ -177,7 +181,7 @@ impl fmt::Display for Target {
         })?;
         match self.scope.resource {
             Resource::Ours(kind) => write!(f, "{kind} {}", self.key),
-            Resource::Listing(kind) => write!(f, "{kind:?} {}", self.key),
+            Resource::Endpoints(kind) => write!(f, "{kind:?} {}", self.key),
             Resource::Node => write!(f, "Node {}", self.key),
             Resource::Token => write!(f, "Secret {}", self.key),
         }

@@ -10,7 +10,7 @@ use nodeboot_api::{
 
 use crate::{
     World,
-    draft::Draft,
+    builder::PlanBuilder,
     elision,
     features::Features,
     foreign_volumes::{self, Adoption},
@@ -32,7 +32,7 @@ pub(crate) struct Template<'a> {
 
 /// What it takes for an instance to become what is declared.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Need {
+pub(crate) enum Required {
     Nothing,
     Restart,
     Replace,
@@ -185,23 +185,23 @@ impl<'a> Template<'a> {
             && values != self.resolved.values
     }
 
-    pub fn need(&self, world: &World, instance: &NodeInstance) -> Need {
-        let Some(vm) = &instance.spec.vm else { return Need::Nothing };
+    pub fn need(&self, world: &World, instance: &NodeInstance) -> Required {
+        let Some(vm) = &instance.spec.vm else { return Required::Nothing };
         let current =
             instance.built().filter(|built| built.incarnation == instance.spec.incarnation);
         if vm.revision != self.revision(instance.spec.ordinal)
             || replacement_requested(instance)
             || current.is_some_and(|built| self.replaces_for(&built.values))
         {
-            return Need::Replace;
+            return Required::Replace;
         }
         // The host knows how large an unset `disk` turned out.
         let disk = vm.shape.disk.max(instance.built().and_then(|built| built.shape.disk));
         let has = Shape { disk, ..vm.shape.clone() };
         if has.must_restart_for(&self.shape(world, instance.spec.ordinal)) {
-            Need::Restart
+            Required::Restart
         } else {
-            Need::Nothing
+            Required::Nothing
         }
     }
 
@@ -222,7 +222,7 @@ impl<'a> Template<'a> {
         let built =
             instance.built().filter(|built| built.incarnation == instance.spec.incarnation)?;
         let (has, wanted) = (built.shape.disk?, settings.disk?);
-        let kept = self.need(world, instance) != Need::Replace;
+        let kept = self.need(world, instance) != Required::Replace;
         if kept && wanted < has { refused("the disk".into(), has, wanted) } else { None }
     }
 
@@ -250,7 +250,7 @@ impl<'a> Template<'a> {
     /// What is already sealed in `previous` is not sealed again.
     pub fn vm(
         &self,
-        draft: &Draft,
+        builder: &PlanBuilder,
         ordinal: u32,
         host_key: &str,
         pin: Option<&Pin>,
@@ -260,19 +260,19 @@ impl<'a> Template<'a> {
         let (settings, revision) = (self.config.settings(), self.revision(ordinal));
         let join = match same.filter(|vm| vm.revision == revision) {
             Some(vm) => vm.join.clone(),
-            None => join::begin(draft, self.config, ordinal),
+            None => join::begin(builder, self.config, ordinal),
         };
         let alike =
             previous.iter().flatten().filter(|vm| vm.revision == revision && vm.join == join);
         let payload = || {
             let mut payload = self.resolved.payload.clone();
-            payload
-                .variables
-                .extend(join.iter().flat_map(|join| join::variables(draft.world, settings, join)));
+            payload.variables.extend(
+                join.iter().flat_map(|join| join::variables(builder.world, settings, join)),
+            );
             payload
         };
         let sealed = self.sealed(
-            draft,
+            builder,
             host_key,
             &self.resolved.values,
             alike.map(|vm| &vm.sealed),
@@ -303,7 +303,7 @@ impl<'a> Template<'a> {
             sealed,
             firmware: settings.firmware,
             interfaces: revision::interfaces(settings, ordinal),
-            shape: self.shape(draft.world, ordinal),
+            shape: self.shape(builder.world, ordinal),
             ssh_authorized_keys: if has_keys { elided_keys } else { &self.ssh_keys }.clone(),
             join,
             containers: self.containers(pin),
@@ -313,7 +313,7 @@ impl<'a> Template<'a> {
     /// The files' credentials alone, for a host that is to run no VM of them.
     pub fn credentials(
         &self,
-        draft: &Draft,
+        builder: &PlanBuilder,
         host_key: &str,
         earlier: Option<&Sealed>,
     ) -> Result<Option<Sealed>, Cause> {
@@ -327,12 +327,12 @@ impl<'a> Template<'a> {
             payload
         };
         let needed = !self.resolved.credentials.is_empty();
-        needed.then(|| self.sealed(draft, host_key, "", earlier.into_iter(), payload)).transpose()
+        needed.then(|| self.sealed(builder, host_key, "", earlier.into_iter(), payload)).transpose()
     }
 
     fn sealed<'s>(
         &self,
-        draft: &Draft,
+        builder: &PlanBuilder,
         host_key: &str,
         values: &str,
         mut earlier: impl Iterator<Item = &'s Sealed>,
@@ -347,7 +347,7 @@ impl<'a> Template<'a> {
             return Ok(sealed.clone());
         }
         let ciphertext =
-            (draft.seal)(host_key, &references::plaintext(&payload())?).map_err(|why| {
+            (builder.seal)(host_key, &references::plaintext(&payload())?).map_err(|why| {
                 Cause::new(Reason::HostError, format!("its host's key is unusable: {why}"))
             })?;
         Ok(Sealed {

@@ -10,19 +10,19 @@ use nodeboot_api::{
     VolumeId, VolumePhase,
 };
 
-use crate::{World, Write, applications, draft::Draft, liveness};
+use crate::{World, Write, applications, builder::PlanBuilder, liveness};
 
-pub(crate) fn plan(draft: &mut Draft) {
-    let world = draft.world;
+pub(crate) fn plan(builder: &mut PlanBuilder) {
+    let world = builder.world;
     for instance in world.instances.values().filter(|instance| !instance.is_leaving()) {
         let attachments = instance.spec.vm.iter().flat_map(|vm| &vm.shape.volumes);
-        attachments.for_each(|attachment| record(draft, instance, attachment));
+        attachments.for_each(|attachment| record(builder, instance, attachment));
     }
     for volume in world.volumes.values() {
-        if deleted_at(volume).is_some() && is_finalized(draft, volume) {
-            draft.release(volume);
+        if deleted_at(volume).is_some() && is_finalized(builder, volume) {
+            builder.remove_finalizer(volume);
         } else {
-            report(draft, volume);
+            report(builder, volume);
         }
     }
 }
@@ -32,10 +32,10 @@ fn deleted_at(volume: &NodeVolume) -> Option<Timestamp> {
 }
 
 /// Whether a deleted NodeVolume's data has been erased, is to stay, or is out of reach for good.
-fn is_finalized(draft: &mut Draft, volume: &NodeVolume) -> bool {
-    let world = draft.world;
+fn is_finalized(builder: &mut PlanBuilder, volume: &NodeVolume) -> bool {
+    let world = builder.world;
     let Some(host) = world.host(&volume.spec.host) else {
-        return world.uninstalling || liveness::is_gone(draft, &volume.spec.host);
+        return world.uninstalling || liveness::is_gone(builder, &volume.spec.host);
     };
     let is_it = |uid: &String| Some(uid) == volume.metadata.uid.as_ref();
     if deletes_data(world, volume) {
@@ -48,17 +48,21 @@ fn is_finalized(draft: &mut Draft, volume: &NodeVolume) -> bool {
 /// Deletes the `reclaim: Delete` volumes of a replica whose VM is gone for good. True once done.
 ///
 /// The NodeVolume outlives its NodeConfig, so it is first made to say what that declares.
-pub(crate) fn reclaim(draft: &mut Draft, config: &NodeConfig, instance: &NodeInstance) -> bool {
-    let (world, mut is_done) = (draft.world, true);
+pub(crate) fn reclaim(
+    builder: &mut PlanBuilder,
+    config: &NodeConfig,
+    instance: &NodeInstance,
+) -> bool {
+    let (world, mut is_done) = (builder.world, true);
     for declared in config.settings().volumes.iter().filter(|_| !world.uninstalling) {
         let Some(volume) = world.volume(&Key::of(instance), &declared.name) else { continue };
         let reclaim = policy(world, config, &declared.name);
         if volume.spec.reclaim != reclaim {
             let spec = NodeVolumeSpec { reclaim, ..volume.spec.clone() };
-            draft.push(Write::Update(NodeVolume { spec, ..volume.clone() }.into()));
+            builder.push(Write::Update(NodeVolume { spec, ..volume.clone() }.into()));
             is_done = false;
         } else if reclaim == Reclaim::Delete && deleted_at(volume).is_none() {
-            draft.delete(volume);
+            builder.delete(volume);
             is_done = false;
         }
     }
@@ -129,8 +133,8 @@ pub(crate) fn discards(world: &World) -> BTreeMap<&str, Vec<Discard>> {
     by_host
 }
 
-fn record(draft: &mut Draft, instance: &NodeInstance, attachment: &Attachment) {
-    let world = draft.world;
+fn record(builder: &mut PlanBuilder, instance: &NodeInstance, attachment: &Attachment) {
+    let world = builder.world;
     let key = Key::of(instance);
     let config = world.configs.get(&key.sibling(&instance.spec.config));
     let id =
@@ -150,7 +154,7 @@ fn record(draft: &mut Draft, instance: &NodeInstance, attachment: &Attachment) {
     };
     match existing {
         Some(volume) if volume.spec == spec || volume.spec.host != spec.host => {}
-        Some(volume) => draft.push(Write::Update(NodeVolume { spec, ..volume.clone() }.into())),
+        Some(volume) => builder.push(Write::Update(NodeVolume { spec, ..volume.clone() }.into())),
         None if world.uninstalling || world.terminating.contains(&id.instance.namespace) => {}
         None => {
             let Key { namespace, name } = id.key();
@@ -162,12 +166,12 @@ fn record(draft: &mut Draft, instance: &NodeInstance, attachment: &Attachment) {
                 finalizers: Some(vec![FINALIZER.into()]),
                 ..ObjectMeta::default()
             };
-            draft.push(Write::Create(NodeVolume { metadata, spec, status: None }.into()));
+            builder.push(Write::Create(NodeVolume { metadata, spec, status: None }.into()));
         }
     }
 }
 
-/// Whether this NodeVolume's deletion is somebody's wish to lose the data.
+/// Whether this NodeVolume's deletion asks for the data to be erased.
 fn deletes_data(world: &World, volume: &NodeVolume) -> bool {
     let config = world.configs.get(&config_key(world, volume));
     let kept_until = config.and_then(|config| config.annotations().get(KEEP_ANNOTATION));
@@ -188,21 +192,21 @@ fn is_attached(world: &World, volume: &NodeVolume) -> bool {
     })
 }
 
-fn report(draft: &mut Draft, volume: &NodeVolume) {
-    let (world, id) = (draft.world, volume.id());
+fn report(builder: &mut PlanBuilder, volume: &NodeVolume) {
+    let (world, id) = (builder.world, volume.id());
     let status = world.host(&volume.spec.host).and_then(|host| host.status.as_ref());
     let stored = status.is_some_and(|status| status.volumes.iter().any(|stored| stored.id == id));
-    let is_doomed = is_deletion_pending(world, volume);
+    let is_to_be_erased = is_deletion_pending(world, volume);
     let phase = match (stored, volume.has_existed()) {
-        (true, _) if is_doomed => VolumePhase::Terminating,
+        (true, _) if is_to_be_erased => VolumePhase::Terminating,
         (true, _) if is_attached(world, volume) => VolumePhase::InUse,
         (true, _) => VolumePhase::Released,
         (false, true) => VolumePhase::Lost,
         (false, false) => VolumePhase::Pending,
     };
-    let message = if is_doomed { deletion_warning(world, volume) } else { String::new() };
+    let message = if is_to_be_erased { deletion_warning(world, volume) } else { String::new() };
     let status = Some(NodeVolumeStatus { phase, message });
     if volume.status != status {
-        draft.push(Write::Status(NodeVolume { status, ..volume.clone() }.into()));
+        builder.push(Write::Status(NodeVolume { status, ..volume.clone() }.into()));
     }
 }

@@ -12,7 +12,7 @@ use nodeboot_api::{
 
 use nodeboot_trust::SigningKey;
 
-use crate::{Cluster, ClusterNode, Heartbeats, Listing, WriteTracker, routing};
+use crate::{Cluster, ClusterNode, EndpointsKind, Heartbeats, WriteTracker, routing};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct World {
@@ -22,7 +22,7 @@ pub struct World {
     pub privileged: Option<BTreeSet<String>>,
     /// Namespaces that are being deleted.
     pub terminating: BTreeSet<String>,
-    /// One of our CRDs is being deleted, so a deleted object is not a wish to lose its VM or data.
+    /// One of our CRDs is being deleted, so deleted objects must not destroy VMs or data.
     pub uninstalling: bool,
     /// Objects that exist but could not be decoded. What depends on them is left as it is.
     pub unreadable: BTreeSet<(Kind, Key)>,
@@ -42,7 +42,7 @@ pub struct World {
     pub relays: BTreeMap<String, String>,
     /// A standalone host's, in place of a cluster's key.
     pub own_key: Option<SigningKey>,
-    /// A standalone host's, whose status has no room.
+    /// A standalone host's, whose status does not list them.
     pub own_bridges: Vec<String>,
     /// Absent on a standalone host, as is all below.
     pub cluster: Option<Cluster>,
@@ -52,7 +52,7 @@ pub struct World {
     /// The bootstrap tokens that we minted, by the name of their Secret, and when each expires.
     pub tokens: BTreeMap<String, Timestamp>,
     /// Every Service, and our EndpointSlices. Ours have a digest of their content.
-    pub listings: BTreeMap<Listing, BTreeMap<Key, Option<String>>>,
+    pub listings: BTreeMap<EndpointsKind, BTreeMap<Key, Option<String>>>,
 }
 
 /// Writes the methods that treat every kind's table alike.

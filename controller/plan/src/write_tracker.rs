@@ -31,7 +31,7 @@ pub(crate) struct Pending {
     booking: Option<Booking>,
 }
 
-/// The room that an instance takes if its pending write succeeds.
+/// What an instance reserves if its pending write succeeds.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Booking {
     pub config: Key,
@@ -78,7 +78,7 @@ impl Write {
 }
 
 impl WriteTracker {
-    /// Until `end`, plans leave the object alone. A chore has no `write`.
+    /// Until `end`, plans leave the object alone. A cluster action has no `write`.
     pub fn begin(&mut self, target: &Target, write: Option<&Write>) {
         let booking = match write {
             Some(

@@ -9,49 +9,49 @@ use nodeboot_api::{
     Application, ApplicationService, Artifact, Cause, Key, Kind, NodeConfig, OWNER_LABEL, Reason,
 };
 
-use crate::{World, Write, draft::Draft, revision};
+use crate::{World, Write, builder::PlanBuilder, revision};
 
 const REGION_LABEL: &str = "topology.kubernetes.io/region";
 /// On a NodeConfig whose image is the default one, of now or of earlier.
 const INHERITS: &str = "nodeboot.dev/inherits-image";
 
-pub(crate) fn plan(draft: &mut Draft, application: &Application) {
-    let world = draft.world;
+pub(crate) fn plan(builder: &mut PlanBuilder, application: &Application) {
+    let world = builder.world;
     let owned: Vec<_> = owned_by(world, application).collect();
     if application.metadata.deletion_timestamp.is_some() {
         // `kubectl delete --cascade=orphan` leaves this finalizer while it disowns the NodeConfigs.
         let keeps_them =
             world.uninstalling || application.finalizers().iter().any(|name| name == "orphan");
         if keeps_them || owned.is_empty() {
-            return draft.release(application);
+            return builder.remove_finalizer(application);
         }
-        owned.iter().for_each(|config| draft.delete(*config));
+        owned.iter().for_each(|config| builder.delete(*config));
         return status::report(
-            draft,
+            builder,
             application,
             Err(Cause::new(Reason::Terminating, "removing its services")),
             &owned,
         );
     }
-    if !draft.hold(application) || world.uninstalling {
+    if !builder.add_finalizer(application) || world.uninstalling {
         return;
     }
     let compiled = compile(world, application);
     for wanted in compiled.iter().flatten().flatten() {
         match world.configs.get(&Key::of(wanted)) {
-            None => draft.push(Write::Create(wanted.clone().into())),
+            None => builder.push(Write::Create(wanted.clone().into())),
             Some(config) if config.metadata.deletion_timestamp.is_some() => {}
             Some(config) => {
                 let changed = updated(config, wanted);
                 if changed != *config {
-                    draft.push(Write::Update(changed.into()));
+                    builder.push(Write::Update(changed.into()));
                 }
             }
         }
     }
     let surplus: Vec<_> = surplus(world, application).filter(|_| compiled.is_ok()).collect();
-    surplus.iter().for_each(|config| draft.delete(*config));
-    status::report(draft, application, compiled, &surplus);
+    surplus.iter().for_each(|config| builder.delete(*config));
+    status::report(builder, application, compiled, &surplus);
 }
 
 /// Each service's NodeConfig, or why it can have none. What such a service has already is left as it is.

@@ -6,18 +6,18 @@ use nodeboot_api::{
 };
 
 use super::{Compiled, is_owned_by};
-use crate::{World, Write, draft::Draft, exposures, peers};
+use crate::{World, Write, builder::PlanBuilder, exposures, peers};
 
 /// What stands between a service and Ready, and whether it may pass by itself.
 type Obstacle = (Cause, bool);
 
 pub(super) fn report(
-    draft: &mut Draft,
+    builder: &mut PlanBuilder,
     application: &Application,
     compiled: Compiled,
     leaving: &[&NodeConfig],
 ) {
-    let (world, declared) = (draft.world, &application.spec.services);
+    let (world, declared) = (builder.world, &application.spec.services);
     let (mut services, mut obstacles) = (Vec::new(), Vec::new());
     match compiled {
         Err(cause) => obstacles.push((cause.clone(), cause.reason == Reason::Terminating)),
@@ -39,8 +39,8 @@ pub(super) fn report(
         application.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
     let gravest = obstacles.into_iter().min_by_key(|(_, may_pass)| *may_pass);
     let own = (Kind::Application, &Key::of(application));
-    let gravest = crate::status::with_write_failure(draft, own, &mut conditions, gravest);
-    crate::status::conclude(&mut conditions, gravest, draft.now);
+    let gravest = crate::status::with_write_failure(builder, own, &mut conditions, gravest);
+    crate::status::conclude(&mut conditions, gravest, builder.now);
     conditions.observe(application.metadata.generation);
     let ready = services.iter().filter(|service| service.cause.is_none()).count();
     let status = Some(ApplicationStatus {
@@ -50,7 +50,7 @@ pub(super) fn report(
         conditions,
     });
     if application.status != status {
-        draft.push(Write::Status(Application { status, ..application.clone() }.into()));
+        builder.push(Write::Status(Application { status, ..application.clone() }.into()));
     }
 }
 

@@ -11,7 +11,7 @@ use nodeboot_api::{
 use nodeboot_trust::{Authority, Certificate, Validity};
 
 use super::{door::Wanted, listing, own_route};
-use crate::{Cluster, World, Write, draft::Draft};
+use crate::{Cluster, World, Write, builder::PlanBuilder};
 
 const CHAIN: &str = "tls.crt";
 const KEY: &str = "tls.key";
@@ -39,11 +39,11 @@ pub(super) enum Source {
 
 impl Source {
     pub fn of(
-        draft: &mut Draft,
+        builder: &mut PlanBuilder,
         exposure: &Exposure,
         wanted: &Wanted,
     ) -> Result<Option<Self>, Cause> {
-        let (world, spec) = (draft.world, &exposure.spec);
+        let (world, spec) = (builder.world, &exposure.spec);
         if let Some(key) = wanted.key.as_ref().filter(|_| spec.mode == Mode::Ingress) {
             return Ok(Some(Self::Given(Certificate { chain: String::new(), key: key.to_pem() })));
         }
@@ -51,11 +51,11 @@ impl Source {
             return Ok(None);
         }
         if let Some(secret) = spec.certificate() {
-            return Ok(Some(Self::Given(in_date(draft, &secret)?)));
+            return Ok(Some(Self::Given(in_date(builder, &secret)?)));
         }
         let secret = authority_key(world);
         if !world.secrets.contains_key(&secret) {
-            make_authority(draft, secret)?;
+            make_authority(builder, secret)?;
             return Err(Cause::new(Reason::Pending, "making the CA"));
         }
         let given = wanted.door.hostnames.iter().chain(&spec.tls.hostnames).cloned();
@@ -63,13 +63,13 @@ impl Source {
         let names = given
             .chain(listing::host_names(world, exposure, &wanted.config))
             .filter(|name| seen.insert(name.clone()));
-        Ok(Some(Self::Authority(in_date(draft, &secret)?, names.collect())))
+        Ok(Some(Self::Authority(in_date(builder, &secret)?, names.collect())))
     }
 
     /// What the host has already stays, until its inputs change or it is due for renewal.
     pub fn seal(
         &self,
-        draft: &mut Draft,
+        builder: &mut PlanBuilder,
         exposure: &Exposure,
         host: &NodeHost,
     ) -> Result<SealedKeys, Cause> {
@@ -93,20 +93,20 @@ impl Source {
             own_route(host, exposure).and_then(|route| route.door.as_ref()?.keys.as_ref());
         let is_current = |keys: &&SealedKeys| {
             keys.fingerprint == fingerprint
-                && keys.renew_at.as_ref().is_none_or(|due| due.0 > draft.now)
+                && keys.renew_at.as_ref().is_none_or(|due| due.0 > builder.now)
         };
         if let Some(keys) = earlier.filter(is_current) {
-            keys.renew_at.iter().for_each(|due| draft.wake_at(due.0));
+            keys.renew_at.iter().for_each(|due| builder.wake_at(due.0));
             return Ok(keys.clone());
         }
         let (Certificate { chain, key }, renew_at) = match is_issued {
-            true => issue(from, &names, draft.now)
-                .map_err(|error| unusable(&authority_key(draft.world), error))?,
+            true => issue(from, &names, builder.now)
+                .map_err(|error| unusable(&authority_key(builder.world), error))?,
             false => (from.clone(), None),
         };
         let sealed = serde_json::to_vec(&RouteKeys { exposure: exposure.name_any(), key, chain })
             .map_err(|error| error.to_string())
-            .and_then(|plain| (draft.seal)(host_key, &plain));
+            .and_then(|plain| (builder.seal)(host_key, &plain));
         let ciphertext = sealed
             .map_err(|why| Cause::new(Reason::HostError, format!("its key is unusable: {why}")))?;
         Ok(SealedKeys { fingerprint, renew_at, ciphertext })
@@ -123,30 +123,30 @@ fn issue(
     Ok((leaf, due.and_then(|due| Timestamp::from_second(due.as_second())).ok().map(Time)))
 }
 
-fn make_authority(draft: &mut Draft, secret: Key) -> Result<(), Cause> {
-    let name = format!("nodeboot {}", draft.world.site);
+fn make_authority(builder: &mut PlanBuilder, secret: Key) -> Result<(), Cause> {
+    let name = format!("nodeboot {}", builder.world.site);
     let authority =
-        Authority::generate(&name, draft.now.into()).map_err(|error| unusable(&secret, error))?;
+        Authority::generate(&name, builder.now.into()).map_err(|error| unusable(&secret, error))?;
     let Certificate { chain, key } = authority.certificate().clone();
     let data =
         [(CHAIN, chain), (KEY, key)].map(|(name, pem)| (name.into(), ByteString(pem.into())));
     let metadata =
         ObjectMeta { name: Some(secret.name), namespace: Some(secret.namespace), ..<_>::default() };
     let type_ = Some("kubernetes.io/tls".into());
-    draft.push(Write::Create(
+    builder.push(Write::Create(
         Secret { metadata, data: Some(data.into()), type_, ..<_>::default() }.into(),
     ));
     Ok(())
 }
 
-fn in_date(draft: &mut Draft, secret: &Key) -> Result<Certificate, Cause> {
-    let certificate = read(draft.world, secret)?;
+fn in_date(builder: &mut PlanBuilder, secret: &Key) -> Result<Certificate, Cause> {
+    let certificate = read(builder.world, secret)?;
     let validity = Validity::of(&certificate.chain).map_err(|error| unusable(secret, error))?;
     let end = Timestamp::try_from(validity.not_after).unwrap_or(Timestamp::MAX);
-    if end <= draft.now {
+    if end <= builder.now {
         return Err(unusable(secret, format_args!("its certificate expired at {end}")));
     }
-    draft.wake_at(end.min(draft.now + std::time::Duration::from_secs(24 * 3600)));
+    builder.wake_at(end.min(builder.now + std::time::Duration::from_secs(24 * 3600)));
     Ok(certificate)
 }
 

@@ -9,19 +9,19 @@ use kube::{Resource, ResourceExt};
 use nodeboot_api::{Exposure, Key, Kind, Protocol, digest_of, shortened};
 use serde_json::{Value, json};
 
-use super::{Routed, status::reports, unreadable};
-use crate::{Chore, World, draft::Draft};
+use super::{ResolvedExposure, status::reports, unreadable};
+use crate::{ClusterAction, World, builder::PlanBuilder};
 
 /// The API server's limit for one slice.
 const MOST_ENDPOINTS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Listing {
+pub enum EndpointsKind {
     Service,
     EndpointSlice,
 }
 
-impl Listing {
+impl EndpointsKind {
     /// On those that are ours: a digest of what we wrote.
     pub const CONTENT: &str = "nodeboot.dev/content";
     /// The label on our EndpointSlices, and its value.
@@ -45,37 +45,37 @@ pub(super) fn host_names(world: &World, exposure: &Exposure, config: &Key) -> Ve
 }
 
 #[derive(Default)]
-pub(super) struct Listings {
-    wanted: BTreeMap<(Listing, Key), Value>,
+pub(super) struct ServiceEndpoints {
+    wanted: BTreeMap<(EndpointsKind, Key), Value>,
     /// They stay as they are, since their NodeConfig cannot be read to learn their port.
     kept_services: BTreeSet<Key>,
 }
 
-impl Listings {
+impl ServiceEndpoints {
     /// Gives where pods reach the Exposure. Somebody else's Service is never taken over.
-    pub fn add(&mut self, world: &World, routed: &Routed) -> Option<String> {
-        let Routed { exposure, wanted, .. } = routed;
+    pub fn add(&mut self, world: &World, resolved: &ResolvedExposure) -> Option<String> {
+        let ResolvedExposure { exposure, wanted, .. } = resolved;
         let key = wanted.config.sibling(service_name(&exposure.name_any()));
         if wanted.target_port == 0 && unreadable::is_config(world, &wanted.config) {
             self.kept_services.insert(key);
             return Some(exposure.status.as_ref()?.service.clone());
         }
-        let is_foreign =
-            world.listings.get(&Listing::Service).and_then(|all| all.get(&key)) == Some(&None);
+        let is_foreign = world.listings.get(&EndpointsKind::Service).and_then(|all| all.get(&key))
+            == Some(&None);
         let is_possible = world.cluster.is_some()
             && wanted.target_port > 0
             && !world.terminating.contains(&key.namespace);
-        let host_port = routed.port.filter(|_| is_possible && !is_foreign)?;
+        let host_port = resolved.port.filter(|_| is_possible && !is_foreign)?;
         let is_https = wanted.door.tls && wanted.door.protocol == Protocol::Http;
         let port = if is_https { 443 } else { wanted.target_port };
         let metadata = |name: &str| json!({"name": name, "ownerReferences": [exposure.controller_owner_ref(&())]});
         let spec = json!({"ipFamilyPolicy": "PreferDualStack", "ports": [{"name": "door", "port": port, "targetPort": host_port}]});
         self.wanted.insert(
-            (Listing::Service, key.clone()),
+            (EndpointsKind::Service, key.clone()),
             json!({"metadata": metadata(&key.name), "spec": spec}),
         );
 
-        let open = reports(world, routed)
+        let open = reports(world, resolved)
             .filter(|(_, _, report)| report.listening && report.fault.is_none());
         let addresses: Vec<IpAddr> =
             open.map(|(_, address, _)| address).filter(is_for_pods).collect();
@@ -92,24 +92,27 @@ impl Listings {
             let name = format!("{}-{}", key.name, family.to_lowercase());
             let ports = json!([{"name": "door", "port": host_port}]);
             let mut slice = json!({"metadata": metadata(&name), "addressType": family, "endpoints": endpoints, "ports": ports});
-            let (label, manager) = Listing::MANAGED_BY;
+            let (label, manager) = EndpointsKind::MANAGED_BY;
             slice["metadata"]["labels"] =
                 json!({"kubernetes.io/service-name": key.name, label: manager});
-            self.wanted.insert((Listing::EndpointSlice, key.sibling(name)), slice);
+            self.wanted.insert((EndpointsKind::EndpointSlice, key.sibling(name)), slice);
         }
         Some(format!("{}.{}.svc:{port}", key.name, key.namespace))
     }
 
-    pub fn finish(self, draft: &mut Draft) {
-        let known = &draft.world.listings;
+    pub fn finish(self, builder: &mut PlanBuilder) {
+        let known = &builder.world.listings;
         let ours = known.iter().flat_map(|(kind, all)| {
             all.iter().filter(|(_, content)| content.is_some()).map(|(key, _)| (*kind, key.clone()))
         });
-        let unreadable = draft.world.unreadable.iter().filter(|(kind, _)| *kind == Kind::Exposure);
+        let unreadable =
+            builder.world.unreadable.iter().filter(|(kind, _)| *kind == Kind::Exposure);
         let retained: BTreeSet<_> = unreadable.map(|(_, key)| service_name(&key.name)).collect();
-        let is_retained = |(kind, key): &(Listing, Key)| match kind {
-            Listing::Service => retained.contains(&key.name) || self.kept_services.contains(key),
-            Listing::EndpointSlice => key
+        let is_retained = |(kind, key): &(EndpointsKind, Key)| match kind {
+            EndpointsKind::Service => {
+                retained.contains(&key.name) || self.kept_services.contains(key)
+            }
+            EndpointsKind::EndpointSlice => key
                 .name
                 .rsplit_once('-')
                 .is_some_and(|(service, _family)| retained.contains(service)),
@@ -118,13 +121,15 @@ impl Listings {
             ours.filter(|one| !self.wanted.contains_key(one) && !is_retained(one)).collect();
         let changed = self.wanted.into_iter().filter_map(|((kind, key), mut object)| {
             let content = digest_of([object.to_string()])[..20].to_owned();
-            object["metadata"]["annotations"] = json!({Listing::CONTENT: content});
+            object["metadata"]["annotations"] = json!({EndpointsKind::CONTENT: content});
             let has = known.get(&kind).and_then(|all| all.get(&key)?.as_ref());
-            (has != Some(&content)).then_some(Chore::Publish { kind, key, object })
+            (has != Some(&content)).then_some(ClusterAction::Publish { kind, key, object })
         });
-        let chores =
-            unwanted.into_iter().map(|(kind, key)| Chore::Withdraw { kind, key }).chain(changed);
-        chores.for_each(|chore| draft.add_chore(chore));
+        let chores = unwanted
+            .into_iter()
+            .map(|(kind, key)| ClusterAction::Withdraw { kind, key })
+            .chain(changed);
+        chores.for_each(|action| builder.add_action(action));
     }
 }
 

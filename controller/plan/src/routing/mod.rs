@@ -11,13 +11,13 @@ mod unreadable;
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
-pub use listing::Listing;
+pub use listing::EndpointsKind;
 use nodeboot_api::{
     Cause, Exposure, Feature, Key, Mode, NodeHost, NodeInstance, Reason, Route, RouteConfig,
 };
 
 use self::{door::Wanted, keys::authority_key};
-use crate::{World, draft::Draft, peers, world::ByConfig};
+use crate::{World, builder::PlanBuilder, peers, world::ByConfig};
 
 /// Of a NodeHost, which etcd lets be 1.5 MiB.
 const ROOM_FOR_ROUTES: usize = 768 << 10;
@@ -25,7 +25,7 @@ const ROOM_FOR_ROUTES: usize = 768 << 10;
 const ROUTE_STATUS_SIZE: usize = 256;
 
 /// One Exposure, as far as it has been worked out.
-struct Routed<'a> {
+struct ResolvedExposure<'a> {
     exposure: &'a Exposure,
     wanted: Wanted,
     /// Absent in ingress mode, and for one that has lost a clash.
@@ -44,8 +44,8 @@ struct Replica<'a> {
     withheld: Option<Cause>,
 }
 
-pub(crate) fn plan<'a>(draft: &mut Draft<'a>, by_config: &ByConfig<'a>) {
-    let world = draft.world;
+pub(crate) fn plan<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) {
+    let world = builder.world;
     let mut oldest_first: Vec<&Exposure> = world.exposures.values().collect();
     // Times are in whole seconds, and among equals a port stays with the one that has it.
     oldest_first.sort_by_key(|one| {
@@ -60,53 +60,53 @@ pub(crate) fn plan<'a>(draft: &mut Draft<'a>, by_config: &ByConfig<'a>) {
         .iter()
         .filter_map(|one| one.spec.port)
         .for_each(|port| *askers.entry(port).or_default() += 1);
-    let mut all: Vec<_> = retained.iter().map(unreadable::Retained::routed).collect();
-    for routed in all.iter().filter(|routed| routed.port.is_some()) {
+    let mut all: Vec<_> = retained.iter().map(unreadable::Retained::resolved).collect();
+    for resolved in all.iter().filter(|resolved| resolved.port.is_some()) {
         // It has the port already, so this only keeps others from clashing with it.
-        let _ = ports.assign(&world.site, routed.exposure, &routed.wanted.door);
+        let _ = ports.assign(&world.site, resolved.exposure, &resolved.wanted.door);
     }
     for exposure in oldest_first {
         let (wanted, refusal) = Wanted::of(world, exposure);
         let is_local = exposure.spec.mode != Mode::Ingress;
         let port = is_local.then(|| ports.assign(&world.site, exposure, &wanted.door)).transpose();
         let refusal = refusal.or(port.clone().err());
-        let mut routed = Routed {
+        let mut resolved = ResolvedExposure {
             exposure,
             wanted,
             port: port.unwrap_or_default(),
             refusal,
             hosts: BTreeMap::new(),
         };
-        if routed.refusal.is_none() {
+        if resolved.refusal.is_none() {
             let is_shared = exposure.spec.port.is_some_and(|port| askers[&port] > 1);
-            routed.refusal = routed.find_hosts(draft, by_config, is_shared).err();
+            resolved.refusal = resolved.find_hosts(builder, by_config, is_shared).err();
         }
-        all.push(routed);
+        all.push(resolved);
     }
     keep_within_bounds(&mut all);
-    give_orders(draft, &all);
+    assign_routes(builder, &all);
     if !retained.is_empty() {
-        for (host, orders) in &mut draft.orders {
-            unreadable::keep_order(world, host, &mut orders.routes);
+        for (host, host_specs) in &mut builder.host_specs {
+            unreadable::keep_order(world, host, &mut host_specs.routes);
         }
     }
-    let mut listings = listing::Listings::default();
-    for routed in &all[retained.len()..] {
-        let service = listings.add(world, routed);
-        status::report(draft, routed, service);
+    let mut listings = listing::ServiceEndpoints::default();
+    for resolved in &all[retained.len()..] {
+        let service = listings.add(world, resolved);
+        status::report(builder, resolved, service);
     }
-    listings.finish(draft);
+    listings.finish(builder);
 }
 
-impl<'a> Routed<'a> {
+impl<'a> ResolvedExposure<'a> {
     fn find_hosts(
         &mut self,
-        draft: &mut Draft<'a>,
+        builder: &mut PlanBuilder<'a>,
         by_config: &ByConfig<'a>,
         is_shared: bool,
     ) -> Result<(), Cause> {
-        let (world, exposure) = (draft.world, self.exposure);
-        let source = keys::Source::of(draft, exposure, &self.wanted)?;
+        let (world, exposure) = (builder.world, self.exposure);
+        let source = keys::Source::of(builder, exposure, &self.wanted)?;
         // A leased port is served only once it is recorded, so that a restart cannot move it.
         if exposure.spec.port.is_none()
             && self.port.is_some()
@@ -117,7 +117,7 @@ impl<'a> Routed<'a> {
         let replicas = by_config.get(&self.wanted.config).map(Vec::as_slice).unwrap_or_default();
         let placed: Vec<_> = replicas.iter().filter_map(|one| self.replica(world, one)).collect();
         let chosen = match exposure.spec.mode {
-            Mode::Ingress => subscribers::choose(draft, self, &placed),
+            Mode::Ingress => subscribers::choose(builder, self, &placed),
             _ => placed.iter().collect(),
         };
         let mut hosts = BTreeMap::<&str, &Replica>::new();
@@ -134,7 +134,7 @@ impl<'a> Routed<'a> {
                 Err(cause.clone())
             } else if host.has(Feature::Doors) {
                 let keys =
-                    source.as_ref().map(|source| source.seal(draft, exposure, host)).transpose();
+                    source.as_ref().map(|source| source.seal(builder, exposure, host)).transpose();
                 keys.map(|keys| self.route(&world.site, Some(RouteConfig { keys, ..door })))
             } else if door.is_plain() && !is_shared {
                 Ok(self.route(&world.site, None))
@@ -179,8 +179,8 @@ fn own_route<'a>(host: &'a NodeHost, exposure: &Exposure) -> Option<&'a Route> {
 }
 
 /// Refuses the largest routes of a full host, so that no tenant can make a NodeHost too large to write.
-fn keep_within_bounds(all: &mut [Routed]) {
-    let routes = all.iter_mut().flat_map(|routed| &mut routed.hosts);
+fn keep_within_bounds(all: &mut [ResolvedExposure]) {
+    let routes = all.iter_mut().flat_map(|resolved| &mut resolved.hosts);
     let size = |route: &Result<Route, Cause>| {
         route.as_ref().ok().and_then(|route| serde_json::to_vec(route).ok())
     };
@@ -198,42 +198,42 @@ fn keep_within_bounds(all: &mut [Routed]) {
 }
 
 /// Wherever a port is open, each Exposure on it holds its place, so that no laxer one gets its requests.
-fn give_orders(draft: &mut Draft, all: &[Routed]) {
-    let world: &World = draft.world;
+fn assign_routes(builder: &mut PlanBuilder, all: &[ResolvedExposure]) {
+    let world: &World = builder.world;
     let mut open = BTreeMap::<Option<u16>, BTreeSet<&str>>::new();
-    for routed in all.iter().filter(|routed| routed.port.is_some()) {
-        let served = routed
+    for resolved in all.iter().filter(|resolved| resolved.port.is_some()) {
+        let served = resolved
             .hosts
             .iter()
             .filter(|(_, route)| route.as_ref().is_ok_and(|route| route.door.is_some()));
-        open.entry(routed.port).or_default().extend(served.map(|(host, _)| *host));
+        open.entry(resolved.port).or_default().extend(served.map(|(host, _)| *host));
     }
-    for routed in all {
-        for (host, route) in &routed.hosts {
-            draft.orders_for(host).routes.extend(route.clone());
+    for resolved in all {
+        for (host, route) in &resolved.hosts {
+            builder.host_spec(host).routes.extend(route.clone());
         }
-        let Some((port, door)) = place(routed, all) else { continue };
+        let Some((port, door)) = place(resolved, all) else { continue };
         for host in open
             .get(&Some(port))
             .into_iter()
             .flatten()
-            .filter(|host| !routed.hosts.get(*host).is_some_and(Result::is_ok))
+            .filter(|host| !resolved.hosts.get(*host).is_some_and(Result::is_ok))
         {
-            draft
-                .orders_for(host)
+            builder
+                .host_spec(host)
                 .routes
-                .push(Route { port, ..routed.route(&world.site, Some(door.clone())) });
+                .push(Route { port, ..resolved.route(&world.site, Some(door.clone())) });
         }
     }
 }
 
 /// Its port, and the placeholder to keep there. One that has lost a clash keeps a place only if it is guarded.
-fn place(routed: &Routed, all: &[Routed]) -> Option<(u16, RouteConfig)> {
-    let door = routed.wanted.door.shut();
-    if let Some(port) = routed.port {
+fn place(resolved: &ResolvedExposure, all: &[ResolvedExposure]) -> Option<(u16, RouteConfig)> {
+    let door = resolved.wanted.door.shut();
+    if let Some(port) = resolved.port {
         return Some((port, door));
     }
-    let spec = &routed.exposure.spec;
+    let spec = &resolved.exposure.spec;
     let port = spec.port.filter(|_| spec.mode != Mode::Ingress && spec.auth.guards())?.get();
     let winners = || all.iter().filter(|one| one.port == Some(port)).map(|one| &one.wanted.door);
     let door = RouteConfig { tls: winners().next()?.tls, ..door };

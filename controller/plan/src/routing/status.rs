@@ -7,8 +7,8 @@ use nodeboot_api::{
     Protocol, Reason, RouteStatus, SubscriberState, SubscriberStatus, split_port,
 };
 
-use super::{Routed, keys};
-use crate::{World, Write, draft::Draft};
+use super::{ResolvedExposure, keys};
+use crate::{World, Write, builder::PlanBuilder};
 
 /// A host's name and address, and what it says.
 type Report<'a> = (&'a str, IpAddr, &'a RouteStatus);
@@ -16,9 +16,9 @@ type Report<'a> = (&'a str, IpAddr, &'a RouteStatus);
 /// Of the hosts that have been given the route and are not silent.
 pub(super) fn reports<'a>(
     world: &'a World,
-    routed: &'a Routed,
+    resolved: &'a ResolvedExposure,
 ) -> impl Iterator<Item = Report<'a>> {
-    routed.hosts.iter().filter_map(|(name, route)| {
+    resolved.hosts.iter().filter_map(|(name, route)| {
         let route = route.as_ref().ok()?;
         let status = world.host(name).filter(|host| !host.is_silent())?.status.as_ref()?;
         let report = status
@@ -29,11 +29,15 @@ pub(super) fn reports<'a>(
     })
 }
 
-pub(super) fn report(draft: &mut Draft, routed: &Routed, service: Option<String>) {
-    let (world, exposure) = (draft.world, routed.exposure);
+pub(super) fn report(
+    builder: &mut PlanBuilder,
+    resolved: &ResolvedExposure,
+    service: Option<String>,
+) {
+    let (world, exposure) = (builder.world, resolved.exposure);
     let mut status = ExposureStatus {
-        port: routed.port,
-        audience: routed
+        port: resolved.port,
+        audience: resolved
             .wanted
             .door
             .guard
@@ -50,7 +54,7 @@ pub(super) fn report(draft: &mut Draft, routed: &Routed, service: Option<String>
         ..ExposureStatus::default()
     };
     let reported = status.conditions.cause(ConditionType::Ready);
-    let best = reports(world, routed).min_by_key(|(host, _, report)| {
+    let best = reports(world, resolved).min_by_key(|(host, _, report)| {
         let state = report.subscriber.as_ref().map(|subscriber| subscriber.state);
         // While several hosts fail to reach a relay, the status goes on quoting one of them.
         let is_quoted =
@@ -60,14 +64,14 @@ pub(super) fn report(draft: &mut Draft, routed: &Routed, service: Option<String>
         let is_open = report.listening || state == Some(SubscriberState::Registered);
         (report.fault.is_some(), !is_open, is_idle, !is_quoted)
     });
-    let fault = fault(world, routed, best);
+    let fault = fault(world, resolved, best);
     if exposure.spec.mode != Mode::Ingress {
         status.conditions.remove(ConditionType::IngressRegistered);
     }
     match (exposure.spec.mode, best) {
-        (Mode::Ingress, _) => describe_ingress(draft, routed, best, &mut status),
+        (Mode::Ingress, _) => describe_ingress(builder, resolved, best, &mut status),
         (Mode::Local, Some((_, address, report))) if report.listening => {
-            describe_port(routed, address, &mut status)
+            describe_port(resolved, address, &mut status)
         }
         _ => {}
     }
@@ -87,31 +91,31 @@ pub(super) fn report(draft: &mut Draft, routed: &Routed, service: Option<String>
         ConditionType::Ready,
         status.ready,
         fault.unwrap_or(Reason::Ready.into()),
-        draft.now,
+        builder.now,
     );
     // Until all its hosts have caught up, the conditions speak of the spec before.
-    let heard_of = reports(world, routed).filter_map(|(_, _, report)| report.generation).min();
+    let heard_of = reports(world, resolved).filter_map(|(_, _, report)| report.generation).min();
     status.conditions.observe(heard_of.or(exposure.metadata.generation));
     if exposure.status.as_ref() != Some(&status) {
-        draft.push(Write::Status(Exposure { status: Some(status), ..exposure.clone() }.into()));
+        builder.push(Write::Status(Exposure { status: Some(status), ..exposure.clone() }.into()));
     }
 }
 
 /// What would fail a caller.
-fn fault(world: &World, routed: &Routed, best: Option<Report>) -> Option<Cause> {
+fn fault(world: &World, resolved: &ResolvedExposure, best: Option<Report>) -> Option<Cause> {
     let said = match best {
         Some((host, _, report)) => Some(report.fault.as_ref()?.about(host)),
         None => None,
     };
     let withheld =
-        || routed.hosts.iter().find_map(|(host, route)| Some(route.as_ref().err()?.about(host)));
+        || resolved.hosts.iter().find_map(|(host, route)| Some(route.as_ref().err()?.about(host)));
     let no_replica = || {
         let is_too_old = |name: &&&str| {
             world.host(name).is_some_and(|host| !host.has(Feature::NotReadyAddresses))
         };
         let state = match (
-            routed.wanted.door.publish_not_ready_addresses,
-            routed.hosts.keys().find(is_too_old),
+            resolved.wanted.door.publish_not_ready_addresses,
+            resolved.hosts.keys().find(is_too_old),
         ) {
             (false, _) => "Ready".into(),
             (true, None) => "running with an address".into(),
@@ -119,15 +123,15 @@ fn fault(world: &World, routed: &Routed, best: Option<Report>) -> Option<Cause> 
                 format!("Ready\nhint: upgrade the daemon of {host} for publishNotReadyAddresses")
             }
         };
-        let config = &routed.wanted.config;
+        let config = &resolved.wanted.config;
         Cause::new(Reason::NoReadyReplica, format!("no replica of {config} is {state}"))
     };
     let said = said.filter(|cause| cause.reason != Reason::NoReadyReplica);
-    Some(routed.refusal.clone().or(said).or_else(withheld).unwrap_or_else(no_replica))
+    Some(resolved.refusal.clone().or(said).or_else(withheld).unwrap_or_else(no_replica))
 }
 
-fn describe_port(routed: &Routed, address: IpAddr, status: &mut ExposureStatus) {
-    let (door, port) = (&routed.wanted.door, routed.port.unwrap_or_default());
+fn describe_port(resolved: &ResolvedExposure, address: IpAddr, status: &mut ExposureStatus) {
+    let (door, port) = (&resolved.wanted.door, resolved.port.unwrap_or_default());
     let scheme = match (door.protocol, door.tls) {
         (Protocol::Http, false) => "http",
         (Protocol::Http, true) => "https",
@@ -143,18 +147,18 @@ fn describe_port(routed: &Routed, address: IpAddr, status: &mut ExposureStatus) 
 }
 
 fn describe_ingress(
-    draft: &Draft,
-    routed: &Routed,
+    builder: &PlanBuilder,
+    resolved: &ResolvedExposure,
     best: Option<Report>,
     status: &mut ExposureStatus,
 ) {
-    let Routed { exposure, wanted, .. } = routed;
+    let ResolvedExposure { exposure, wanted, .. } = resolved;
     let in_state = |state| SubscriberStatus { state, ..SubscriberStatus::default() };
-    let told = routed
+    let told = resolved
         .hosts
         .iter()
         .find(|(_, route)| route.is_ok())
-        .and_then(|(name, _)| draft.world.host(name));
+        .and_then(|(name, _)| builder.world.host(name));
     let subscriber = match (best, told) {
         (Some((_, _, report)), _) => {
             report.subscriber.clone().unwrap_or(in_state(SubscriberState::Closed))
@@ -180,7 +184,7 @@ fn describe_ingress(
         ConditionType::IngressRegistered,
         reason == Reason::Registered,
         cause,
-        draft.now,
+        builder.now,
     );
     status.subscriber = Some(subscriber);
 
@@ -199,7 +203,7 @@ fn describe_ingress(
         _ => format!("https://{host}"),
     };
     let url = format!("{origin}{}", wanted.door.path);
-    if routed.refusal.is_none() {
+    if resolved.refusal.is_none() {
         (status.address, status.endpoint) = (url.clone(), url.clone());
     }
     let scheme = if plain_port.is_none() { "https" } else { "http" };

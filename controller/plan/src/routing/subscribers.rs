@@ -7,24 +7,24 @@ use std::time::Duration;
 
 use nodeboot_api::{ConditionType, Exposure, Feature, NodeHost, SubscriberState, SubscriberStatus};
 
-use super::{Replica, Routed, own_route};
-use crate::draft::Draft;
+use super::{Replica, ResolvedExposure, own_route};
+use crate::builder::PlanBuilder;
 
 /// Outlasts a relay's restart. It also staggers the hosts' tries: two that register at once evict
 /// each other.
 const NEXT_HOST_AFTER: Duration = Duration::from_secs(20);
 
 pub(super) fn choose<'r, 'a>(
-    draft: &mut Draft,
-    routed: &Routed,
+    builder: &mut PlanBuilder,
+    resolved: &ResolvedExposure,
     replicas: &'r [Replica<'a>],
 ) -> Vec<&'r Replica<'a>> {
-    let exposure = routed.exposure;
+    let exposure = resolved.exposure;
     let route = |replica: &Replica<'a>| own_route(replica.host, exposure);
     let (mut dialling, idle): (Vec<_>, Vec<_>) =
         candidates(exposure, replicas).into_iter().partition(|one| {
             let door = route(one).and_then(|route| route.door.as_ref());
-            door.is_some_and(|door| door.relay == routed.wanted.door.relay)
+            door.is_some_and(|door| door.relay == resolved.wanted.door.relay)
         });
     if dialling.is_empty() {
         return idle.into_iter().min_by_key(|one| route(one).is_none()).into_iter().collect();
@@ -48,7 +48,7 @@ pub(super) fn choose<'r, 'a>(
     if let (true, Some(next), Some(condition)) = (all_failed, idle.first(), unregistered) {
         let wait = NEXT_HOST_AFTER * dialling.len() as u32;
         match condition.last_transition_time.0.checked_add(wait) {
-            Ok(due) if due > draft.now => draft.wake_at(due),
+            Ok(due) if due > builder.now => builder.wake_at(due),
             _ => dialling.push(*next),
         }
     }
@@ -57,7 +57,7 @@ pub(super) fn choose<'r, 'a>(
 
 /// One replica of each host that could serve as well as any, in order of ordinal.
 fn candidates<'r, 'a>(exposure: &Exposure, replicas: &'r [Replica<'a>]) -> Vec<&'r Replica<'a>> {
-    let merit = |Replica { instance, host, withheld }: &Replica| {
+    let score = |Replica { instance, host, withheld }: &Replica| {
         let holds = |kind| instance.status.as_ref().is_some_and(|now| now.conditions.holds(kind));
         let is_published_unready =
             exposure.spec.publish_not_ready_addresses && host.has(Feature::NotReadyAddresses);
@@ -70,8 +70,8 @@ fn candidates<'r, 'a>(exposure: &Exposure, replicas: &'r [Replica<'a>]) -> Vec<&
             is_published_unready && holds(ConditionType::Running),
         )
     };
-    let (best, mut seen) = (replicas.iter().map(merit).max(), std::collections::BTreeSet::new());
-    let equals = replicas.iter().filter(|one| Some(merit(one)) == best);
+    let (best, mut seen) = (replicas.iter().map(score).max(), std::collections::BTreeSet::new());
+    let equals = replicas.iter().filter(|one| Some(score(one)) == best);
     equals.filter(|one| seen.insert(&one.instance.spec.host)).collect()
 }
 

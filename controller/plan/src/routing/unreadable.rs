@@ -12,7 +12,7 @@ use nodeboot_api::{
 };
 use serde_json::{Value, from_value};
 
-use super::{Routed, door::Wanted, ports};
+use super::{ResolvedExposure, door::Wanted, ports};
 use crate::World;
 
 /// An unreadable Exposure, as far as its routes tell.
@@ -50,12 +50,12 @@ fn stand_in(world: &World, route: &Route) -> Exposure {
 }
 
 impl Retained<'_> {
-    pub fn routed(&self) -> Routed<'_> {
+    pub fn resolved(&self) -> ResolvedExposure<'_> {
         let Route { config, target_port, door, port, .. } = self.route.clone();
         // Without a configuration, connections are passed on whole.
         let door =
             door.unwrap_or(RouteConfig { protocol: Protocol::Tcp, ..RouteConfig::default() });
-        Routed {
+        ResolvedExposure {
             exposure: &self.stand_in,
             wanted: Wanted { config, target_port, door, key: None },
             port: Some(port).filter(|port| *port > 0),

@@ -81,7 +81,7 @@ impl Fleet {
             self.now += Duration::from_secs(5);
             let heard = self.world.hosts.keys().filter(|host| !self.cut_off.contains(&host.name));
             for lease in heard.map(|host| format!("host.{host}")).chain(["leader".into()]) {
-                self.world.heartbeats.hear_lease(&lease, self.now);
+                self.world.heartbeats.observe_lease(&lease, self.now);
             }
         }
         self
@@ -118,7 +118,7 @@ impl Fleet {
             status.routes = served.map(report_route).collect();
             status.heeded = old.spec.tombstones.iter().map(|stone| stone.uid.clone()).collect();
             status.conditions.set(ConditionType::Ready, true, Reason::Ready, self.now);
-            world.heartbeats.hear_host(Some(&old), host, self.now);
+            world.heartbeats.observe_host(Some(&old), host, self.now);
         }
     }
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use nodeboot_api::*;
-use nodeboot_plan::{Chore, Listing};
+use nodeboot_plan::{ClusterAction, EndpointsKind};
 use serde_json::{Value, json};
 
 use crate::fleet::{Fleet, web};
@@ -221,8 +221,8 @@ fn one_host_dials_the_relay_and_the_url_outlives_that_host_and_the_object() {
 #[test]
 fn a_service_lists_the_hosts_that_answer_and_takes_over_nobody_elses() {
     let published = |fleet: &Fleet, wanted| {
-        fleet.next_plan().chores.into_iter().find_map(|chore| match chore {
-            Chore::Publish { kind, key, object }
+        fleet.next_plan().chores.into_iter().find_map(|action| match action {
+            ClusterAction::Publish { kind, key, object }
                 if kind == wanted && key.name.starts_with("door") =>
             {
                 Some(object)
@@ -235,15 +235,15 @@ fn a_service_lists_the_hosts_that_answer_and_takes_over_nobody_elses() {
         fleet.expose("door", "").cut(&["a"]).pass(60).exposure("door").service,
         "door.default.svc:80"
     );
-    let slice = published(&fleet, Listing::EndpointSlice).unwrap();
+    let slice = published(&fleet, EndpointsKind::EndpointSlice).unwrap();
     assert_eq!(
         slice["endpoints"],
         json!([{"addresses": ["10.0.0.2"], "conditions": {"ready": true}}])
     );
 
-    fleet.world.listings.insert(Listing::Service, [(Key::parse("door"), None)].into());
+    fleet.world.listings.insert(EndpointsKind::Service, [(Key::parse("door"), None)].into());
     assert_eq!(
-        (published(fleet.settle(), Listing::Service), fleet.exposure("door").service),
+        (published(fleet.settle(), EndpointsKind::Service), fleet.exposure("door").service),
         (None, String::new())
     );
 }
@@ -408,9 +408,9 @@ impl Fleet {
     /// Carries out the plan's Services and EndpointSlices, and says how many of them changed.
     fn publish(&mut self) -> usize {
         let chores = self.next_plan().chores;
-        for chore in &chores {
-            if let Chore::Publish { kind, key, object } = chore {
-                let content = object["metadata"]["annotations"][Listing::CONTENT].as_str();
+        for action in &chores {
+            if let ClusterAction::Publish { kind, key, object } = action {
+                let content = object["metadata"]["annotations"][EndpointsKind::CONTENT].as_str();
                 let known = self.world.listings.entry(*kind).or_default();
                 known.insert(key.clone(), content.map(str::to_owned));
             }

@@ -132,7 +132,7 @@ fn a_deleted_node_host_keeps_its_instances_for_as_long_as_it_is_heard() {
     let mut fleet = on_a("");
     fleet.world.remove(Kind::NodeHost, &Key::global("a"));
     for _ in 0..LOSS / 10 {
-        fleet.world.heartbeats.hear_lease("host.a", fleet.now);
+        fleet.world.heartbeats.observe_lease("host.a", fleet.now);
         assert_eq!(fleet.listen(10).plan().hosts(), ["a"]);
     }
     assert_eq!(fleet.pass(SILENCE).hosts(), ["b"]);

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use nodeboot_api::*;
-use nodeboot_plan::{Chore, ClusterNode, Drain, must_leave};
+use nodeboot_plan::{ClusterAction, ClusterNode, Drain, must_leave};
 
 use crate::fleet::{Fleet, web};
 
@@ -13,19 +13,21 @@ fn workers(init: &str) -> String {
 impl Fleet {
     /// Plans and acts until nothing changes. No budget refuses an eviction.
     fn settle_with_chores(&mut self) -> &mut Self {
-        while let [chore, ..] = &self.settle().next_plan().chores[..] {
+        while let [action, ..] = &self.settle().next_plan().chores[..] {
             let (nodes, tokens) = (&mut self.world.nodes, &mut self.world.tokens);
-            match chore.clone() {
-                Chore::Mint { token, expires, .. } => {
+            match action.clone() {
+                ClusterAction::Mint { token, expires, .. } => {
                     _ = tokens.insert(token.secret_name(), expires)
                 }
-                Chore::Revoke { secret } => _ = tokens.remove(&secret),
-                Chore::Label { node, .. } => nodes.get_mut(&node).unwrap().is_labelled = true,
-                Chore::Drain { node, vm } => {
+                ClusterAction::Revoke { secret } => _ = tokens.remove(&secret),
+                ClusterAction::Label { node, .. } => {
+                    nodes.get_mut(&node).unwrap().is_labelled = true
+                }
+                ClusterAction::Drain { node, vm } => {
                     nodes.get_mut(&node).unwrap().drain = Some(Drain { vm, waits_for: None })
                 }
-                Chore::Uncordon { node } => nodes.get_mut(&node).unwrap().drain = None,
-                Chore::Remove { node, .. } => _ = nodes.remove(&node),
+                ClusterAction::Uncordon { node } => nodes.get_mut(&node).unwrap().drain = None,
+                ClusterAction::Remove { node, .. } => _ = nodes.remove(&node),
                 other => panic!("{other:?} for a NodeConfig with no service"),
             }
         }
@@ -72,7 +74,7 @@ fn a_roll_out_drains_one_node_at_a_time_and_waits_for_the_new_one() {
     let mut fleet = joined();
     assert_eq!(fleet.declare(&workers("two")).settle().incarnations(), [1, 1, 1]);
     assert!(
-        matches!(&fleet.next_plan().chores[..], [Chore::Drain { node, .. }] if *node == fleet.node(2))
+        matches!(&fleet.next_plan().chores[..], [ClusterAction::Drain { node, .. }] if *node == fleet.node(2))
     );
     assert_eq!(
         (fleet.settle_with_chores().incarnations(), fleet.world.nodes.len()),

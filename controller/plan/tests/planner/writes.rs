@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nodeboot_api::*;
-use nodeboot_plan::{Chore, Target, Write};
+use nodeboot_plan::{ClusterAction, Target, Write};
 
 use crate::fleet::{Fleet, web};
 
@@ -155,7 +155,6 @@ fn services_that_are_never_made_take_no_other_namespaces_turn() {
     };
     (0..5).for_each(|n| _ = fleet.declare(&config("busy", &format!("c{n}"), &services(64))));
     fleet.declare(&config("quiet", "one", &services(1))).settle().world.listings.clear();
-    let is_the_quiet_ones =
-        |chore: &Chore| matches!(chore, Chore::Publish { key, .. } if key.namespace == "quiet");
+    let is_the_quiet_ones = |action: &ClusterAction| matches!(action, ClusterAction::Publish { key, .. } if key.namespace == "quiet");
     assert!(fleet.next_plan().chores.iter().any(is_the_quiet_ones));
 }

@@ -12,7 +12,7 @@ use kube::{
     runtime::watcher::Event,
 };
 use nodeboot_api::{JoinCluster, Key};
-use nodeboot_plan::{Chore, ClusterNode, Token, must_leave};
+use nodeboot_plan::{ClusterAction, ClusterNode, Token, must_leave};
 use serde_json::{Value, json};
 
 use crate::{
@@ -30,30 +30,30 @@ const TOKEN_GROUPS: &str =
     "system:bootstrappers:kubeadm:default-node-token,system:bootstrappers:nodeboot";
 
 /// Gives the outcome as a watch would tell it.
-pub async fn carry_out(cluster: &Cluster, chore: &Chore) -> kube::Result<WatchEvent> {
+pub async fn carry_out(cluster: &Cluster, action: &ClusterAction) -> kube::Result<WatchEvent> {
     let secrets = Api::<Secret>::namespaced(cluster.0.clone(), TOKEN_NAMESPACE);
     let nodes = Api::<Node>::all(cluster.0.clone());
     let changed = |node| WatchEvent::Node(Box::new(Event::Apply(node)));
     let listings = |kind, key: &Key| {
         Api::<DynamicObject>::namespaced_with(cluster.0.clone(), &key.namespace, &resource_of(kind))
     };
-    Ok(match chore {
-        Chore::Mint { token, instance, expires } => {
+    Ok(match action {
+        ClusterAction::Mint { token, instance, expires } => {
             let secret = cluster
                 .apply::<Secret>(&secrets, token_secret(token, instance, &format!("{expires:.0}")))
                 .await?;
             WatchEvent::Token(Event::Apply(secret.metadata.into_response_partial()))
         }
-        Chore::Revoke { secret } => {
+        ClusterAction::Revoke { secret } => {
             unless_gone(secrets.delete(secret, &DeleteParams::default()).await)?;
             WatchEvent::Token(Event::Delete(named(secret).into_response_partial()))
         }
-        Chore::Label { node, instance, with } => {
+        ClusterAction::Label { node, instance, with } => {
             let labelling = labelling(&nodes.get(node).await?, instance, with);
             changed(patch(&nodes, node, labelling).await?)
         }
-        Chore::Drain { node, vm } => changed(drain(cluster, &nodes, node, vm).await?),
-        Chore::Publish { kind, key, object } => {
+        ClusterAction::Drain { node, vm } => changed(drain(cluster, &nodes, node, vm).await?),
+        ClusterAction::Publish { kind, key, object } => {
             let (mut object, resource) = (object.clone(), resource_of(*kind));
             (object["apiVersion"], object["kind"]) =
                 (resource.api_version.into(), resource.kind.into());
@@ -61,13 +61,13 @@ pub async fn carry_out(cluster: &Cluster, chore: &Chore) -> kube::Result<WatchEv
             let written = listings(*kind, key)
                 .patch_metadata(&key.name, &params, &Patch::Apply(object))
                 .await?;
-            WatchEvent::Listing(*kind, Event::Apply(written))
+            WatchEvent::Endpoints(*kind, Event::Apply(written))
         }
-        Chore::Withdraw { kind, key } => {
+        ClusterAction::Withdraw { kind, key } => {
             unless_gone(listings(*kind, key).delete(&key.name, &DeleteParams::default()).await)?;
             let metadata =
                 ObjectMeta { namespace: Some(key.namespace.clone()), ..named(&key.name) };
-            WatchEvent::Listing(
+            WatchEvent::Endpoints(
                 *kind,
                 Event::Delete(PartialObjectMeta {
                     types: None,
@@ -76,8 +76,10 @@ pub async fn carry_out(cluster: &Cluster, chore: &Chore) -> kube::Result<WatchEv
                 }),
             )
         }
-        Chore::Uncordon { node } => changed(patch(&nodes, node, marking(None, None)).await?),
-        Chore::Remove { node, uid } => {
+        ClusterAction::Uncordon { node } => {
+            changed(patch(&nodes, node, marking(None, None)).await?)
+        }
+        ClusterAction::Remove { node, uid } => {
             let only_this = Preconditions { uid: Some(uid.clone()), resource_version: None };
             unless_gone(
                 nodes.delete(node, &DeleteParams::default().preconditions(only_this)).await,

@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use nodeboot_api::{JoinCluster, Key};
 
-use crate::{Listing, Token};
+use crate::{EndpointsKind, Token};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Chore {
+pub enum ClusterAction {
     /// Makes a token work, or work for longer.
     Mint {
         token: Token,
@@ -35,12 +35,12 @@ pub enum Chore {
     },
     /// Creates or updates it.
     Publish {
-        kind: Listing,
+        kind: EndpointsKind,
         key: Key,
         object: serde_json::Value,
     },
     Withdraw {
-        kind: Listing,
+        kind: EndpointsKind,
         key: Key,
     },
 }

@@ -7,7 +7,7 @@ use kube::{Resource, core::ObjectMeta};
 use nodeboot_api::{FINALIZER, Key, NodeHostSpec, NodeInstance, Object};
 
 use crate::{
-    Chore, Seal, World,
+    ClusterAction, Seal, World,
     sharing::Sharing,
     target::{Scope, Target, Verb},
     throttle::Throttle,
@@ -18,7 +18,7 @@ pub struct Plan {
     /// At most one for each object, and each safe whether or not the others succeed.
     pub writes: Vec<Write>,
     /// What is to be done to the cluster's own kinds. Each can be done twice.
-    pub chores: Vec<Chore>,
+    pub chores: Vec<ClusterAction>,
     /// When the passing of time alone would change the plan.
     pub wake_at: Option<Timestamp>,
 }
@@ -46,28 +46,28 @@ impl Write {
     }
 }
 
-pub(crate) struct Draft<'a> {
+pub(crate) struct PlanBuilder<'a> {
     pub world: &'a World,
     pub now: Timestamp,
     pub seal: Seal<'a>,
     pub sharing: Sharing<'a>,
     /// By host, what this plan has found that it must be told.
-    pub orders: BTreeMap<String, NodeHostSpec>,
+    pub host_specs: BTreeMap<String, NodeHostSpec>,
     /// By Node, the first thing that this plan found to do to it.
-    pub node_chores: BTreeMap<&'a str, Option<Chore>>,
+    pub node_actions: BTreeMap<&'a str, Option<ClusterAction>>,
     plan: Plan,
     throttle: Throttle<'a>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> PlanBuilder<'a> {
     pub fn new(world: &'a World, now: Timestamp, seal: Seal<'a>) -> Self {
         Self {
             world,
             now,
             seal,
             sharing: Sharing::new(world),
-            orders: BTreeMap::new(),
-            node_chores: BTreeMap::new(),
+            host_specs: BTreeMap::new(),
+            node_actions: BTreeMap::new(),
             plan: Plan::default(),
             throttle: Throttle::new(&world.writes, now),
         }
@@ -99,13 +99,13 @@ impl<'a> Draft<'a> {
         is_pending(Verb::Create) || is_pending(Verb::Update)
     }
 
-    pub fn orders_for(&mut self, host: &str) -> &mut NodeHostSpec {
-        self.orders.entry(host.to_owned()).or_default()
+    pub fn host_spec(&mut self, host: &str) -> &mut NodeHostSpec {
+        self.host_specs.entry(host.to_owned()).or_default()
     }
 
-    pub fn add_chore(&mut self, chore: Chore) {
-        if self.throttle.admit(Target::of_chore(self.world, &chore), 1) {
-            self.plan.chores.push(chore);
+    pub fn add_action(&mut self, action: ClusterAction) {
+        if self.throttle.admit(Target::of_action(self.world, &action), 1) {
+            self.plan.chores.push(action);
         }
     }
 
@@ -116,8 +116,8 @@ impl<'a> Draft<'a> {
     }
 
     /// Adds our finalizer. True if it is there already.
-    pub fn hold<K: Resource + Clone + Into<Object>>(&mut self, object: &K) -> bool {
-        let held = is_held(object.meta());
+    pub fn add_finalizer<K: Resource + Clone + Into<Object>>(&mut self, object: &K) -> bool {
+        let held = has_finalizer(object.meta());
         if !held {
             let mut object = object.clone();
             object.meta_mut().finalizers.get_or_insert_default().push(FINALIZER.into());
@@ -127,8 +127,8 @@ impl<'a> Draft<'a> {
     }
 
     /// Removes our finalizer.
-    pub fn release<K: Resource + Clone + Into<Object>>(&mut self, object: &K) {
-        if is_held(object.meta()) {
+    pub fn remove_finalizer<K: Resource + Clone + Into<Object>>(&mut self, object: &K) {
+        if has_finalizer(object.meta()) {
             let mut object = object.clone();
             object.meta_mut().finalizers.get_or_insert_default().retain(|name| name != FINALIZER);
             self.push(Write::Finalizers(object.into()));
@@ -140,13 +140,13 @@ impl<'a> Draft<'a> {
     }
 
     pub fn finish(mut self) -> Plan {
-        let node_chores = std::mem::take(&mut self.node_chores).into_values().flatten();
-        node_chores.for_each(|chore| self.add_chore(chore));
+        let node_actions = std::mem::take(&mut self.node_actions).into_values().flatten();
+        node_actions.for_each(|action| self.add_action(action));
         self.throttle.retry_at.inspect(|time| self.wake_at(*time));
         self.plan
     }
 }
 
-pub(crate) fn is_held(metadata: &ObjectMeta) -> bool {
+pub(crate) fn has_finalizer(metadata: &ObjectMeta) -> bool {
     metadata.finalizers.iter().flatten().any(|name| name == FINALIZER)
 }
