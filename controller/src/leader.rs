@@ -16,6 +16,7 @@ use jiff::Timestamp;
 use kube::runtime::events::Recorder;
 use nodeboot_api::{Key, Kind};
 use nodeboot_plan::{ClusterAction, Plan, PlannedEvent, Queue, Target, Write, notices};
+use nodeboot_trust::SystemCrypto;
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
@@ -167,11 +168,9 @@ impl<'a> LeaderLoop<'a> {
         if !self.view.is_complete() {
             return None;
         }
-        let seal =
-            |key: &str, text: &[u8]| nodeboot_trust::seal(key, text).map_err(|e| e.to_string());
         let (began, now) = (Instant::now(), Timestamp::now());
         self.view.world.writes.expire(now);
-        let plan = nodeboot_plan::plan(&self.view.world, now, &seal);
+        let plan = nodeboot_plan::reconcile(&self.view.world, now, &SystemCrypto);
         let saved = began.checked_sub(SAVED_SPACING).unwrap_or(began);
         let spaced = self.next_plan.max(saved) + began.elapsed() * PLANNING_SHARE;
         self.next_plan = spaced.min(began + RETRY * 2);

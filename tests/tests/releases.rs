@@ -1,5 +1,7 @@
 //! What each release stored opens whole, and restarts no VM.
 
+#![expect(deprecated, reason = "it also calls the planner as code written for a release does")]
+
 use std::{fs, path::PathBuf, time::Duration};
 
 use nodeboot_api::{Exposure, Key, Kind, NodeHost, NodeInstance, Object, Phase};

@@ -8,7 +8,8 @@ use std::{
 
 use jiff::Timestamp;
 use nodeboot_api::{Key, NodeHost, NodeHostSpec, Object};
-use nodeboot_plan::{World, plan};
+use nodeboot_plan::{World, reconcile};
+use nodeboot_trust::SystemCrypto;
 use tokio::sync::{Notify, watch};
 
 use super::store;
@@ -149,10 +150,8 @@ impl Standalone {
 }
 
 fn settle(world: &mut World) -> Option<Timestamp> {
-    let seal =
-        |key: &str, text: &[u8]| nodeboot_trust::seal(key, text).map_err(|error| error.to_string());
     for _ in 0..MOST_ROUNDS {
-        let plan = plan(world, Timestamp::now(), &seal);
+        let plan = reconcile(world, Timestamp::now(), &SystemCrypto);
         if plan.writes.is_empty() {
             return plan.wake_at;
         }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use kube::{Resource, core::ObjectMeta};
 use nodeboot_api::{FINALIZER, Key, NodeHostSpec, NodeInstance, Object};
+use nodeboot_trust::Crypto;
 
 use crate::{
-    ClusterAction, Seal, World,
+    ClusterAction, World,
     sharing::Sharing,
     target::{Scope, Target, Verb},
     throttle::Throttle,
@@ -49,7 +50,7 @@ impl Write {
 pub(crate) struct PlanBuilder<'a> {
     pub world: &'a World,
     pub now: Timestamp,
-    pub seal: Seal<'a>,
+    pub crypto: &'a dyn Crypto,
     pub sharing: Sharing<'a>,
     /// By host, what this plan has found that it must be told.
     pub host_specs: BTreeMap<String, NodeHostSpec>,
@@ -60,11 +61,11 @@ pub(crate) struct PlanBuilder<'a> {
 }
 
 impl<'a> PlanBuilder<'a> {
-    pub fn new(world: &'a World, now: Timestamp, seal: Seal<'a>) -> Self {
+    pub fn new(world: &'a World, now: Timestamp, crypto: &'a dyn Crypto) -> Self {
         Self {
             world,
             now,
-            seal,
+            crypto,
             sharing: Sharing::new(world),
             host_specs: BTreeMap::new(),
             node_actions: BTreeMap::new(),

@@ -1,6 +1,6 @@
 //! Every decision that nodeboot makes about its objects.
 //!
-//! [`plan`] takes the objects and the time, and gives the writes that bring them one step closer
+//! [`reconcile`] takes the objects and the time, and gives the writes that bring them one step closer
 //! to what is declared. Applying them and planning again ends in a plan with no writes.
 
 mod action;
@@ -52,6 +52,7 @@ pub use deprecated::*;
 use jiff::Timestamp;
 pub use join::Token;
 pub use liveness::Heartbeats;
+use nodeboot_trust::Crypto;
 pub use nodes::{ClusterNode, Drain, must_leave};
 pub use notices::{PlannedEvent, notices};
 pub use preview::{Change, Effect, preview, preview_application};
@@ -61,11 +62,8 @@ pub use target::{Queue, Target};
 pub use world::World;
 pub use write_tracker::WriteTracker;
 
-/// Seals a payload to a host's public key. It is passed in because sealing needs randomness.
-pub type Seal<'a> = &'a dyn Fn(&str, &[u8]) -> Result<String, String>;
-
-pub fn plan(world: &World, now: Timestamp, seal: Seal) -> Plan {
-    let mut builder = builder::PlanBuilder::new(world, now, seal);
+pub fn reconcile(world: &World, now: Timestamp, crypto: &dyn Crypto) -> Plan {
+    let mut builder = builder::PlanBuilder::new(world, now, crypto);
     let mut scheduler = placement::Scheduler::new(world);
     let by_config = world.instances_by_config();
     // First, so that no other write takes its place in the plan.

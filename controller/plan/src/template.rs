@@ -347,7 +347,7 @@ impl<'a> Template<'a> {
             return Ok(sealed.clone());
         }
         let ciphertext =
-            (builder.seal)(host_key, &references::plaintext(&payload())?).map_err(|why| {
+            builder.crypto.seal(host_key, &references::plaintext(&payload())?).map_err(|why| {
                 Cause::new(Reason::HostError, format!("its host's key is unusable: {why}"))
             })?;
         Ok(Sealed {

@@ -2,6 +2,7 @@
 
 mod allow_list;
 mod authority;
+mod crypto;
 mod did;
 mod document;
 mod key;
@@ -13,6 +14,7 @@ mod validity;
 
 pub use allow_list::AllowList;
 pub use authority::{Authority, Certificate, CertificateError};
+pub use crypto::{Crypto, SystemCrypto};
 pub use did::{Did, DidError};
 pub use document::{DocumentError, document_key};
 pub use key::{Curve, DidKey, KeyError, PublicKey};

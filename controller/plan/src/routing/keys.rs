@@ -8,7 +8,7 @@ use kube::{ResourceExt, core::ObjectMeta};
 use nodeboot_api::{
     Cause, Exposure, Key, LARGEST_PEM, Mode, NodeHost, Reason, RouteKeys, SealedKeys, digest_of,
 };
-use nodeboot_trust::{Authority, Certificate, Validity};
+use nodeboot_trust::{Certificate, Validity};
 
 use super::{door::Wanted, listing, own_route};
 use crate::{Cluster, World, Write, builder::PlanBuilder};
@@ -100,13 +100,13 @@ impl Source {
             return Ok(keys.clone());
         }
         let (Certificate { chain, key }, renew_at) = match is_issued {
-            true => issue(from, &names, builder.now)
+            true => issue(builder, from, &names)
                 .map_err(|error| unusable(&authority_key(builder.world), error))?,
             false => (from.clone(), None),
         };
         let sealed = serde_json::to_vec(&RouteKeys { exposure: exposure.name_any(), key, chain })
             .map_err(|error| error.to_string())
-            .and_then(|plain| (builder.seal)(host_key, &plain));
+            .and_then(|plain| builder.crypto.seal(host_key, &plain));
         let ciphertext = sealed
             .map_err(|why| Cause::new(Reason::HostError, format!("its key is unusable: {why}")))?;
         Ok(SealedKeys { fingerprint, renew_at, ciphertext })
@@ -114,20 +114,19 @@ impl Source {
 }
 
 fn issue(
+    builder: &PlanBuilder,
     authority: &Certificate,
     names: &[String],
-    now: Timestamp,
 ) -> Result<(Certificate, Option<Time>), nodeboot_trust::CertificateError> {
-    let leaf = Authority::load(authority.clone())?.issue(names, now.into())?;
+    let leaf = builder.crypto.issue(authority, names, builder.now.into())?;
     let due = Timestamp::try_from(Validity::of(&leaf.chain)?.renew_at());
     Ok((leaf, due.and_then(|due| Timestamp::from_second(due.as_second())).ok().map(Time)))
 }
 
 fn make_authority(builder: &mut PlanBuilder, secret: Key) -> Result<(), Cause> {
     let name = format!("nodeboot {}", builder.world.site);
-    let authority =
-        Authority::generate(&name, builder.now.into()).map_err(|error| unusable(&secret, error))?;
-    let Certificate { chain, key } = authority.certificate().clone();
+    let authority = builder.crypto.new_authority(&name, builder.now.into());
+    let Certificate { chain, key } = authority.map_err(|error| unusable(&secret, error))?;
     let data =
         [(CHAIN, chain), (KEY, key)].map(|(name, pem)| (name.into(), ByteString(pem.into())));
     let metadata =

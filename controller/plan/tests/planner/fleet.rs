@@ -2,7 +2,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use nodeboot_api::*;
-use nodeboot_plan::{Plan, Stamp, World, Write, plan};
+use nodeboot_plan::{Plan, Stamp, World, Write, reconcile};
+
+use crate::crypto::RepeatableCrypto;
 
 pub const HASH: &str = "sha256:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa";
 
@@ -10,6 +12,7 @@ pub struct Fleet {
     pub world: World,
     pub now: Timestamp,
     uids: u32,
+    pub crypto: RepeatableCrypto,
     /// What a URL with no hash leads to today.
     pub latest: Digest,
     /// VMs of this revision fail their init.
@@ -41,6 +44,7 @@ impl Fleet {
             world,
             now: Timestamp::UNIX_EPOCH,
             uids: 0,
+            crypto: <_>::default(),
             latest: HASH.parse().unwrap(),
             broken: None,
             old_vms_are_deaf: false,
@@ -85,7 +89,7 @@ impl Fleet {
     }
 
     pub fn next_plan(&self) -> Plan {
-        plan(&self.world, self.now, &|key, text| Ok(digest_of([key.as_bytes(), text])))
+        reconcile(&self.world, self.now, &self.crypto)
     }
 
     pub fn writes(&self) -> Vec<Write> {

@@ -2,6 +2,7 @@
 
 mod applications;
 mod cluster;
+mod crypto;
 mod exposures;
 mod fleet;
 mod hosts;

@@ -1,7 +1,7 @@
 //! Instances that etcd takes, and that the controller holds without their bulk.
 
 use nodeboot_api::*;
-use nodeboot_plan::{Write, elision, plan};
+use nodeboot_plan::{Write, elision, reconcile};
 use serde_json::{Value, json};
 
 use crate::fleet::{Fleet, HASH};
@@ -98,8 +98,8 @@ fn a_roll_out_of_elided_instances_writes_what_one_of_whole_instances_does() {
             json!({"replicas": 2, "cpus": cpus, "sshAuthorizedKeys": vec!["k".repeat(KIB); 9]});
         json!({"osImage": {"signature": signature}, "initFile": init.repeat(9 * KIB), "spec": spec})
     };
-    let seal = |_: &str, text: &[u8]| Ok(String::from_utf8(text.into()).unwrap());
     let mut fleet = Fleet::of(&["a"]);
+    fleet.crypto.seal = |_, text| String::from_utf8(text.into()).unwrap();
     for (init, cpus) in [("#", 1), ("#", 2), ("-", 2)] {
         declare(&mut fleet, fields(init, cpus));
         for _ in 0..10 {
@@ -108,14 +108,14 @@ fn a_roll_out_of_elided_instances_writes_what_one_of_whole_instances_does() {
             assert!(
                 view.instances.values().all(|one| serde_json::to_vec(one).unwrap().len() < 4 * KIB)
             );
-            let mut writes = plan(&view, fleet.now, &seal).writes;
+            let mut writes = reconcile(&view, fleet.now, &fleet.crypto).writes;
             for write in &mut writes {
                 if let Write::Update(Object::NodeInstance(instance)) = write {
                     let stored = fleet.world.instances[&Key::of(&**instance)].clone();
                     elision::restore(instance, stored);
                 }
             }
-            assert!(writes == plan(&fleet.world, fleet.now, &seal).writes);
+            assert!(writes == reconcile(&fleet.world, fleet.now, &fleet.crypto).writes);
             writes.into_iter().for_each(|write| fleet.write(write));
             fleet.act();
         }
