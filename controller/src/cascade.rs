@@ -25,16 +25,17 @@ pub fn removes_something(plan: &Plan) -> bool {
 /// Watches can lag, so these are read again before a VM or data is destroyed. No watch event may be
 /// taken in between this and the plan, as its delete would not have been checked.
 pub async fn reread_owners(cluster: &Cluster, view: &mut View) -> kube::Result<()> {
-    let world = &view.world;
-    let undecided = world.instances.iter().filter(|(_, instance)| {
+    let snapshot = &view.snapshot;
+    let undecided = snapshot.objects.instances.iter().filter(|(_, instance)| {
         is_deleting(&instance.metadata) && instance.spec.state == State::Present
     });
     let owners: BTreeSet<_> = undecided.map(|(key, one)| key.sibling(&one.spec.config)).collect();
-    let volumes = world.volumes.iter().filter(|(_, volume)| is_deleting(&volume.metadata));
+    let volumes =
+        snapshot.objects.volumes.iter().filter(|(_, volume)| is_deleting(&volume.metadata));
     let going = volumes.map(|(key, _)| key).chain(&owners);
     let namespaces: BTreeSet<_> = going.map(|key| key.namespace.clone()).collect();
 
-    view.world.uninstalling = cluster.is_uninstalling().await?;
+    view.snapshot.kubernetes.uninstalling = cluster.is_uninstalling().await?;
     let read = stream::iter(&owners).map(|key| cluster.get(Kind::NodeConfig, key));
     let mut configs = read.buffer_unordered(PARALLEL_READS);
     while let Some(found) = configs.try_next().await? {

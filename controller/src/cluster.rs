@@ -183,8 +183,8 @@ pub async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> 
 }
 
 /// Nothing waits for an Event, and one that is lost costs nothing else.
-pub fn record_event(recorder: &Recorder, kind: Kind, metadata: &ObjectMeta, notice: PlannedEvent) {
-    let (PlannedEvent { is_warning, cause }, resource) = (notice, kind.resource());
+pub fn record_event(recorder: &Recorder, kind: Kind, metadata: &ObjectMeta, event: PlannedEvent) {
+    let (PlannedEvent { is_warning, cause }, resource) = (event, kind.resource());
     let reference = ObjectReference {
         api_version: Some(resource.api_version),
         kind: Some(resource.kind),

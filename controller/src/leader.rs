@@ -15,7 +15,7 @@ use futures::{
 use jiff::Timestamp;
 use kube::runtime::events::Recorder;
 use nodeboot_api::{Key, Kind};
-use nodeboot_plan::{ClusterAction, Plan, PlannedEvent, Queue, Target, Write, notices};
+use nodeboot_plan::{ClusterAction, Plan, PlannedEvent, Queue, Target, Write, events_for};
 use nodeboot_trust::SystemCrypto;
 use tokio::time::{Instant, sleep_until};
 
@@ -131,7 +131,7 @@ impl<'a> LeaderLoop<'a> {
             self.read_references(false).await?;
         }
         let Some(mut plan) = self.plan() else { return Ok(()) };
-        if self.view.world.uninstalling || removes_something(&plan) {
+        if self.view.snapshot.kubernetes.uninstalling || removes_something(&plan) {
             drop(plan);
             with_timeout(reread_owners(self.cluster, &mut self.view)).await?;
             let Some(again) = self.plan() else { return Ok(()) };
@@ -140,7 +140,7 @@ impl<'a> LeaderLoop<'a> {
         if let Some(time) = plan.wake_at {
             self.plan_in(Timestamp::now().duration_until(time).try_into().unwrap_or_default());
         }
-        if self.view.world.uninstalling {
+        if self.view.snapshot.kubernetes.uninstalling {
             self.plan_in(RETRY);
         }
         self.queue(plan);
@@ -169,19 +169,21 @@ impl<'a> LeaderLoop<'a> {
             return None;
         }
         let (began, now) = (Instant::now(), Timestamp::now());
-        self.view.world.writes.expire(now);
-        let plan = nodeboot_plan::reconcile(&self.view.world, now, &SystemCrypto);
+        self.view.snapshot.writes.expire(now);
+        let plan = nodeboot_plan::reconcile(&self.view.snapshot, now, &SystemCrypto);
         let saved = began.checked_sub(SAVED_SPACING).unwrap_or(began);
         let spaced = self.next_plan.max(saved) + began.elapsed() * PLANNING_SHARE;
         self.next_plan = spaced.min(began + RETRY * 2);
-        self.monitor.note_plan(&self.view.world, began.elapsed());
+        self.monitor.note_plan(&self.view.snapshot, began.elapsed());
         Some(plan)
     }
 
     fn queue(&mut self, Plan { writes, mut chores, .. }: Plan) {
         self.drains.retain(|_, asked| asked.elapsed() < RETRY);
         chores.retain(|action| match action {
-            ClusterAction::Drain { node, .. } if self.view.world.nodes[node].drain.is_none() => {
+            ClusterAction::Drain { node, .. }
+                if self.view.snapshot.kubernetes.nodes[node].drain.is_none() =>
+            {
                 true
             }
             ClusterAction::Drain { node, .. } if self.drains.contains_key(node) => false,
@@ -190,13 +192,14 @@ impl<'a> LeaderLoop<'a> {
             }
             _ => true,
         });
-        let world = &self.view.world;
+        let snapshot = &self.view.snapshot;
         let writes = writes.into_iter().map(|write| {
-            let (target, notices) = (Target::of_write(world, &write), notices(world, &write));
-            (target, Request::Write(write, notices))
+            let (target, events) =
+                (Target::of_write(snapshot, &write), events_for(snapshot, &write));
+            (target, Request::Write(write, events))
         });
         let chores =
-            chores.into_iter().map(|one| (Target::of_action(world, &one), Request::Action(one)));
+            chores.into_iter().map(|one| (Target::of_action(snapshot, &one), Request::Action(one)));
         let statuses =
             self.view.unreported().map(|(target, one)| (target, Request::Unreadable(one)));
         let requests: Vec<_> = writes.chain(chores).chain(statuses).collect();
@@ -214,7 +217,7 @@ impl<'a> LeaderLoop<'a> {
     }
 
     fn send_waiting(&mut self) {
-        let (writes, now) = (&self.view.world.writes, Timestamp::now());
+        let (writes, now) = (&self.view.snapshot.writes, Timestamp::now());
         for (target, _) in self.queues.cancel(|(target, _)| !writes.is_backing_off(target, now)) {
             self.end(&target);
             self.plan_in(Duration::ZERO);
@@ -235,15 +238,15 @@ impl<'a> LeaderLoop<'a> {
         self.monitor.note_write(result.is_ok());
         let has_changed = response.is_some_and(|response| self.view.handle_response(response));
         self.end(target);
-        let world = &mut self.view.world;
+        let snapshot = &mut self.view.snapshot;
         match &result {
-            Ok(()) => world.writes.note_success(target),
+            Ok(()) => snapshot.writes.note_success(target),
             Err(Failure::Conflict) => {}
             Err(Failure::Refused(why)) => {
                 tracing::warn!("cannot {target}: {why}");
-                let cause = world.writes.note_failure(target, why, Timestamp::now());
+                let cause = snapshot.writes.note_failure(target, why, Timestamp::now());
                 if let Some((cause, (kind, key))) = cause.zip(target.owner())
-                    && let Some(metadata) = world.metadata(*kind, key)
+                    && let Some(metadata) = snapshot.objects.metadata(*kind, key)
                 {
                     record_event(
                         &self.recorder,

@@ -7,7 +7,7 @@ use std::{
 
 use nodeboot_api::{ConditionType, Key, NodeConfig};
 use nodeboot_metrics::{Metric, Subject};
-use nodeboot_plan::World;
+use nodeboot_plan::Snapshot;
 
 #[derive(Default)]
 pub struct Monitor(Mutex<State>);
@@ -43,9 +43,9 @@ impl Monitor {
         (state.role, state.objects) = (role, Vec::new());
     }
 
-    pub fn note_plan(&self, world: &World, took: Duration) {
+    pub fn note_plan(&self, snapshot: &Snapshot, took: Duration) {
         let mut state = self.state();
-        (state.role, state.objects) = (Role::Leading, of_objects(world));
+        (state.role, state.objects) = (Role::Leading, of_objects(snapshot));
         state.plans += 1.0;
         state.planning_seconds += took.as_secs_f64();
     }
@@ -93,14 +93,15 @@ impl Subject for Monitor {
     }
 }
 
-fn of_objects(world: &World) -> Vec<Metric> {
-    let instances = world.instances.values().map(|one| ([format!("{:?}", one.phase())], 1.0));
-    let exposures = world.exposures.values().filter_map(|one| one.status.as_ref());
+fn of_objects(snapshot: &Snapshot) -> Vec<Metric> {
+    let instances =
+        snapshot.objects.instances.values().map(|one| ([format!("{:?}", one.phase())], 1.0));
+    let exposures = snapshot.objects.exposures.values().filter_map(|one| one.status.as_ref());
     let exposures = exposures.map(|status| ([format!("{:?}", status.phase)], 1.0));
-    let hosts = world
-        .hosts
-        .values()
-        .map(|one| ([format!("{:?}", one.spec.availability), one.is_silent().to_string()], 1.0));
+    let hosts =
+        snapshot.objects.hosts.values().map(|one| {
+            ([format!("{:?}", one.spec.availability), one.is_silent().to_string()], 1.0)
+        });
     let replicas = |(Key { namespace, name }, config): (&Key, &NodeConfig)| {
         let (ready, updated) = config
             .status
@@ -123,13 +124,13 @@ fn of_objects(world: &World) -> Vec<Metric> {
             "nodeboot_config_replicas",
             "A NodeConfig's replicas.",
             &["namespace", "name", "state"],
-            world.configs.iter().flat_map(replicas),
+            snapshot.objects.configs.iter().flat_map(replicas),
         ),
         Metric::labelled(
             "nodeboot_config_status",
             "1 for the reason of a NodeConfig's Ready condition.",
             &["namespace", "name", "reason"],
-            world.configs.iter().filter_map(reason),
+            snapshot.objects.configs.iter().filter_map(reason),
         ),
     ]
 }

@@ -5,7 +5,7 @@ use nodeboot_api::{Key, Kind};
 use nodeboot_plan::{ClusterAction, PlannedEvent, Write};
 
 use crate::{
-    chores,
+    actions,
     cluster::{Cluster, record_event, with_timeout},
     unreadable::StatusUpdate,
     watches::WatchEvent,
@@ -54,11 +54,11 @@ impl Request {
 
     pub async fn send(self, cluster: &Cluster, recorder: &Recorder) -> Outcome {
         let response = match self {
-            Self::Write(write, notices) => {
+            Self::Write(write, events) => {
                 let outcome = send_write(cluster, &write).await;
                 let object = write.object();
-                for notice in notices.into_iter().filter(|_| outcome.result.is_ok()) {
-                    record_event(recorder, object.kind(), object.metadata(), notice);
+                for event in events.into_iter().filter(|_| outcome.result.is_ok()) {
+                    record_event(recorder, object.kind(), object.metadata(), event);
                 }
                 return outcome;
             }

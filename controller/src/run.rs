@@ -77,7 +77,7 @@ async fn lead(
 
     tracing::info!("leading in cluster {site}");
     monitor.set_role(Role::Listing);
-    let view = View::new(settings.empty_world(site, key, join.clone()));
+    let view = View::new(settings.empty_snapshot(site, key, join.clone()));
     tokio::select! {
         biased;
         why = election.hold(lead) => anyhow::bail!("no longer leading: {why}"),

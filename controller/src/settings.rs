@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::Context;
 use kube::Config;
 use nodeboot_api::Span;
-use nodeboot_plan::{JoinPoint, World};
+use nodeboot_plan::{JoinPoint, SiteSettings, Snapshot};
 use nodeboot_terminal::Planning;
 use nodeboot_trust::SigningKey;
 use rustls::{pki_types::CertificateDer, server::ParsedCertificate};
@@ -66,20 +66,26 @@ impl Settings {
         }))
     }
 
-    /// The planner's world, before anything is listed.
-    pub fn empty_world(&self, site: String, key: SigningKey, join: Option<JoinPoint>) -> World {
+    /// The planner's snapshot, before anything is listed.
+    pub fn empty_snapshot(
+        &self,
+        site: String,
+        key: SigningKey,
+        join: Option<JoinPoint>,
+    ) -> Snapshot {
         let (silence, loss) = (self.host_silence.0, self.host_loss.0);
         let cluster =
             nodeboot_plan::Cluster { namespace: self.namespace.clone(), key, silence, loss, join };
-        World {
+        let mut snapshot = Snapshot::new(SiteSettings {
             site,
-            privileged: Some([].into()),
             // A relative path starts at a host's --file-root.
             application_image: self.planning.application_image("".as_ref()),
             relays: self.planning.relays(),
             cluster: Some(cluster),
-            ..World::default()
-        }
+            ..SiteSettings::default()
+        });
+        snapshot.kubernetes.privileged = Some([].into());
+        snapshot
     }
 }
 

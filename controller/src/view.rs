@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject, core::ObjectMeta, runtime::watcher::Event};
 use nodeboot_api::{Key, Kind, Object, PRIVILEGED_LABEL, is_dns_subdomain};
-use nodeboot_plan::{ClusterNode, EndpointsKind, Target, World, Write, elision};
+use nodeboot_plan::{ClusterNode, EndpointsKind, Snapshot, Target, Write, elision};
 
 use crate::{
     actions::EXPIRY_ANNOTATION,
@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct View {
-    pub world: World,
+    pub snapshot: Snapshot,
     listed: BTreeSet<Kind>,
     /// The objects seen so far by a list that is under way.
     listing: BTreeMap<Kind, BTreeSet<Key>>,
@@ -41,8 +41,8 @@ pub struct View {
 }
 
 impl View {
-    pub fn new(world: World) -> Self {
-        Self { world, ..Self::default() }
+    pub fn new(snapshot: Snapshot) -> Self {
+        Self { snapshot, ..Self::default() }
     }
 
     /// Until then a missing object means nothing, and a list may be older than our own writes.
@@ -63,7 +63,7 @@ impl View {
                 tracing::warn!(
                     "the cluster has no kind {kind}; run `nodeboot-controller crds | kubectl apply -f -`"
                 );
-                self.world.uninstalling = true;
+                self.snapshot.kubernetes.uninstalling = true;
                 self.handle_own_kind(kind, Event::InitDone);
             }
             WatchEvent::Referable(kind, Event::Apply(changed) | Event::Delete(changed)) => {
@@ -79,7 +79,8 @@ impl View {
                 self.listing_namespaces.push(one.metadata)
             }
             WatchEvent::Namespace(Event::InitDone) => {
-                (self.world.privileged, self.world.terminating) = (Some([].into()), [].into());
+                (self.snapshot.kubernetes.privileged, self.snapshot.kubernetes.terminating) =
+                    (Some([].into()), [].into());
                 for namespace in std::mem::take(&mut self.listing_namespaces) {
                     self.set_namespace(&namespace);
                 }
@@ -90,16 +91,16 @@ impl View {
                 self.set_namespace(&ObjectMeta { name: one.metadata.name, ..<_>::default() });
             }
             WatchEvent::Lease(Event::Apply(lease) | Event::InitApply(lease)) => {
-                self.world.heartbeats.observe_lease(&lease.name_any(), Timestamp::now());
+                self.snapshot.heartbeats.observe_lease(&lease.name_any(), Timestamp::now());
                 return false;
             }
             WatchEvent::Node(event) => {
-                return self.nodes.handle(*event, &mut self.world.nodes, |node| {
+                return self.nodes.handle(*event, &mut self.snapshot.kubernetes.nodes, |node| {
                     (node.name_any(), ClusterNode::of(node))
                 });
             }
             WatchEvent::Token(event) => {
-                return self.tokens.handle(event, &mut self.world.tokens, |secret| {
+                return self.tokens.handle(event, &mut self.snapshot.kubernetes.tokens, |secret| {
                     let expiry = secret.annotations().get(EXPIRY_ANNOTATION);
                     (
                         secret.name_any(),
@@ -110,7 +111,7 @@ impl View {
             WatchEvent::Endpoints(kind, event) => {
                 let (table, values) = (
                     self.listings.entry(kind).or_default(),
-                    self.world.listings.entry(kind).or_default(),
+                    self.snapshot.kubernetes.endpoints.entry(kind).or_default(),
                 );
                 return table.handle(event, values, |one| {
                     // A user's copy of ours has the annotation too.
@@ -148,9 +149,12 @@ impl View {
             }
             Event::InitDone => {
                 let seen = self.listing.remove(&kind).unwrap_or_default();
-                let unreadable = self.world.unreadable.iter().filter(|(of, _)| *of == kind);
-                let known: Vec<_> =
-                    unreadable.map(|(_, key)| key.clone()).chain(self.world.keys(kind)).collect();
+                let unreadable =
+                    self.snapshot.objects.unreadable.iter().filter(|(of, _)| *of == kind);
+                let known: Vec<_> = unreadable
+                    .map(|(_, key)| key.clone())
+                    .chain(self.snapshot.objects.keys(kind))
+                    .collect();
                 known
                     .iter()
                     .filter(|key| !seen.contains(key))
@@ -170,7 +174,7 @@ impl View {
 
     fn store_if_newer(&mut self, kind: Kind, object: DynamicObject) {
         let key = Key::of(&object);
-        let known = self.world.metadata(kind, &key).map(version);
+        let known = self.snapshot.objects.metadata(kind, &key).map(version);
         let known = known.or_else(|| self.unreadable_versions.get(&(kind, key)).copied());
         if known.is_none_or(|known| known < version(&object.metadata)) {
             self.store(kind, object);
@@ -178,14 +182,14 @@ impl View {
     }
 
     fn remove_if_same(&mut self, kind: Kind, key: &Key, uid: &Option<String>) {
-        if self.world.metadata(kind, key).is_none_or(|has| has.uid == *uid) {
+        if self.snapshot.objects.metadata(kind, key).is_none_or(|has| has.uid == *uid) {
             self.remove(kind, key);
         }
     }
 
     fn remove(&mut self, kind: Kind, key: &Key) {
-        self.world.remove(kind, key);
-        self.world.writes.forget(kind, key);
+        self.snapshot.objects.remove(kind, key);
+        self.snapshot.writes.forget(kind, key);
         self.unreported.remove(&(kind, key.clone()));
         self.unreadable_versions.remove(&(kind, key.clone()));
     }
@@ -194,10 +198,10 @@ impl View {
         let (key, mut metadata) = (Key::of(&object), object.metadata);
         metadata.managed_fields = None;
         object.data["metadata"] = serde_json::json!(metadata);
-        let old = self.world.metadata(kind, &key);
+        let old = self.snapshot.objects.metadata(kind, &key);
         // A NodeHost's spec is ours to write, so its change is no user's remedy.
         if kind != Kind::NodeHost && old.is_some_and(|old| old.generation != metadata.generation) {
-            self.world.writes.forget(kind, &key);
+            self.snapshot.writes.forget(kind, &key);
         }
         let id = (kind, key);
         self.unreported.remove(&id);
@@ -209,20 +213,20 @@ impl View {
                 match &mut decoded {
                     Object::NodeInstance(instance) => elision::elide(instance),
                     Object::NodeHost(host) => {
-                        let World { heartbeats, hosts, .. } = &mut self.world;
-                        heartbeats.observe_host(hosts.get(&id.1), host, Timestamp::now());
+                        let Snapshot { heartbeats, objects, .. } = &mut self.snapshot;
+                        heartbeats.observe_host(objects.hosts.get(&id.1), host, Timestamp::now());
                     }
                     _ => {}
                 }
-                self.world.insert(decoded);
+                self.snapshot.objects.insert(decoded);
             }
             Err(error) => {
                 tracing::warn!("{kind} {} cannot be decoded and is left alone: {error}", id.1);
-                self.world.remove(kind, &id.1);
-                self.world.unreadable.insert(id.clone());
+                self.snapshot.objects.remove(kind, &id.1);
+                self.snapshot.objects.unreadable.insert(id.clone());
                 self.unreadable_versions.insert(id.clone(), version(&metadata));
                 let Some(data) = users_data else { return };
-                self.world.unreadable_specs.insert(id.clone(), data["spec"].clone());
+                self.snapshot.objects.unreadable_specs.insert(id.clone(), data["spec"].clone());
                 let update = StatusUpdate::of(kind, metadata, data, &error.to_string());
                 self.unreported.extend(update.map(|update| (id, update)));
             }
@@ -234,19 +238,19 @@ impl View {
         self.unreported.iter().filter(|(id, _)| !self.written.contains_key(id)).filter_map(
             |((kind, key), update)| {
                 let target = Target::of_status(*kind, key.clone());
-                let is_due = !self.world.writes.is_backing_off(&target, Timestamp::now());
+                let is_due = !self.snapshot.writes.is_backing_off(&target, Timestamp::now());
                 is_due.then(|| (target, update.clone()))
             },
         )
     }
 
     pub fn begin_write(&mut self, target: &Target, write: Option<&Write>) {
-        self.world.writes.begin(target, write);
+        self.snapshot.writes.begin(target, write);
         self.written.extend(target.own_object().map(|id| (id, None)));
     }
 
     pub fn end_write(&mut self, target: &Target) {
-        self.world.writes.end(target);
+        self.snapshot.writes.end(target);
         target.own_object().and_then(|id| self.written.remove(&id));
     }
 
@@ -255,7 +259,7 @@ impl View {
         match response {
             Response::WatchEvent(event) => return self.handle(*event),
             Response::Gone(kind, key, uid) => {
-                if self.world.metadata(kind, &key).is_some_and(|has| has.uid == uid) {
+                if self.snapshot.objects.metadata(kind, &key).is_some_and(|has| has.uid == uid) {
                     self.remove(kind, &key);
                 }
             }
@@ -273,8 +277,11 @@ impl View {
         let name = namespace.name.clone().unwrap_or_default();
         let label = namespace.labels.as_ref().and_then(|labels| labels.get(PRIVILEGED_LABEL));
         let memberships = [
-            (self.world.privileged.get_or_insert_default(), label.is_some_and(|v| v == "true")),
-            (&mut self.world.terminating, is_deleting(namespace)),
+            (
+                self.snapshot.kubernetes.privileged.get_or_insert_default(),
+                label.is_some_and(|v| v == "true"),
+            ),
+            (&mut self.snapshot.kubernetes.terminating, is_deleting(namespace)),
         ];
         for (set, belongs) in memberships {
             if belongs {
@@ -288,7 +295,7 @@ impl View {
     fn references(&self) -> impl Iterator<Item = (Kind, Key)> {
         // A name that no object can have fails its request, which would stop all planning.
         let is_name = |key: &Key| is_dns_subdomain(&key.namespace) && is_dns_subdomain(&key.name);
-        self.world.references().filter(move |(_, key)| is_name(key))
+        self.snapshot.references().filter(move |(_, key)| is_name(key))
     }
 
     /// What to read before planning. Secrets and ConfigMaps that are no longer used are dropped.
@@ -296,8 +303,11 @@ impl View {
         let used: BTreeSet<_> = self.references().collect();
         self.current.retain(|reference| used.contains(reference));
         self.read.retain(|reference| used.contains(reference));
-        self.world.secrets.retain(|key, _| used.contains(&(Kind::Secret, key.clone())));
-        self.world.config_maps.retain(|key, _| used.contains(&(Kind::ConfigMap, key.clone())));
+        self.snapshot.objects.secrets.retain(|key, _| used.contains(&(Kind::Secret, key.clone())));
+        self.snapshot
+            .objects
+            .config_maps
+            .retain(|key, _| used.contains(&(Kind::ConfigMap, key.clone())));
         self.reading = used.difference(&self.current).cloned().collect();
         self.reading.iter().cloned().collect()
     }
@@ -329,7 +339,7 @@ mod tests {
     }
 
     fn uid(view: &View) -> Option<&str> {
-        view.world.metadata(Kind::NodeHost, &Key::global("a"))?.uid.as_deref()
+        view.snapshot.objects.metadata(Kind::NodeHost, &Key::global("a"))?.uid.as_deref()
     }
 
     #[test]
@@ -384,8 +394,8 @@ mod tests {
         let mut view = View::default();
         let broken = host("a", 1, serde_json::json!({"routes": 3}));
         view.handle(WatchEvent::Ours(Kind::NodeHost, Event::Apply(broken.clone())));
-        assert!(view.world.unreadable.contains(&(Kind::NodeHost, Key::global("a"))));
+        assert!(view.snapshot.objects.unreadable.contains(&(Kind::NodeHost, Key::global("a"))));
         view.handle(WatchEvent::Ours(Kind::NodeHost, Event::Delete(broken)));
-        assert!(view.world.unreadable.is_empty());
+        assert!(view.snapshot.objects.unreadable.is_empty());
     }
 }

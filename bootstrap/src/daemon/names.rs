@@ -6,16 +6,16 @@ use anyhow::{Context, bail};
 use nodeboot_api::{Key, VolumeId};
 use nodeboot_machine::Identity;
 
-use crate::host::Snapshot;
+use crate::host::HostState;
 
-pub fn instance(now: &Snapshot, name: &str) -> anyhow::Result<Identity> {
+pub fn instance(now: &HostState, name: &str) -> anyhow::Result<Identity> {
     find_instance(now, name)?.with_context(|| {
         format!("there is no instance {name} on this host\nhint: `nodeboot get` lists them")
     })
 }
 
 /// By its own name, its domain's, or that of a NodeConfig which has no other instance here.
-pub fn find_instance(now: &Snapshot, name: &str) -> anyhow::Result<Option<Identity>> {
+pub fn find_instance(now: &HostState, name: &str) -> anyhow::Result<Option<Identity>> {
     let key = Key::parse(name);
     let in_namespace =
         || now.reports.iter().filter(|(identity, _)| identity.namespace == key.namespace);
@@ -45,7 +45,7 @@ pub fn find_instance(now: &Snapshot, name: &str) -> anyhow::Result<Option<Identi
 
 /// Among the stored volumes of any site and the `recorded` ones, by its plain or its qualified name.
 pub fn volume(
-    now: &Snapshot,
+    now: &HostState,
     recorded: &[VolumeId],
     name: &str,
 ) -> anyhow::Result<Option<VolumeId>> {

@@ -20,7 +20,7 @@ use crate::{
 pub async fn run(host: &Arc<Host>, standalone: &Arc<Standalone>, name: &str) -> anyhow::Result<()> {
     let board = &host.surroundings.board;
     let recorded: Vec<_> =
-        standalone.subscribe().borrow().volumes.values().map(|one| one.id()).collect();
+        standalone.subscribe().borrow().objects.volumes.values().map(|one| one.id()).collect();
     if let Some(id) = board.read(|now| names::volume(now, &recorded, name))? {
         let record = recorded.contains(&id).then_some(standalone);
         return volume(host, record, id).await;
@@ -69,8 +69,11 @@ async fn volume(
         let own = host.surroundings.clone();
         return Ok(spawn_blocking(move || own.volumes.delete(&id, &own.board)).await??);
     };
-    let (key, mut worlds) = (id.key(), standalone.subscribe());
+    let (key, mut snapshots) = (id.key(), standalone.subscribe());
     let objects = vec![(Kind::NodeVolume, key.clone())];
-    standalone.change(IfUnsaved::CarryOn, |world| server::delete(world, objects)).await?;
-    Ok(worlds.wait_for(|world| !world.volumes.contains_key(&key)).await.map(drop)?)
+    standalone.change(IfUnsaved::CarryOn, |snapshot| server::delete(snapshot, objects)).await?;
+    Ok(snapshots
+        .wait_for(|snapshot| !snapshot.objects.volumes.contains_key(&key))
+        .await
+        .map(drop)?)
 }

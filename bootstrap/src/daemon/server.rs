@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use kube::ResourceExt;
 use nodeboot_api::{Key, Kind, NodeInstance, Object, Phase, REPLACE_ANNOTATION, State};
 use nodeboot_machine::{Identity, Log};
-use nodeboot_plan::{Effect, World, Write};
+use nodeboot_plan::{Effect, Snapshot, Write};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
@@ -103,22 +103,24 @@ impl Call {
         match request {
             Request::Apply { objects, may_replace } => self.apply(objects, may_replace).await,
             Request::Check { objects } => {
-                let world = self.standalone.subscribe().borrow().clone();
-                let (_, changes) = store::declare(&world, objects)?;
+                let snapshot = self.standalone.subscribe().borrow().clone();
+                let (_, changes) = store::declare(&snapshot, objects)?;
                 self.reply(self.planned(changes, false)).await
             }
             Request::Delete { objects } => {
                 let deleted = self
                     .standalone
-                    .change(IfUnsaved::CarryOn, |world| delete(world, objects))
+                    .change(IfUnsaved::CarryOn, |snapshot| delete(snapshot, objects))
                     .await?;
                 self.reply(Reply::Deleted(deleted)).await?;
                 self.watch().await
             }
             Request::Get => {
-                let world = self.standalone.subscribe().borrow().clone();
-                self.reply(Reply::Objects(shown(&world).chain(self.clusters_instances()).collect()))
-                    .await
+                let snapshot = self.standalone.subscribe().borrow().clone();
+                self.reply(Reply::Objects(
+                    shown(&snapshot).chain(self.clusters_instances()).collect(),
+                ))
+                .await
             }
             Request::Cluster => {
                 let link = self.host.surroundings.board.read(|now| now.cluster.clone());
@@ -173,12 +175,12 @@ impl Call {
     }
 
     async fn apply(&mut self, objects: Vec<Object>, may_replace: bool) -> anyhow::Result<()> {
-        let declare = move |world: &mut World| {
-            let (after, changes) = store::declare(world, objects)?;
+        let declare = move |snapshot: &mut Snapshot| {
+            let (after, changes) = store::declare(snapshot, objects)?;
             let applied =
                 may_replace || changes.iter().all(|change| change.effect != Effect::Replace);
             if applied {
-                *world = after;
+                *snapshot = after;
             }
             Ok((changes, applied))
         };
@@ -221,12 +223,12 @@ impl Call {
     }
 
     async fn watch(&mut self) -> anyhow::Result<()> {
-        let mut worlds = self.standalone.subscribe();
+        let mut snapshots = self.standalone.subscribe();
         loop {
-            let objects = shown(&worlds.borrow_and_update()).collect();
+            let objects = shown(&snapshots.borrow_and_update()).collect();
             self.reply(Reply::Objects(objects)).await?;
             tokio::select! {
-                changed = worlds.changed() => changed?,
+                changed = snapshots.changed() => changed?,
                 _hung_up = self.stream.read_u8() => return Ok(()),
             }
         }
@@ -273,8 +275,9 @@ impl Call {
                 key.name
             );
         }
-        let ask = move |world: &mut World| {
-            let present = world
+        let ask = move |snapshot: &mut Snapshot| {
+            let present = snapshot
+                .objects
                 .instances
                 .get_mut(&key)
                 .filter(|instance| instance.spec.state == State::Present);
@@ -291,18 +294,24 @@ impl Call {
 }
 
 /// Secrets and ConfigMaps go in and never come out.
-fn shown(world: &World) -> impl Iterator<Item = Object> {
-    world.objects().filter(|object| !matches!(object.kind(), Kind::Secret | Kind::ConfigMap))
+fn shown(snapshot: &Snapshot) -> impl Iterator<Item = Object> {
+    snapshot.objects.all().filter(|object| !matches!(object.kind(), Kind::Secret | Kind::ConfigMap))
 }
 
 /// Gives those that were there.
-pub fn delete(world: &mut World, objects: Vec<(Kind, Key)>) -> anyhow::Result<Vec<(Kind, Key)>> {
+pub fn delete(
+    snapshot: &mut Snapshot,
+    objects: Vec<(Kind, Key)>,
+) -> anyhow::Result<Vec<(Kind, Key)>> {
     let is_named = |object: &Object| objects.contains(&(object.kind(), object.key()));
-    let found: Vec<Object> =
-        world.objects().filter(|object| is_named(object) && !object.is_generated()).collect();
+    let found: Vec<Object> = snapshot
+        .objects
+        .all()
+        .filter(|object| is_named(object) && !object.is_generated())
+        .collect();
     let deleted = found.iter().map(|object| (object.kind(), object.key())).collect();
     store::stamped(|stamp| {
-        found.into_iter().for_each(|object| world.apply(Write::Delete(object), stamp))
+        found.into_iter().for_each(|object| snapshot.objects.apply(Write::Delete(object), stamp))
     });
     Ok(deleted)
 }

@@ -8,7 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 use nodeboot_api::{Key, NodeHost, NodeHostSpec, Object};
-use nodeboot_plan::{World, reconcile};
+use nodeboot_plan::{Snapshot, reconcile};
 use nodeboot_trust::SystemCrypto;
 use tokio::sync::{Notify, watch};
 
@@ -24,9 +24,9 @@ const SAVE_AGAIN: Duration = Duration::from_secs(5);
 
 pub struct Standalone {
     host: Arc<Host>,
-    /// What is on disk. Whoever holds it may change the world.
+    /// What is on disk. Whoever holds it may change the snapshot.
     saved: Mutex<Vec<Object>>,
-    world: watch::Sender<Arc<World>>,
+    snapshot: watch::Sender<Arc<Snapshot>>,
     wake_at: Mutex<Option<Timestamp>>,
     changed: Notify,
 }
@@ -42,22 +42,22 @@ pub enum IfUnsaved {
 impl Standalone {
     pub async fn start(
         host: Arc<Host>,
-        mut world: World,
+        mut snapshot: Snapshot,
         labels: BTreeMap<String, String>,
     ) -> anyhow::Result<Arc<Self>> {
-        let saved = Mutex::new(store::lasting(&world));
+        let saved = Mutex::new(store::lasting(&snapshot));
         let planning = &host.surroundings.options.planning;
-        world.application_image = planning.application_image(&std::env::current_dir()?);
-        world.own_key = Some(host.surroundings.signing_key.clone());
-        world.relays = planning.relays();
+        snapshot.settings.application_image = planning.application_image(&std::env::current_dir()?);
+        snapshot.settings.own_key = Some(host.surroundings.signing_key.clone());
+        snapshot.settings.relays = planning.relays();
         let mut own = NodeHost::new(&host.surroundings.name, NodeHostSpec::default());
         own.metadata.labels = Some(labels);
-        store::stamped(|stamp| world.declare(own.into(), stamp));
-        let world = watch::Sender::new(Arc::new(world));
+        store::stamped(|stamp| snapshot.objects.declare(own.into(), stamp));
+        let snapshot = watch::Sender::new(Arc::new(snapshot));
         let standalone = Arc::new(Self {
             host,
             saved,
-            world,
+            snapshot,
             wake_at: Mutex::default(),
             changed: Notify::new(),
         });
@@ -67,11 +67,11 @@ impl Standalone {
         Ok(standalone)
     }
 
-    pub fn subscribe(&self) -> watch::Receiver<Arc<World>> {
-        self.world.subscribe()
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Snapshot>> {
+        self.snapshot.subscribe()
     }
 
-    async fn follow(self: Arc<Self>, mut changes: watch::Receiver<crate::host::Snapshot>) {
+    async fn follow(self: Arc<Self>, mut changes: watch::Receiver<crate::host::HostState>) {
         loop {
             let wake_at = *self.wake_at.lock().unwrap_or_else(PoisonError::into_inner);
             let wait = wake_at
@@ -89,18 +89,18 @@ impl Standalone {
     pub async fn change<T: Send + 'static>(
         self: &Arc<Self>,
         if_unsaved: IfUnsaved,
-        change: impl FnOnce(&mut World) -> anyhow::Result<T> + Send + 'static,
+        change: impl FnOnce(&mut Snapshot) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
         let this = self.clone();
         tokio::task::spawn_blocking(move || {
             let mut saved = this.saved.lock().unwrap_or_else(PoisonError::into_inner);
-            let mut world = World::clone(&this.world.borrow());
-            this.take_in_statuses(&mut world);
-            world.own_bridges = crate::host::bridges();
-            let result = change(&mut world)?;
-            let mut wake_at = settle(&mut world);
+            let mut snapshot = Snapshot::clone(&this.snapshot.borrow());
+            this.take_in_statuses(&mut snapshot);
+            snapshot.settings.own_bridges = crate::host::bridges();
+            let result = change(&mut snapshot)?;
+            let mut wake_at = settle(&mut snapshot);
 
-            let lasting = store::lasting(&world);
+            let lasting = store::lasting(&snapshot);
             if lasting != *saved {
                 match durable::write(&store::path(&this.host.surroundings.data_dir), &lasting) {
                     Ok(()) => *saved = lasting,
@@ -111,8 +111,9 @@ impl Standalone {
                     }
                 }
             }
-            this.hand_over(&world);
-            this.world.send_if_modified(|old| *std::mem::replace(old, Arc::new(world)) != **old);
+            this.hand_over(&snapshot);
+            this.snapshot
+                .send_if_modified(|old| *std::mem::replace(old, Arc::new(snapshot)) != **old);
             if std::mem::replace(
                 &mut *this.wake_at.lock().unwrap_or_else(PoisonError::into_inner),
                 wake_at,
@@ -125,37 +126,39 @@ impl Standalone {
         .await?
     }
 
-    fn take_in_statuses(&self, world: &mut World) {
+    fn take_in_statuses(&self, snapshot: &mut Snapshot) {
         let surroundings = &self.host.surroundings;
         surroundings.board.read(|now| {
-            for instance in world.instances.values_mut() {
+            for instance in snapshot.objects.instances.values_mut() {
                 let report = now.reports.get(&identity(instance));
                 if let Some(status) = report.and_then(|report| report.status_for(instance)) {
                     instance.status = Some(status.clone());
                 }
             }
-            for host in world.hosts.values_mut() {
+            for host in snapshot.objects.hosts.values_mut() {
                 host.status = Some(surroundings.status(Authority::Standalone, now));
             }
         });
     }
 
-    fn hand_over(&self, world: &World) {
-        self.host.assign(Authority::Standalone, world.instances.values(), |_| false);
-        if let Some(own) = world.hosts.get(&Key::global(&self.host.surroundings.name)) {
+    fn hand_over(&self, snapshot: &Snapshot) {
+        self.host.assign(Authority::Standalone, snapshot.objects.instances.values(), |_| false);
+        if let Some(own) = snapshot.objects.hosts.get(&Key::global(&self.host.surroundings.name)) {
             self.host.serve(Authority::Standalone, &own.spec.routes);
             self.host.discard(Authority::Standalone, &own.spec.discards);
         }
     }
 }
 
-fn settle(world: &mut World) -> Option<Timestamp> {
+fn settle(snapshot: &mut Snapshot) -> Option<Timestamp> {
     for _ in 0..MOST_ROUNDS {
-        let plan = reconcile(world, Timestamp::now(), &SystemCrypto);
+        let plan = reconcile(snapshot, Timestamp::now(), &SystemCrypto);
         if plan.writes.is_empty() {
             return plan.wake_at;
         }
-        store::stamped(|stamp| plan.writes.into_iter().for_each(|write| world.apply(write, stamp)));
+        store::stamped(|stamp| {
+            plan.writes.into_iter().for_each(|write| snapshot.objects.apply(write, stamp))
+        });
     }
     tracing::warn!("planning does not settle");
     Some(Timestamp::now() + SAVE_AGAIN)

@@ -8,7 +8,7 @@ use nodeboot_api::{
     Artifact, ExposureStatus, Key, Kind, NodeConfig, NodeConfigStatus, NodeInstanceStatus,
     OWNER_LABEL, Object, VmStatus, digest_of,
 };
-use nodeboot_plan::{Change, Effect, Stamp, World, preview, preview_application};
+use nodeboot_plan::{Change, Effect, SiteSettings, Snapshot, Stamp, dry_run, dry_run_application};
 
 use crate::durable;
 
@@ -16,26 +16,27 @@ pub fn path(data_dir: &Path) -> PathBuf {
     data_dir.join("objects.json")
 }
 
-pub fn load(data_dir: &Path, site: &str, host: &str) -> anyhow::Result<World> {
-    let mut world = World { site: site.to_owned(), ..World::default() };
+pub fn load(data_dir: &Path, site: &str, host: &str) -> anyhow::Result<Snapshot> {
+    let mut snapshot = Snapshot::new(SiteSettings { site: site.to_owned(), ..<_>::default() });
     durable::read::<Vec<Object>>(&path(data_dir))?
         .into_iter()
         .flatten()
-        .for_each(|object| world.insert(object));
+        .for_each(|object| snapshot.objects.insert(object));
     // There is one host, whatever the machine is called today.
-    let bound = world
+    let bound = snapshot
+        .objects
         .instances
         .values_mut()
         .map(|instance| &mut instance.spec.host)
         .filter(|host| !host.is_empty());
     bound
-        .chain(world.volumes.values_mut().map(|volume| &mut volume.spec.host))
+        .chain(snapshot.objects.volumes.values_mut().map(|volume| &mut volume.spec.host))
         .for_each(|name| host.clone_into(name));
-    Ok(world)
+    Ok(snapshot)
 }
 
 /// The objects without what is worked out anew at each start, so that few changes need a write.
-pub fn lasting(world: &World) -> Vec<Object> {
+pub fn lasting(snapshot: &Snapshot) -> Vec<Object> {
     let strip = |mut object: Object| {
         match &mut object {
             Object::NodeHost(_) => return None,
@@ -53,21 +54,22 @@ pub fn lasting(world: &World) -> Vec<Object> {
         }
         Some(object)
     };
-    world.objects().filter_map(strip).collect()
+    snapshot.objects.all().filter_map(strip).collect()
 }
 
 pub fn stamped<T>(change: impl FnOnce(&mut Stamp) -> T) -> T {
     change(&mut Stamp { now: Timestamp::now(), new_uid: &mut || uuid::Uuid::new_v4().to_string() })
 }
 
-/// The world with `objects` declared, and what that does to VMs.
-pub fn declare(before: &World, objects: Vec<Object>) -> anyhow::Result<(World, Vec<Change>)> {
+/// The snapshot with `objects` declared, and what that does to VMs.
+pub fn declare(before: &Snapshot, objects: Vec<Object>) -> anyhow::Result<(Snapshot, Vec<Change>)> {
     let mut after = before.clone();
     let mut named = Vec::new();
     for object in objects {
         let (kind, key) = (object.kind(), object.key());
         ensure!(Kind::DECLARED.contains(&kind), "{kind} {key}: only nodeboot makes this kind");
         let is_generated = before
+            .objects
             .metadata(kind, &key)
             .is_some_and(|old| old.labels.iter().any(|all| all.contains_key(OWNER_LABEL)));
         ensure!(
@@ -78,29 +80,30 @@ pub fn declare(before: &World, objects: Vec<Object>) -> anyhow::Result<(World, V
             // Its UID salts its values' digest, so a new one would look like a rotation.
             Kind::Secret | Kind::ConfigMap => {
                 let new_uid = &mut || digest_of([&key.namespace, &key.name]);
-                after.declare(object, &mut Stamp { now: Timestamp::now(), new_uid });
+                after.objects.declare(object, &mut Stamp { now: Timestamp::now(), new_uid });
             }
-            _ => stamped(|stamp| after.declare(object, stamp)),
+            _ => stamped(|stamp| after.objects.declare(object, stamp)),
         }
         named.push((kind, key));
     }
     let mut changes = Vec::new();
     for (kind, key) in &named {
         let previewed = match kind {
-            Kind::NodeConfig => preview(before, &after, key),
-            Kind::Application => stamped(|stamp| preview_application(before, &after, key, stamp)),
+            Kind::NodeConfig => dry_run(before, &after, key),
+            Kind::Application => stamped(|stamp| dry_run_application(before, &after, key, stamp)),
             _ => continue,
         };
         changes.extend(previewed.map_err(|cause| anyhow!("{kind} {key}: {cause}"))?);
     }
     // A changed Secret reaches NodeConfigs that are in other files.
     let others = after
+        .objects
         .configs
         .values()
         .filter(|config| !named.iter().any(|(kind, key)| is_of(config, *kind, key)));
     for key in &others.map(Key::of).collect::<Vec<_>>() {
-        let anyway = preview(before, before, key).unwrap_or_default();
-        let now = preview(before, &after, key).unwrap_or_default().into_iter();
+        let anyway = dry_run(before, before, key).unwrap_or_default();
+        let now = dry_run(before, &after, key).unwrap_or_default().into_iter();
         changes
             .extend(now.filter(|change| change.effect != Effect::Keep && !anyway.contains(change)));
     }
@@ -124,11 +127,11 @@ pub fn is_of(config: &NodeConfig, kind: Kind, key: &Key) -> bool {
 
 /// Takes every stored instance's VM to be what its spec says.
 pub fn check_without_daemon(data_dir: &Path, objects: Vec<Object>) -> anyhow::Result<Vec<Change>> {
-    let mut world = load(data_dir, "", "host")?;
+    let mut snapshot = load(data_dir, "", "host")?;
     // The daemon is taken to get its --application-image when it starts.
-    world.application_image = Some(Artifact { url: "/".into(), ..<_>::default() });
-    world.own_bridges = crate::host::bridges();
-    for instance in world.instances.values_mut() {
+    snapshot.settings.application_image = Some(Artifact { url: "/".into(), ..<_>::default() });
+    snapshot.settings.own_bridges = crate::host::bridges();
+    for instance in snapshot.objects.instances.values_mut() {
         let vm = instance.spec.vm.as_ref().map(|vm| VmStatus {
             incarnation: instance.spec.incarnation,
             revision: vm.revision.clone(),
@@ -138,5 +141,5 @@ pub fn check_without_daemon(data_dir: &Path, objects: Vec<Object>) -> anyhow::Re
         });
         instance.status = Some(NodeInstanceStatus { vm, ..<_>::default() });
     }
-    Ok(declare(&world, objects)?.1)
+    Ok(declare(&snapshot, objects)?.1)
 }

@@ -16,7 +16,7 @@ pub enum Authority {
 }
 
 #[derive(Default)]
-pub struct Snapshot {
+pub struct HostState {
     pub reports: BTreeMap<Identity, Report>,
     pub volumes: Vec<StoredVolume>,
     pub routes: BTreeMap<Authority, Vec<RouteStatus>>,
@@ -31,19 +31,19 @@ pub struct Snapshot {
 }
 
 #[derive(Default)]
-pub struct Board(watch::Sender<Snapshot>);
+pub struct Board(watch::Sender<HostState>);
 
 impl Board {
-    pub fn subscribe(&self) -> watch::Receiver<Snapshot> {
+    pub fn subscribe(&self) -> watch::Receiver<HostState> {
         self.0.subscribe()
     }
 
-    pub fn read<T>(&self, read: impl FnOnce(&Snapshot) -> T) -> T {
+    pub fn read<T>(&self, read: impl FnOnce(&HostState) -> T) -> T {
         read(&self.0.borrow())
     }
 
     /// `change` says whether it changed anything.
-    pub fn change(&self, change: impl FnOnce(&mut Snapshot) -> bool) -> bool {
+    pub fn change(&self, change: impl FnOnce(&mut HostState) -> bool) -> bool {
         self.0.send_if_modified(change)
     }
 

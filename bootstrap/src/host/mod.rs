@@ -18,7 +18,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-pub use board::{Authority, Snapshot};
+pub use board::{Authority, HostState};
 pub use inventory::{Terms, bridges};
 use nodeboot_api::{Discard, NodeInstance, PeerAddresses, Prewarm, Route, Tombstone};
 use nodeboot_machine::Identity;

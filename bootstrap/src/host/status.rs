@@ -2,7 +2,7 @@
 
 use nodeboot_api::{Feature, NodeHostStatus, Resources, StoredVolume};
 
-use super::{Authority, Snapshot, Surroundings, volumes::identity_of};
+use super::{Authority, HostState, Surroundings, volumes::identity_of};
 
 const FEATURES: [Feature; 8] = [
     Feature::Doors,
@@ -16,7 +16,7 @@ const FEATURES: [Feature; 8] = [
 ];
 
 impl Surroundings {
-    pub fn status(&self, authority: Authority, now: &Snapshot) -> NodeHostStatus {
+    pub fn status(&self, authority: Authority, now: &HostState) -> NodeHostStatus {
         // The host's operator sees everything. A cluster is not told of the host's own VMs.
         let sees =
             |site: &str| authority == Authority::Standalone || self.authority(site) == authority;

@@ -8,7 +8,7 @@ use nodeboot_api::{FINALIZER, Key, NodeHostSpec, NodeInstance, Object};
 use nodeboot_trust::Crypto;
 
 use crate::{
-    ClusterAction, World,
+    ClusterAction, Snapshot,
     sharing::Sharing,
     target::{Scope, Target, Verb},
     throttle::Throttle,
@@ -48,7 +48,7 @@ impl Write {
 }
 
 pub(crate) struct PlanBuilder<'a> {
-    pub world: &'a World,
+    pub snapshot: &'a Snapshot,
     pub now: Timestamp,
     pub crypto: &'a dyn Crypto,
     pub sharing: Sharing<'a>,
@@ -61,24 +61,24 @@ pub(crate) struct PlanBuilder<'a> {
 }
 
 impl<'a> PlanBuilder<'a> {
-    pub fn new(world: &'a World, now: Timestamp, crypto: &'a dyn Crypto) -> Self {
+    pub fn new(snapshot: &'a Snapshot, now: Timestamp, crypto: &'a dyn Crypto) -> Self {
         Self {
-            world,
+            snapshot,
             now,
             crypto,
-            sharing: Sharing::new(world),
+            sharing: Sharing::new(snapshot),
             host_specs: BTreeMap::new(),
             node_actions: BTreeMap::new(),
             plan: Plan::default(),
-            throttle: Throttle::new(&world.writes, now),
+            throttle: Throttle::new(&snapshot.writes, now),
         }
     }
 
     /// Adds a write, unless it has to wait for a later plan.
     pub fn push(&mut self, write: Write) {
         let object = (write.object().kind(), write.object().key());
-        if !self.world.unreadable.contains(&object)
-            && self.throttle.admit(Target::of_write(self.world, &write), write.weight())
+        if !self.snapshot.objects.unreadable.contains(&object)
+            && self.throttle.admit(Target::of_write(self.snapshot, &write), write.weight())
         {
             self.plan.writes.push(write);
         }
@@ -93,7 +93,7 @@ impl<'a> PlanBuilder<'a> {
         self.has_room(&Key::of(instance).sibling(&instance.spec.config), verb)
     }
 
-    /// Whether some of a NodeConfig's instances may not be as the world has them.
+    /// Whether some of a NodeConfig's instances may not be as the snapshot has them.
     pub fn has_pending_instances(&self, config: &Key) -> bool {
         let is_pending =
             |verb| self.throttle.is_pending(&Scope::of_instances(config.clone(), verb));
@@ -105,7 +105,7 @@ impl<'a> PlanBuilder<'a> {
     }
 
     pub fn add_action(&mut self, action: ClusterAction) {
-        if self.throttle.admit(Target::of_action(self.world, &action), 1) {
+        if self.throttle.admit(Target::of_action(self.snapshot, &action), 1) {
             self.plan.chores.push(action);
         }
     }

@@ -42,16 +42,18 @@ pub(crate) fn plan<'a>(
         return;
     }
 
-    let world = builder.world;
-    let refusal = template::refusal(world, config);
+    let snapshot = builder.snapshot;
+    let refusal = template::refusal(snapshot, config);
     let (mut staying, mut moving) = (Vec::new(), Vec::new());
     for instance in all {
         let surplus = refusal.is_none() && instance.spec.ordinal >= config.settings().replicas.0;
         let host_gone =
             !instance.spec.host.is_empty() && liveness::is_gone(builder, &instance.spec.host);
-        if moves::is_superseded(world, instance) {
+        if moves::is_superseded(snapshot, instance) {
             instances::write_off(builder, instance);
-        } else if instance.is_leaving() && world.terminating.contains(&Key::of(config).namespace) {
+        } else if instance.is_leaving()
+            && snapshot.kubernetes.terminating.contains(&Key::of(config).namespace)
+        {
             // Its namespace takes the NodeConfig too, in no fixed order.
             remove_with(builder, config, instance);
         } else if surplus {
@@ -71,8 +73,8 @@ pub(crate) fn plan<'a>(
         Some(_) => exposures::suspend_outdated(builder, config),
     }
 
-    let mut summary = Summary::new(world, config, all, &staying);
-    let template = match refusal.map_or_else(|| Template::new(world, config), Err) {
+    let mut summary = Summary::new(snapshot, config, all, &staying);
+    let template = match refusal.map_or_else(|| Template::new(snapshot, config), Err) {
         Ok(template) => template,
         Err(cause) => {
             staying.iter().for_each(|instance| peers::refresh(builder, config, instance));
@@ -80,13 +82,13 @@ pub(crate) fn plan<'a>(
             return status::report(builder, config, summary);
         }
     };
-    summary.blocked = exposures::clash(world, config);
+    summary.blocked = exposures::clash(snapshot, config);
     let mut planner = ConfigPlanner {
-        pins: PinResolver::new(world, &template, &staying),
+        pins: PinResolver::new(snapshot, &template, &staying),
         siblings: placement::siblings(all),
         destinations: BTreeSet::new(),
         has_pending_writes: builder.has_pending_instances(&Key::of(config))
-            || all.iter().any(|instance| nodes::may_be_draining(world, instance)),
+            || all.iter().any(|instance| nodes::may_be_draining(snapshot, instance)),
         template: &template,
         builder,
         scheduler,
@@ -118,10 +120,10 @@ fn delete<'a>(builder: &mut PlanBuilder<'a>, config: &NodeConfig, all: &[&'a Nod
     let owned: Vec<_> = all.iter().copied().filter(|i| instances::is_owned_by(i, config)).collect();
     owned.iter().for_each(|instance| remove_with(builder, config, instance));
     let has_none = owned.is_empty() && !builder.has_pending_instances(&Key::of(config));
-    if has_none && exposures::generated_by(builder.world, config).next().is_none() {
+    if has_none && exposures::generated_by(builder.snapshot, config).next().is_none() {
         return builder.remove_finalizer(config);
     }
-    let mut summary = Summary::new(builder.world, config, &owned, &[]);
+    let mut summary = Summary::new(builder.snapshot, config, &owned, &[]);
     summary.blocked = Some(Cause::new(Reason::Terminating, "removing its instances and Exposures"));
     status::report(builder, config, summary);
 }

@@ -6,10 +6,10 @@ use crate::{Write, config::ConfigPlanner, instances, target::Verb};
 
 impl<'a> ConfigPlanner<'_, 'a> {
     pub fn create(&mut self, staying: &[&NodeInstance]) {
-        let (world, config) = (self.builder.world, self.template.config);
+        let (snapshot, config) = (self.builder.snapshot, self.template.config);
         let own = Key::of(config);
-        if world.uninstalling
-            || world.terminating.contains(&own.namespace)
+        if snapshot.kubernetes.uninstalling
+            || snapshot.kubernetes.terminating.contains(&own.namespace)
             || self.has_pending_writes
         {
             return;
@@ -27,18 +27,18 @@ impl<'a> ConfigPlanner<'_, 'a> {
         }
         for ordinal in 0..config.settings().replicas.0 {
             let key = config.instance_key(ordinal);
-            if world.instances.contains_key(&key) {
+            if snapshot.objects.instances.contains_key(&key) {
                 continue;
             }
             if !self.builder.has_room(&own, Verb::Create) {
                 return;
             }
-            if world.unreadable.contains(&(Kind::NodeInstance, key.clone())) {
+            if snapshot.objects.unreadable.contains(&(Kind::NodeInstance, key.clone())) {
                 let message = format!("NodeInstance {key} cannot be decoded");
                 self.summary.blocked = Some(Cause::new(Reason::Unreadable, message));
                 continue;
             }
-            let mut instance = instances::unbound(&world.site, config, ordinal);
+            let mut instance = instances::unbound(&snapshot.settings.site, config, ordinal);
             // One that fits nowhere is made all the same, and then says why.
             let _ = self.schedule(&mut instance);
             self.builder.push(Write::Create(instance.into()));
@@ -70,7 +70,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
 
     pub fn bind(&mut self, instance: &mut NodeInstance, host: &'a str) -> Result<(), Cause> {
         let (ordinal, pin) = (instance.spec.ordinal, self.pins.pin.as_ref());
-        let host_key = self.builder.world.host_key(host).unwrap_or_default();
+        let host_key = self.builder.snapshot.host_key(host).unwrap_or_default();
         let vm = self.template.vm(self.builder, ordinal, host_key, pin, None, &[])?;
         self.name_sources(instance, host, &vm);
         (instance.spec.host, instance.spec.vm) = (host.to_owned(), Some(vm));

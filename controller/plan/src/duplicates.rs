@@ -3,15 +3,15 @@
 
 use nodeboot_api::{ConditionType, NodeHost, Orphan, Tombstone};
 
-use crate::{World, builder::PlanBuilder};
+use crate::{Snapshot, builder::PlanBuilder};
 
 pub(crate) fn plan(builder: &mut PlanBuilder) {
-    let world = builder.world;
-    for (key, host) in &world.hosts {
+    let snapshot = builder.snapshot;
+    for (key, host) in &snapshot.objects.hosts {
         for orphan in host.status.iter().flat_map(|status| &status.orphans) {
             let has_tombstone =
                 host.spec.tombstones.iter().any(|tombstone| tombstone.uid == orphan.owner);
-            if !has_tombstone && is_duplicate(world, host, orphan) {
+            if !has_tombstone && is_duplicate(snapshot, host, orphan) {
                 builder.host_spec(&key.name).tombstones.push(Tombstone {
                     site: orphan.site.clone(),
                     instance: orphan.instance.clone(),
@@ -22,13 +22,16 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
     }
 }
 
-fn is_duplicate(world: &World, host: &NodeHost, orphan: &Orphan) -> bool {
+fn is_duplicate(snapshot: &Snapshot, host: &NodeHost, orphan: &Orphan) -> bool {
     let own_key = host.status.as_ref().map(|status| status.public_key.as_str());
-    let runs_elsewhere = world.instances.get(&orphan.instance).is_some_and(|instance| {
+    let runs_elsewhere = snapshot.objects.instances.get(&orphan.instance).is_some_and(|instance| {
         // A host that was enrolled under a new name has two NodeHosts and one key.
         let is_another_machine =
-            world.host_key(&instance.spec.host).is_some_and(|key| Some(key) != own_key);
+            snapshot.host_key(&instance.spec.host).is_some_and(|key| Some(key) != own_key);
         is_another_machine && instance.holds(ConditionType::Running)
     });
-    orphan.site == world.site && !orphan.superseded && !orphan.owner.is_empty() && runs_elsewhere
+    orphan.site == snapshot.settings.site
+        && !orphan.superseded
+        && !orphan.owner.is_empty()
+        && runs_elsewhere
 }

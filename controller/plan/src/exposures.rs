@@ -8,7 +8,7 @@ use nodeboot_api::{
     Cause, Exposure, ExposureSpec, Key, NodeConfig, OWNER_LABEL, Reason, digest_of, shortened,
 };
 
-use crate::{World, Write, builder::PlanBuilder};
+use crate::{Snapshot, Write, builder::PlanBuilder};
 
 fn name(config: &Key, service: &str) -> String {
     let readable = shortened(&format!("{}-{service}", config.name.replace('.', "-")), 54);
@@ -20,42 +20,47 @@ fn owner(exposure: &Exposure) -> Option<&String> {
 }
 
 pub(crate) fn generated_by<'a>(
-    world: &'a World,
+    snapshot: &'a Snapshot,
     config: &'a NodeConfig,
 ) -> impl Iterator<Item = &'a Exposure> {
-    world.exposures.values().filter(|exposure| owner(exposure) == config.metadata.uid.as_ref())
+    snapshot
+        .objects
+        .exposures
+        .values()
+        .filter(|exposure| owner(exposure) == config.metadata.uid.as_ref())
 }
 
 /// One for each service, once it has been made.
 pub(crate) fn of_services<'a>(
-    world: &'a World,
+    snapshot: &'a Snapshot,
     config: &'a NodeConfig,
 ) -> impl Iterator<Item = Option<&'a Exposure>> {
     config.settings().services.iter().map(|service| {
-        let found = world.exposures.get(&Key::global(name(&Key::of(config), &service.name)));
+        let found =
+            snapshot.objects.exposures.get(&Key::global(name(&Key::of(config), &service.name)));
         found.filter(|exposure| owner(exposure) == config.metadata.uid.as_ref())
     })
 }
 
 /// Why a service can have no Exposure, if one cannot.
-pub(crate) fn clash(world: &World, config: &NodeConfig) -> Option<Cause> {
+pub(crate) fn clash(snapshot: &Snapshot, config: &NodeConfig) -> Option<Cause> {
     let mut names =
         config.settings().services.iter().map(|service| name(&Key::of(config), &service.name));
     let taken = names.find(|name| {
-        world.exposures.get(&Key::global(name)).is_some_and(|one| owner(one).is_none())
+        snapshot.objects.exposures.get(&Key::global(name)).is_some_and(|one| owner(one).is_none())
     })?;
     Some(Cause::new(Reason::NameTaken, format!("Exposure {taken} is somebody else's")))
 }
 
 pub(crate) fn generate(builder: &mut PlanBuilder, config: &NodeConfig) {
-    let (world, key) = (builder.world, Key::of(config));
+    let (snapshot, key) = (builder.snapshot, Key::of(config));
     let uid = config.uid().unwrap_or_default();
     for service in &config.settings().services {
         let name = name(&key, &service.name);
         let service_ref = format!("{}/{}/{}", key.namespace, key.name, service.name);
         let spec = ExposureSpec { service_ref, ..service.expose.clone() };
-        match world.exposures.get(&Key::global(&name)) {
-            None if world.uninstalling => {}
+        match snapshot.objects.exposures.get(&Key::global(&name)) {
+            None if snapshot.kubernetes.uninstalling => {}
             None => {
                 let mut exposure = Exposure::new(&name, spec);
                 exposure.labels_mut().insert(OWNER_LABEL.into(), uid.clone());
@@ -73,7 +78,7 @@ pub(crate) fn generate(builder: &mut PlanBuilder, config: &NodeConfig) {
 /// A refused NodeConfig's Exposures stay as they were, but none that it wants guarded otherwise serves on.
 pub(crate) fn suspend_outdated(builder: &mut PlanBuilder, config: &NodeConfig) {
     for (service, exposure) in
-        config.settings().services.iter().zip(of_services(builder.world, config))
+        config.settings().services.iter().zip(of_services(builder.snapshot, config))
     {
         let Some(exposure @ Exposure { spec, .. }) = exposure else { continue };
         let ExposureSpec { auth, tls, suspend, .. } = &service.expose;
@@ -85,11 +90,12 @@ pub(crate) fn suspend_outdated(builder: &mut PlanBuilder, config: &NodeConfig) {
 }
 
 pub(crate) fn sweep(builder: &mut PlanBuilder) {
-    let world = builder.world;
-    for exposure in world.exposures.values().filter(|exposure| owner(exposure).is_some()) {
-        let wanted =
-            exposure.spec.service().is_some_and(|(key, service)| match world.configs.get(&key) {
-                None => world.has_config(&key),
+    let snapshot = builder.snapshot;
+    for exposure in snapshot.objects.exposures.values().filter(|exposure| owner(exposure).is_some())
+    {
+        let wanted = exposure.spec.service().is_some_and(|(key, service)| {
+            match snapshot.objects.configs.get(&key) {
+                None => snapshot.has_config(&key),
                 Some(config) => {
                     config.metadata.deletion_timestamp.is_none()
                         && config.metadata.uid.as_ref() == owner(exposure)
@@ -100,7 +106,8 @@ pub(crate) fn sweep(builder: &mut PlanBuilder) {
                             .any(|declared| declared.name == service)
                         && exposure.name_any() == name(&key, service)
                 }
-            });
+            }
+        });
         if !wanted {
             builder.delete(exposure);
         }

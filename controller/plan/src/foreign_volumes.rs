@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use nodeboot_api::{Cause, Key, NodeConfig, OnForeignData, Reason, StoredVolume, VolumeId};
 
-use crate::World;
+use crate::Snapshot;
 
 /// Where the data is that a new volume takes over.
 pub(crate) struct Adoption {
@@ -14,17 +14,18 @@ pub(crate) struct Adoption {
 
 /// By NodeVolume. Fails where an empty volume would be made beside data of the same name.
 pub(crate) fn adoptions(
-    world: &World,
+    snapshot: &Snapshot,
     config: &NodeConfig,
 ) -> Result<BTreeMap<Key, Adoption>, Cause> {
     let (settings, mut found) = (config.settings(), BTreeMap::<Key, Adoption>::new());
     if settings.volumes.is_empty() {
         return Ok(found);
     }
-    let foreign = stored(world).filter(|(_, one)| one.id.site != world.site && !one.claimed);
+    let foreign =
+        stored(snapshot).filter(|(_, one)| one.id.site != snapshot.settings.site && !one.claimed);
     for (host, StoredVolume { id, .. }) in foreign {
         let declared = settings.volumes.iter().find(|volume| volume.name == id.name);
-        let Some(declared) = declared.filter(|_| is_a_replicas(config, id) && is_new(world, id))
+        let Some(declared) = declared.filter(|_| is_a_replicas(config, id) && is_new(snapshot, id))
         else {
             continue;
         };
@@ -49,8 +50,8 @@ pub(crate) fn adoptions(
     Ok(found)
 }
 
-fn stored(world: &World) -> impl Iterator<Item = (&str, &StoredVolume)> {
-    world.hosts.iter().flat_map(|(key, host)| {
+fn stored(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &StoredVolume)> {
+    snapshot.objects.hosts.iter().flat_map(|(key, host)| {
         let volumes = host.status.iter().flat_map(|status| &status.volumes);
         volumes.map(|volume| (key.name.as_str(), volume))
     })
@@ -64,8 +65,8 @@ fn is_a_replicas(config: &NodeConfig, id: &VolumeId) -> bool {
 }
 
 /// Whether this site has never had data under the foreign volume's name.
-fn is_new(world: &World, foreign: &VolumeId) -> bool {
-    let own = VolumeId { site: world.site.clone(), ..foreign.clone() };
-    !world.volumes.get(&own.key()).is_some_and(|record| record.has_existed())
-        && stored(world).all(|(_, volume)| volume.id != own)
+fn is_new(snapshot: &Snapshot, foreign: &VolumeId) -> bool {
+    let own = VolumeId { site: snapshot.settings.site.clone(), ..foreign.clone() };
+    !snapshot.objects.volumes.get(&own.key()).is_some_and(|record| record.has_existed())
+        && stored(snapshot).all(|(_, volume)| volume.id != own)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use nodeboot_api::{Availability, Key, NodeConfig, OnHostLoss};
 
-use crate::World;
+use crate::Snapshot;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Group<'a> {
@@ -19,21 +19,23 @@ pub(crate) fn key(config: &NodeConfig) -> Option<Key> {
     (!name.is_empty()).then(|| Key::of(config).sibling(name))
 }
 
-pub(crate) fn all(world: &World) -> BTreeMap<Key, Group<'_>> {
+pub(crate) fn all(snapshot: &Snapshot) -> BTreeMap<Key, Group<'_>> {
     let mut groups = BTreeMap::<Key, Group>::new();
-    for (key, config) in world.configs.values().filter_map(|config| Some((key(config)?, config))) {
+    for (key, config) in
+        snapshot.objects.configs.values().filter_map(|config| Some((key(config)?, config)))
+    {
         let (group, settings) = (groups.entry(key).or_default(), config.settings());
         group.memory = group
             .memory
             .saturating_add(settings.memory().0.saturating_mul(settings.replicas.0.into()));
         let can_keep = |name: &&str| {
-            world.host(name).is_some_and(|host| {
+            snapshot.host(name).is_some_and(|host| {
                 host.spec.availability != Availability::Drained
                     && !(host.is_silent() && settings.on_host_loss == OnHostLoss::Replace)
             })
         };
         let replicas = (0..settings.replicas.0)
-            .filter_map(|ordinal| world.instances.get(&config.instance_key(ordinal)));
+            .filter_map(|ordinal| snapshot.objects.instances.get(&config.instance_key(ordinal)));
         let mut hosts = replicas.map(|one| one.spec.moving_to.as_deref().unwrap_or(&one.spec.host));
         group.host = group.host.or_else(|| hosts.find(can_keep));
     }
@@ -41,9 +43,14 @@ pub(crate) fn all(world: &World) -> BTreeMap<Key, Group<'_>> {
 }
 
 /// A VM of the same group and host that has volumes. It cannot move, so neither may the rest.
-pub(crate) fn immovable_member(world: &World, config: &NodeConfig, host: &str) -> Option<Key> {
+pub(crate) fn immovable_member(
+    snapshot: &Snapshot,
+    config: &NodeConfig,
+    host: &str,
+) -> Option<Key> {
     let group = key(config)?;
-    let in_namespace = world
+    let in_namespace = snapshot
+        .objects
         .configs
         .range(group.sibling("")..)
         .take_while(|(key, _)| key.namespace == group.namespace);
@@ -52,5 +59,5 @@ pub(crate) fn immovable_member(world: &World, config: &NodeConfig, host: &str) -
     });
     members
         .flat_map(|one| (0..one.settings().replicas.0).map(|ordinal| one.instance_key(ordinal)))
-        .find(|key| world.instances.get(key).is_some_and(|one| one.spec.host == host))
+        .find(|key| snapshot.objects.instances.get(key).is_some_and(|one| one.spec.host == host))
 }

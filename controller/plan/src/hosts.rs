@@ -2,28 +2,28 @@
 
 use nodeboot_api::{Key, NodeHost, NodeHostSpec, Prewarm, Tombstone};
 
-use crate::{World, Write, builder::PlanBuilder, volumes};
+use crate::{Snapshot, Write, builder::PlanBuilder, volumes};
 
 /// Of a NodeHost, which etcd lets be 1.5 MiB.
 const ROOM_FOR_PREWARMING: usize = 512 << 10;
 
 pub(crate) fn plan(builder: &mut PlanBuilder) {
-    let world = builder.world;
-    let mut discards = volumes::discards(world);
-    let membership = world.cluster.as_ref().map(|cluster| cluster.membership());
-    for (Key { name, .. }, host) in &world.hosts {
+    let snapshot = builder.snapshot;
+    let mut discards = volumes::discards(snapshot);
+    let membership = snapshot.settings.cluster.as_ref().map(|cluster| cluster.membership());
+    for (Key { name, .. }, host) in &snapshot.objects.hosts {
         let new = builder.host_specs.remove(name).unwrap_or_default();
 
         let spec = NodeHostSpec {
             availability: host.spec.availability,
             membership: membership.clone(),
             discards: discards.remove(name.as_str()).unwrap_or_default(),
-            left_behind: left_behind(world, host, new.left_behind),
-            tombstones: tombstones(world, host, new.tombstones),
+            left_behind: left_behind(snapshot, host, new.left_behind),
+            tombstones: tombstones(snapshot, host, new.tombstones),
             routes: new.routes,
             prewarm: within_bounds(new.prewarm),
         };
-        if spec != host.spec && !world.uninstalling {
+        if spec != host.spec && !snapshot.kubernetes.uninstalling {
             builder.push(Write::Update(NodeHost { spec, ..host.clone() }.into()));
         }
     }
@@ -43,10 +43,10 @@ fn within_bounds(mut entries: Vec<Prewarm>) -> Vec<Prewarm> {
 }
 
 /// The instances that a host may have VMs of, and has not yet reported as orphans.
-fn left_behind(world: &World, host: &NodeHost, mut all: Vec<Key>) -> Vec<Key> {
+fn left_behind(snapshot: &Snapshot, host: &NodeHost, mut all: Vec<Key>) -> Vec<Key> {
     let reported = host.status.iter().flat_map(|status| &status.orphans);
     let is_open = |key: &&Key| {
-        world.instances.get(key).is_none_or(|instance| instance.spec.host.is_empty())
+        snapshot.objects.instances.get(key).is_none_or(|instance| instance.spec.host.is_empty())
             && !reported.clone().any(|orphan| orphan.instance == **key)
     };
     all.extend(host.spec.left_behind.iter().filter(is_open).cloned());
@@ -56,9 +56,9 @@ fn left_behind(world: &World, host: &NodeHost, mut all: Vec<Key>) -> Vec<Key> {
 }
 
 /// One stays until its instance is gone and its host has seen to it.
-fn tombstones(world: &World, host: &NodeHost, new: Vec<Tombstone>) -> Vec<Tombstone> {
+fn tombstones(snapshot: &Snapshot, host: &NodeHost, new: Vec<Tombstone>) -> Vec<Tombstone> {
     let is_open = |tombstone: &&Tombstone| {
-        let instance = world.instances.get(&tombstone.instance);
+        let instance = snapshot.objects.instances.get(&tombstone.instance);
         instance.is_some_and(|instance| instance.metadata.uid.as_ref() == Some(&tombstone.uid))
             || !host.status.iter().any(|status| status.heeded.contains(&tombstone.uid))
     };

@@ -86,7 +86,7 @@ pub(crate) fn report_unplaced(builder: &mut PlanBuilder, instance: &NodeInstance
 fn has_no_vm(builder: &mut PlanBuilder, instance: &NodeInstance) -> bool {
     instance.holds(ConditionType::Destroyed)
         || liveness::is_gone(builder, &instance.spec.host)
-        || moves::is_superseded(builder.world, instance)
+        || moves::is_superseded(builder.snapshot, instance)
 }
 
 /// Destroys a replica that is not to come back. Until its VM is gone the user may still take that
@@ -103,7 +103,7 @@ pub(crate) fn retire<'a>(
 
 /// Has the host destroy the VM, and lets the instance go once it has.
 pub(crate) fn destroy<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInstance) {
-    if builder.world.uninstalling {
+    if builder.snapshot.kubernetes.uninstalling {
         abandon(builder, instance);
     } else if has_no_vm(builder, instance) {
         write_off(builder, instance);
@@ -137,10 +137,10 @@ fn abandon(builder: &mut PlanBuilder, instance: &NodeInstance) {
 /// Abandons it once its host's spec says so, as the host itself may be slow to report the orphan.
 pub(crate) fn orphan(builder: &mut PlanBuilder, instance: &NodeInstance) {
     let key = Key::of(instance);
-    let host = builder.world.host(&instance.spec.host).filter(|_| instance.spec.vm.is_some());
+    let host = builder.snapshot.host(&instance.spec.host).filter(|_| instance.spec.vm.is_some());
     let is_noted = host.is_none_or(|host| host.spec.left_behind.contains(&key));
     builder.host_spec(&instance.spec.host).left_behind.push(key);
-    if is_noted || builder.world.uninstalling {
+    if is_noted || builder.snapshot.kubernetes.uninstalling {
         abandon(builder, instance);
     }
 }

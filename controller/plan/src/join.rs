@@ -3,7 +3,7 @@
 use nodeboot_api::{Join, Key, NodeConfig, Settings, Variable, digest_of, shortened};
 use nodeboot_trust::SigningKey;
 
-use crate::{World, builder::PlanBuilder};
+use crate::{Snapshot, builder::PlanBuilder};
 
 /// A bootstrap token. It works only while the controller keeps a Secret for it.
 #[derive(Clone, PartialEq)]
@@ -37,8 +37,8 @@ impl Token {
 }
 
 /// Why no VM can join, if none can.
-pub(crate) fn impossibility(world: &World) -> Option<&'static str> {
-    match &world.cluster {
+pub(crate) fn impossibility(snapshot: &Snapshot) -> Option<&'static str> {
+    match &snapshot.settings.cluster {
         None => Some("joinCluster works only for a NodeConfig that is applied to a cluster"),
         Some(cluster) if cluster.join.is_none() => {
             Some("joinCluster needs the controller to be run with --join-endpoint")
@@ -51,15 +51,15 @@ pub(crate) fn impossibility(world: &World) -> Option<&'static str> {
 pub(crate) fn begin(builder: &PlanBuilder, config: &NodeConfig, ordinal: u32) -> Option<Join> {
     config.settings().join_cluster.as_ref()?;
     let Key { namespace, name } = config.instance_key(ordinal);
-    let identity = digest_of([&builder.world.site, &namespace, &name]);
+    let identity = digest_of([&builder.snapshot.settings.site, &namespace, &name]);
     Some(Join {
         node: format!("{}-{}", shortened(&name.replace('.', "-"), 54), &identity[..8]),
         nonce: digest_of([identity, builder.now.to_string()])[..16].to_owned(),
     })
 }
 
-pub(crate) fn variables(world: &World, settings: &Settings, join: &Join) -> Vec<Variable> {
-    let cluster = world.cluster.as_ref();
+pub(crate) fn variables(snapshot: &Snapshot, settings: &Settings, join: &Join) -> Vec<Variable> {
+    let cluster = snapshot.settings.cluster.as_ref();
     let Some((key, point)) = cluster.and_then(|one| Some((&one.key, one.join.as_ref()?))) else {
         return Vec::new();
     };

@@ -61,7 +61,7 @@ fn has_been_silent(
     from: Option<Timestamp>,
     wait: Duration,
 ) -> bool {
-    let (heartbeats, now) = (&builder.world.heartbeats, builder.now);
+    let (heartbeats, now) = (&builder.snapshot.heartbeats, builder.now);
     let Some(listening) = heartbeats.listening_since(now) else {
         builder.wake_at(now + WATCH_STALE_AFTER);
         return false;
@@ -75,9 +75,9 @@ fn has_been_silent(
 }
 
 pub(crate) fn plan(builder: &mut PlanBuilder) {
-    let world = builder.world;
-    let Some(cluster) = &world.cluster else { return };
-    for host in world.hosts.values().filter(|host| has_heartbeat(host)) {
+    let snapshot = builder.snapshot;
+    let Some(cluster) = &snapshot.settings.cluster else { return };
+    for host in snapshot.objects.hosts.values().filter(|host| has_heartbeat(host)) {
         if has_been_silent(builder, &host.name_any(), None, cluster.silence) {
             let mut host = host.clone();
             let cause = Cause::new(Reason::HostSilent, "its heartbeat has stopped");
@@ -86,10 +86,15 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
             builder.push(Write::Status(host.into()));
         }
     }
-    if world.hosts.values().any(NodeHost::is_silent) {
+    if snapshot.objects.hosts.values().any(NodeHost::is_silent) {
         let is_cut_off =
-            |one: &&NodeInstance| world.host(&one.spec.host).is_some_and(NodeHost::is_silent);
-        world.instances.values().filter(is_cut_off).for_each(|one| report_unknown(builder, one));
+            |one: &&NodeInstance| snapshot.host(&one.spec.host).is_some_and(NodeHost::is_silent);
+        snapshot
+            .objects
+            .instances
+            .values()
+            .filter(is_cut_off)
+            .for_each(|one| report_unknown(builder, one));
     }
 }
 
@@ -115,25 +120,26 @@ fn report_unknown(builder: &mut PlanBuilder, instance: &NodeInstance) {
 /// Whether a host's NodeHost is deleted and the host itself is silent. One that is alive registers
 /// again, and still runs its VMs.
 pub(crate) fn is_gone(builder: &mut PlanBuilder, host: &str) -> bool {
-    let world = builder.world;
-    let silence = world.cluster.as_ref().filter(|_| !host.is_empty()).map(|one| one.silence);
-    !world.has_host(host)
+    let snapshot = builder.snapshot;
+    let silence =
+        snapshot.settings.cluster.as_ref().filter(|_| !host.is_empty()).map(|one| one.silence);
+    !snapshot.has_host(host)
         && silence.is_none_or(|silence| has_been_silent(builder, host, None, silence))
 }
 
 /// True once the host has been silent for `--host-loss` and at most half the hosts are unhealthy.
 pub(crate) fn is_lost(builder: &mut PlanBuilder, host: &NodeHost) -> bool {
-    let (world, now) = (builder.world, builder.now);
-    let Some(cluster) = &world.cluster else { return false };
+    let (snapshot, now) = (builder.snapshot, builder.now);
+    let Some(cluster) = &snapshot.settings.cluster else { return false };
     if !host.is_silent() || host.spec.availability == Availability::Maintenance {
         return false;
     }
 
     // When most go silent together the fault is the network's, and they come back one by one.
     let (mut in_service, mut unhealthy) = (0, 0);
-    for other in world.hosts.values() {
+    for other in snapshot.objects.hosts.values() {
         if matches!(other.spec.availability, Availability::Active | Availability::Cordoned) {
-            let returned = world.heartbeats.returned.get(&other.name_any());
+            let returned = snapshot.heartbeats.returned.get(&other.name_any());
             let trusted_at = returned.map(|time| *time + cluster.loss).filter(|time| *time > now);
             trusted_at.inspect(|time| builder.wake_at(*time));
             in_service += 1;

@@ -9,10 +9,10 @@ use nodeboot_api::{
     Availability, Cause, ConditionType, Key, NodeInstance, OnHostLoss, Reason, State, Tombstone,
 };
 
-use crate::{World, Write, config::ConfigPlanner, groups, instances, liveness, nodes};
+use crate::{Snapshot, Write, config::ConfigPlanner, groups, instances, liveness, nodes};
 
-pub(crate) fn is_on_a_drained_host(world: &World, instance: &NodeInstance) -> bool {
-    let host = world.host(&instance.spec.host);
+pub(crate) fn is_on_a_drained_host(snapshot: &Snapshot, instance: &NodeInstance) -> bool {
+    let host = snapshot.host(&instance.spec.host);
     host.is_some_and(|host| host.spec.availability == Availability::Drained)
 }
 
@@ -24,8 +24,8 @@ pub(crate) fn is_under_way(instance: &NodeInstance) -> bool {
 }
 
 /// Its host has a tombstone for it, which cannot be taken back.
-pub(crate) fn is_superseded(world: &World, instance: &NodeInstance) -> bool {
-    let tombstones = world.host(&instance.spec.host).map(|host| &host.spec.tombstones);
+pub(crate) fn is_superseded(snapshot: &Snapshot, instance: &NodeInstance) -> bool {
+    let tombstones = snapshot.host(&instance.spec.host).map(|host| &host.spec.tombstones);
     tombstones
         .into_iter()
         .flatten()
@@ -36,8 +36,11 @@ impl<'a> ConfigPlanner<'_, 'a> {
     /// Gives the host that an instance on a drained one is to move to, with its resources reserved.
     pub fn destination(&mut self, instance: &'a NodeInstance) -> Result<&'a str, Cause> {
         let attached = instance.spec.vm.iter().flat_map(|vm| &vm.shape.volumes).count();
-        let anchor =
-            groups::immovable_member(self.builder.world, self.template.config, &instance.spec.host);
+        let anchor = groups::immovable_member(
+            self.builder.snapshot,
+            self.template.config,
+            &instance.spec.host,
+        );
         let chosen = match instance.spec.moving_to.as_deref() {
             _ if attached + self.template.config.settings().volumes.len() > 0 => {
                 Err("it has volumes, which cannot move; put the host in Maintenance instead".into())
@@ -73,7 +76,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
         let mut moved = instance.clone();
         (moved.spec.state, moved.spec.moving_to) = (State::Present, None);
         moved.spec.incarnation = spec.incarnation.saturating_add(1);
-        let shape = self.template.shape(self.builder.world, spec.ordinal);
+        let shape = self.template.shape(self.builder.snapshot, spec.ordinal);
         if self.scheduler.rebook(host, &key, &old.shape, &shape)
             && self.bind(&mut moved, host).is_ok()
         {
@@ -85,11 +88,11 @@ impl<'a> ConfigPlanner<'_, 'a> {
 
     /// Leaves a tombstone on a lost host, if the NodeConfig asks for that and another host has room.
     pub fn supersede_if_lost(&mut self, instance: &NodeInstance) {
-        let (world, settings) = (self.builder.world, self.template.config.settings());
+        let (snapshot, settings) = (self.builder.snapshot, self.template.config.settings());
         if settings.on_host_loss == OnHostLoss::Wait {
             return;
         }
-        let Some(host) = world.host(&instance.spec.host) else { return };
+        let Some(host) = snapshot.host(&instance.spec.host) else { return };
         // The NodeConfig may have lost its volumes and addresses since the host last saw it.
         let is_unique = instance.spec.vm.iter().any(|vm| {
             !vm.shape.volumes.is_empty() || vm.interfaces.iter().any(|one| one.address.is_some())
@@ -97,7 +100,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
         let is_wanted = instance.spec.ordinal < settings.replicas.0;
         if !is_unique
             && liveness::is_lost(self.builder, host)
-            && !is_superseded(world, instance)
+            && !is_superseded(snapshot, instance)
             && (!is_wanted || self.place(instance.spec.ordinal).is_ok())
         {
             let (site, uid) = (instance.spec.site.clone(), instance.uid().unwrap_or_default());

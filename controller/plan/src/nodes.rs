@@ -14,52 +14,14 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use nodeboot_api::{Cause, ConditionType, Join, Key, NodeInstance, Phase, Reason, State};
 
-use crate::{ClusterAction, Token, World, builder::PlanBuilder, target::Resource};
+use crate::{
+    ClusterAction, ClusterNode, Drain, Snapshot, Token, builder::PlanBuilder, target::Resource,
+};
 
 /// Also how long after its init a VM may take to register.
 const TOKEN_LIFE: Duration = Duration::from_secs(15 * 60);
 /// Pods are not watched, so a drain is taken up again.
 const DRAIN_AGAIN: Duration = Duration::from_secs(3);
-
-/// What the planner needs of a Node.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ClusterNode {
-    pub uid: String,
-    pub ready_since: Option<Timestamp>,
-    /// It has been given its labels and taints.
-    pub is_labelled: bool,
-    pub drain: Option<Drain>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Drain {
-    /// The instance's UID and incarnation.
-    pub vm: String,
-    /// Absent once no pod is left to leave.
-    pub waits_for: Option<String>,
-}
-
-impl ClusterNode {
-    /// On a Node: the NodeInstance that it is.
-    pub const INSTANCE: &str = "nodeboot.dev/instance";
-    pub const DRAINING: &str = "nodeboot.dev/draining";
-    pub const DRAIN_WAITS_FOR: &str = "nodeboot.dev/drain-waits-for";
-
-    pub fn of(node: &Node) -> Self {
-        let conditions = node.status.iter().flat_map(|status| &status.conditions).flatten();
-        let ready = conditions.into_iter().find(|one| one.type_ == "Ready" && one.status == "True");
-        let note = |name| node.annotations().get(name).cloned();
-        Self {
-            uid: node.uid().unwrap_or_default(),
-            ready_since: ready.map(|one| {
-                one.last_transition_time.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0)
-            }),
-            is_labelled: note(Self::INSTANCE).is_some(),
-            drain: note(Self::DRAINING)
-                .map(|vm| Drain { vm, waits_for: note(Self::DRAIN_WAITS_FOR) }),
-        }
-    }
-}
 
 /// Whether a drain waits for this pod. On a Node that is down, an evicted pod never finishes terminating.
 pub fn must_leave(pod: &Pod, node_is_ready: bool) -> bool {
@@ -74,9 +36,12 @@ fn join_of(instance: &NodeInstance) -> Option<&Join> {
     instance.spec.vm.as_ref()?.join.as_ref()
 }
 
-fn node_of<'a>(world: &'a World, instance: &'a NodeInstance) -> Option<(&'a str, &'a ClusterNode)> {
+fn node_of<'a>(
+    snapshot: &'a Snapshot,
+    instance: &'a NodeInstance,
+) -> Option<(&'a str, &'a ClusterNode)> {
     let name = &join_of(instance)?.node;
-    Some((name, world.nodes.get(name)?))
+    Some((name, snapshot.kubernetes.nodes.get(name)?))
 }
 
 fn mark(instance: &NodeInstance) -> String {
@@ -84,50 +49,55 @@ fn mark(instance: &NodeInstance) -> String {
 }
 
 /// The drain that is for the instance's present VM.
-fn drain_of<'a>(world: &'a World, instance: &'a NodeInstance) -> Option<&'a Drain> {
-    node_of(world, instance)?.1.drain.as_ref().filter(|drain| drain.vm == mark(instance))
+fn drain_of<'a>(snapshot: &'a Snapshot, instance: &'a NodeInstance) -> Option<&'a Drain> {
+    node_of(snapshot, instance)?.1.drain.as_ref().filter(|drain| drain.vm == mark(instance))
 }
 
-pub(crate) fn is_draining(world: &World, instance: &NodeInstance) -> bool {
-    drain_of(world, instance).is_some()
+pub(crate) fn is_draining(snapshot: &Snapshot, instance: &NodeInstance) -> bool {
+    drain_of(snapshot, instance).is_some()
 }
 
-/// Whether a drain of its Node may have begun that the world does not show yet.
-pub(crate) fn may_be_draining(world: &World, instance: &NodeInstance) -> bool {
-    node_of(world, instance).is_some_and(|(name, node)| {
-        node.drain.is_none() && world.writes.is_pending(Resource::Node, Key::global(name))
+/// Whether a drain of its Node may have begun that the snapshot does not show yet.
+pub(crate) fn may_be_draining(snapshot: &Snapshot, instance: &NodeInstance) -> bool {
+    node_of(snapshot, instance).is_some_and(|(name, node)| {
+        node.drain.is_none() && snapshot.writes.is_pending(Resource::Node, Key::global(name))
     })
 }
 
 /// Since when its Node has taken pods. Since ever, for a VM that joins no cluster.
-pub(crate) fn serving_since(world: &World, instance: &NodeInstance) -> Option<Timestamp> {
+pub(crate) fn serving_since(snapshot: &Snapshot, instance: &NodeInstance) -> Option<Timestamp> {
     let Some(join) = join_of(instance) else { return Some(Timestamp::UNIX_EPOCH) };
-    world.nodes.get(&join.node).filter(|node| node.drain.is_none())?.ready_since
+    snapshot.kubernetes.nodes.get(&join.node).filter(|node| node.drain.is_none())?.ready_since
 }
 
 /// Its VM is Ready, and its Node is missing or is not, through no doing of ours.
-pub(crate) fn is_degraded(world: &World, instance: &NodeInstance) -> bool {
-    serving_since(world, instance).is_none()
+pub(crate) fn is_degraded(snapshot: &Snapshot, instance: &NodeInstance) -> bool {
+    serving_since(snapshot, instance).is_none()
         && instance.holds(ConditionType::Ready)
-        && !is_draining(world, instance)
+        && !is_draining(snapshot, instance)
 }
 
-pub(crate) fn why_not_ready(world: &World, instance: &NodeInstance) -> Option<Cause> {
-    let name = &join_of(instance).filter(|_| is_degraded(world, instance))?.node;
-    let state = if world.nodes.contains_key(name) { "is not Ready" } else { "has not registered" };
+pub(crate) fn why_not_ready(snapshot: &Snapshot, instance: &NodeInstance) -> Option<Cause> {
+    let name = &join_of(instance).filter(|_| is_degraded(snapshot, instance))?.node;
+    let state = if snapshot.kubernetes.nodes.contains_key(name) {
+        "is not Ready"
+    } else {
+        "has not registered"
+    };
     Some(Cause::new(Reason::NodeNotReady, format!("its Node {name} {state}")))
 }
 
-pub(crate) fn drain_obstacle(world: &World, instance: &NodeInstance) -> Option<Cause> {
-    let what = drain_of(world, instance)?.waits_for.as_ref()?;
+pub(crate) fn drain_obstacle(snapshot: &Snapshot, instance: &NodeInstance) -> Option<Cause> {
+    let what = drain_of(snapshot, instance)?.waits_for.as_ref()?;
     let message = format!("{}: draining its Node waits for {what}", Key::of(instance));
     Some(Cause::new(Reason::Draining, message))
 }
 
 /// Whether its VM may go. If not, its Node is drained.
 pub(crate) fn is_drained<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInstance) -> bool {
-    let Some((name, _)) = node_of(builder.world, instance) else { return true };
-    let is_done = drain_of(builder.world, instance).is_some_and(|drain| drain.waits_for.is_none());
+    let Some((name, _)) = node_of(builder.snapshot, instance) else { return true };
+    let is_done =
+        drain_of(builder.snapshot, instance).is_some_and(|drain| drain.waits_for.is_none());
     let action =
         (!is_done).then(|| ClusterAction::Drain { node: name.to_owned(), vm: mark(instance) });
     builder.node_actions.entry(name).or_insert(action);
@@ -139,7 +109,7 @@ pub(crate) fn is_drained<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeIn
 
 /// Whether it has no Node. If it has, that is removed.
 pub(crate) fn is_removed<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInstance) -> bool {
-    let Some((name, node)) = node_of(builder.world, instance) else { return true };
+    let Some((name, node)) = node_of(builder.snapshot, instance) else { return true };
     builder
         .node_actions
         .insert(name, Some(ClusterAction::Remove { node: name.to_owned(), uid: node.uid.clone() }));
@@ -147,10 +117,10 @@ pub(crate) fn is_removed<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeIn
 }
 
 pub(crate) fn plan(builder: &mut PlanBuilder) {
-    let world = builder.world;
-    let Some(cluster) = &world.cluster else { return };
+    let snapshot = builder.snapshot;
+    let Some(cluster) = &snapshot.settings.cluster else { return };
     let mut wanted = BTreeSet::new();
-    for (key, instance) in &world.instances {
+    for (key, instance) in &snapshot.objects.instances {
         let Some(join) = join_of(instance) else { continue };
         reconcile_node(builder, key, instance);
         if !needs_a_token(builder, instance) {
@@ -160,7 +130,12 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
         if !wanted.insert(token.secret_name()) {
             continue;
         }
-        match world.tokens.get(&token.secret_name()).map(|expires| *expires - TOKEN_LIFE / 2) {
+        match snapshot
+            .kubernetes
+            .tokens
+            .get(&token.secret_name())
+            .map(|expires| *expires - TOKEN_LIFE / 2)
+        {
             Some(renew_at) if renew_at > builder.now => builder.wake_at(renew_at),
             _ => builder.add_action(ClusterAction::Mint {
                 token,
@@ -169,18 +144,18 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
             }),
         }
     }
-    for secret in world.tokens.keys().filter(|name| !wanted.contains(*name)) {
+    for secret in snapshot.kubernetes.tokens.keys().filter(|name| !wanted.contains(*name)) {
         builder.add_action(ClusterAction::Revoke { secret: secret.clone() });
     }
 }
 
 /// Sees to a Node that no other part of the plan had anything for.
 fn reconcile_node<'a>(builder: &mut PlanBuilder<'a>, key: &Key, instance: &'a NodeInstance) {
-    let world = builder.world;
-    let Some((name, node)) = node_of(world, instance) else { return };
-    let config = world.configs.get(&key.sibling(&instance.spec.config));
+    let snapshot = builder.snapshot;
+    let Some((name, node)) = node_of(snapshot, instance) else { return };
+    let config = snapshot.objects.configs.get(&key.sibling(&instance.spec.config));
     let with = config.and_then(|config| config.settings().join_cluster.as_ref());
-    let is_to_stay = instance.spec.state == State::Present && is_draining(world, instance);
+    let is_to_stay = instance.spec.state == State::Present && is_draining(snapshot, instance);
     let action = match (&node.drain, with) {
         (Some(_), _) if is_to_stay => ClusterAction::Uncordon { node: name.to_owned() },
         (Some(_), _) => ClusterAction::Remove { node: name.to_owned(), uid: node.uid.clone() },
@@ -203,7 +178,8 @@ fn needs_a_token(builder: &mut PlanBuilder, instance: &NodeInstance) -> bool {
         return false;
     };
     let is_joining = matches!(status.phase, Phase::Starting | Phase::Initializing);
-    match (node_of(builder.world, instance), status.conditions.true_since(ConditionType::Ready)) {
+    match (node_of(builder.snapshot, instance), status.conditions.true_since(ConditionType::Ready))
+    {
         // It may be left over from an earlier VM.
         (Some((_, node)), _) => {
             is_joining

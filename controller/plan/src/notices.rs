@@ -4,7 +4,7 @@ use nodeboot_api::{
     Cause, ConditionType, Key, NodeConfig, NodeHost, NodeInstance, NodeVolume, Object, Reason,
 };
 
-use crate::{World, Write};
+use crate::{Snapshot, Write};
 
 /// An Event about the object that was written.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,20 +13,22 @@ pub struct PlannedEvent {
     pub cause: Cause,
 }
 
-/// `before` is the world that the write was planned from.
-pub fn notices(before: &World, write: &Write) -> Vec<PlannedEvent> {
+/// `before` is the snapshot that the write was planned from.
+pub fn events_for(before: &Snapshot, write: &Write) -> Vec<PlannedEvent> {
     let key = write.object().key();
     let found = match write.object() {
-        Object::NodeConfig(new) => before.configs.get(&key).map(|old| of_config(old, new)),
-        Object::NodeInstance(new) => before.instances.get(&key).map(|old| of_instance(old, new)),
-        Object::NodeHost(new) => before.hosts.get(&key).map(|old| of_host(old, new)),
-        Object::NodeVolume(new) => before.volumes.get(&key).map(|old| of_volume(old, new)),
+        Object::NodeConfig(new) => before.objects.configs.get(&key).map(|old| of_config(old, new)),
+        Object::NodeInstance(new) => {
+            before.objects.instances.get(&key).map(|old| of_instance(old, new))
+        }
+        Object::NodeHost(new) => before.objects.hosts.get(&key).map(|old| of_host(old, new)),
+        Object::NodeVolume(new) => before.objects.volumes.get(&key).map(|old| of_volume(old, new)),
         _ => None,
     };
     found.unwrap_or_default()
 }
 
-fn notice(is_warning: bool, reason: Reason, message: String) -> PlannedEvent {
+fn event(is_warning: bool, reason: Reason, message: String) -> PlannedEvent {
     PlannedEvent { is_warning, cause: Cause::new(reason, message) }
 }
 
@@ -37,12 +39,12 @@ fn of_config(old: &NodeConfig, new: &NodeConfig) -> Vec<PlannedEvent> {
         let was = old.conditions.cause(kind).map(|cause| cause.reason);
         new.conditions.cause(kind).filter(|cause| Some(cause.reason) != was)
     };
-    let mut notices = Vec::new();
+    let mut events = Vec::new();
     if new.updated_replicas < old.updated_replicas
         && new.observed_generation != old.observed_generation
     {
         let outdated = new.replicas.saturating_sub(new.updated_replicas);
-        notices.push(notice(
+        events.push(event(
             false,
             Reason::RollingOut,
             format!("{outdated} instances are to change"),
@@ -50,7 +52,7 @@ fn of_config(old: &NodeConfig, new: &NodeConfig) -> Vec<PlannedEvent> {
     }
     match newly(ConditionType::Ready) {
         Some(Cause { reason: Reason::Ready, .. }) => {
-            notices.push(notice(
+            events.push(event(
                 false,
                 Reason::Ready,
                 format!("{} instances are Ready", new.ready_replicas),
@@ -62,7 +64,7 @@ fn of_config(old: &NodeConfig, new: &NodeConfig) -> Vec<PlannedEvent> {
             if cause.reason == Reason::OriginUnreachable
                 || !new.conditions.holds(ConditionType::Progressing) =>
         {
-            notices.push(PlannedEvent { is_warning: true, cause });
+            events.push(PlannedEvent { is_warning: true, cause });
         }
         _ => {}
     }
@@ -71,15 +73,15 @@ fn of_config(old: &NodeConfig, new: &NodeConfig) -> Vec<PlannedEvent> {
         newly(ConditionType::VolumeDeletionPending),
         newly(ConditionType::Spread),
     ];
-    notices.extend(
+    events.extend(
         warnings.into_iter().flatten().map(|cause| PlannedEvent { is_warning: true, cause }),
     );
     let moving = newly(ConditionType::Moving);
-    notices.extend(
+    events.extend(
         moving
             .map(|cause| PlannedEvent { is_warning: cause.reason == Reason::DrainBlocked, cause }),
     );
-    notices
+    events
 }
 
 fn of_instance(old: &NodeInstance, new: &NodeInstance) -> Vec<PlannedEvent> {
@@ -87,13 +89,13 @@ fn of_instance(old: &NodeInstance, new: &NodeInstance) -> Vec<PlannedEvent> {
     let vm = new.vm.as_ref().filter(|_| new.incarnation > old.incarnation);
     let replacing =
         vm.map(|vm| format!("making its VM anew on {}, at revision {}", new.host, vm.revision));
-    Vec::from_iter(replacing.map(|message| notice(false, Reason::Replacing, message)))
+    Vec::from_iter(replacing.map(|message| event(false, Reason::Replacing, message)))
 }
 
 fn of_volume(old: &NodeVolume, new: &NodeVolume) -> Vec<PlannedEvent> {
     let [old, new] = [old, new].map(|one| one.status.clone().unwrap_or_default().message);
     Vec::from_iter(
-        (old.is_empty() && !new.is_empty()).then(|| notice(true, Reason::VolumeDeleted, new)),
+        (old.is_empty() && !new.is_empty()).then(|| event(true, Reason::VolumeDeleted, new)),
     )
 }
 
@@ -104,9 +106,9 @@ fn of_host(old: &NodeHost, new: &NodeHost) -> Vec<PlannedEvent> {
         new.spec.tombstones.iter().filter(|tombstone| !old.spec.tombstones.contains(tombstone));
     let given_up = |instance: &Key| format!("{instance} is given up here, and made anew elsewhere");
     let replaced =
-        tombstones.map(|tombstone| notice(true, Reason::Replacing, given_up(&tombstone.instance)));
+        tombstones.map(|tombstone| event(true, Reason::Replacing, given_up(&tombstone.instance)));
     silent
-        .map(|message| notice(true, Reason::HostSilent, message))
+        .map(|message| event(true, Reason::HostSilent, message))
         .into_iter()
         .chain(replaced)
         .collect()

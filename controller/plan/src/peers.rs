@@ -6,7 +6,7 @@ use nodeboot_api::{
     Cause, ConditionType, Key, NodeConfig, NodeInstance, PeerAddresses, Phase, Reason,
 };
 
-use crate::{World, Write, builder::PlanBuilder, moves};
+use crate::{Snapshot, Write, builder::PlanBuilder, moves};
 
 /// A client tries only a few, and each change is a write to every instance that lists it.
 const MOST_ADDRESSES: usize = 8;
@@ -15,7 +15,7 @@ const MOST_LOOKED_AT: usize = 64;
 
 /// For a NodeConfig that cannot be acted on, whose VMs run on.
 pub(crate) fn refresh(builder: &mut PlanBuilder, config: &NodeConfig, instance: &NodeInstance) {
-    let peers = of(builder.world, config, instance);
+    let peers = of(builder.snapshot, config, instance);
     if peers != instance.peers() {
         let mut changed = instance.clone();
         changed.set_peers(&peers);
@@ -24,24 +24,24 @@ pub(crate) fn refresh(builder: &mut PlanBuilder, config: &NodeConfig, instance: 
 }
 
 pub(crate) fn of(
-    world: &World,
+    snapshot: &Snapshot,
     config: &NodeConfig,
     instance: &NodeInstance,
 ) -> Vec<PeerAddresses> {
     let found = config.settings().peers.iter().filter_map(|peer| {
         let key = Key::of(config).sibling(&peer.node_config);
-        let Some(other) = world.configs.get(&key) else {
+        let Some(other) = snapshot.objects.configs.get(&key) else {
             // An unreadable NodeConfig's VMs run on.
             let before = instance.peers().into_iter().find(|old| old.name == peer.name);
-            return before.filter(|_| world.has_config(&key));
+            return before.filter(|_| snapshot.has_config(&key));
         };
         // Over a bridge, a name could lead to a replica that its own peers have left.
         let takes_traffic = |replica: &NodeInstance| {
             is_serving(replica)
                 && (replica.spec.host == instance.spec.host
-                    || unreachable(world, other, replica).is_none())
+                    || unreachable(snapshot, other, replica).is_none())
         };
-        let in_reach: Vec<_> = replicas(world, other, instance)
+        let in_reach: Vec<_> = replicas(snapshot, other, instance)
             .filter_map(|replica| Some((address(instance, replica)?, takes_traffic(replica))))
             .collect();
         // Until one serves, any will do: some programs end when a name does not resolve.
@@ -55,25 +55,25 @@ pub(crate) fn of(
 
 /// The replicas of `peer` that `from` considers. Each starts at another, so that callers spread.
 fn replicas<'a>(
-    world: &'a World,
+    snapshot: &'a Snapshot,
     peer: &'a NodeConfig,
     from: &NodeInstance,
 ) -> impl Iterator<Item = &'a NodeInstance> + use<'a> {
     let count = peer.settings().replicas.0;
     let first = from.spec.ordinal.checked_rem(count).unwrap_or(0);
     let ordinals = (first..count).chain(0..first).take(MOST_LOOKED_AT);
-    ordinals.filter_map(|ordinal| world.instances.get(&peer.instance_key(ordinal)))
+    ordinals.filter_map(|ordinal| snapshot.objects.instances.get(&peer.instance_key(ordinal)))
 }
 
 /// Why an instance is cut off from a peer that it can reach only on its own host, as in a drain.
 pub(crate) fn unreachable(
-    world: &World,
+    snapshot: &Snapshot,
     config: &NodeConfig,
     instance: &NodeInstance,
 ) -> Option<Cause> {
-    peers_in_group(world, config).find_map(|(name, peer)| {
+    peers_in_group(snapshot, config).find_map(|(name, peer)| {
         let mut elsewhere = None;
-        for replica in replicas(world, peer, instance) {
+        for replica in replicas(snapshot, peer, instance) {
             match link_between(instance, replica) {
                 Some(Link::Bridge) => return None,
                 Some(Link::HostLocal) if is_beside(instance, replica) => return None,
@@ -96,12 +96,12 @@ pub(crate) fn unreachable(
 
 /// Why an instance cannot use a peer yet, whose VMs on its host were made anew and do not serve.
 pub(crate) fn still_arriving(
-    world: &World,
+    snapshot: &Snapshot,
     config: &NodeConfig,
     instance: &NodeInstance,
 ) -> Option<Cause> {
-    peers_in_group(world, config).find_map(|(name, peer)| {
-        let mut beside = replicas(world, peer, instance)
+    peers_in_group(snapshot, config).find_map(|(name, peer)| {
+        let mut beside = replicas(snapshot, peer, instance)
             .filter(|one| {
                 is_beside(instance, one) && link_between(instance, one) == Some(Link::HostLocal)
             })
@@ -119,12 +119,12 @@ pub(crate) fn still_arriving(
 
 /// The other peers that are meant to share a host with it, by name.
 fn peers_in_group<'a>(
-    world: &'a World,
+    snapshot: &'a Snapshot,
     config: &'a NodeConfig,
 ) -> impl Iterator<Item = (&'a str, &'a NodeConfig)> {
     let group = &config.settings().placement_group;
     config.settings().peers.iter().filter(|_| !group.is_empty()).filter_map(move |peer| {
-        let other = world.configs.get(&Key::of(config).sibling(&peer.node_config))?;
+        let other = snapshot.objects.configs.get(&Key::of(config).sibling(&peer.node_config))?;
         let is_member = other.settings().placement_group == *group;
         (is_member && other.metadata.name != config.metadata.name)
             .then_some((peer.name.as_str(), other))

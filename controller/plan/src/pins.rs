@@ -2,7 +2,7 @@
 
 use nodeboot_api::{ArtifactStatus, NextStatus, NodeInstance, NodeInstanceStatus, Pin, Pinned, Vm};
 
-use crate::{World, liveness, template::Template};
+use crate::{Snapshot, liveness, template::Template};
 
 /// The current revision's pin and the one before it, for a revert.
 const KEPT: usize = 2;
@@ -16,7 +16,7 @@ pub(crate) struct PinResolver {
 }
 
 impl PinResolver {
-    pub fn new(world: &World, template: &Template, instances: &[&NodeInstance]) -> Self {
+    pub fn new(snapshot: &Snapshot, template: &Template, instances: &[&NodeInstance]) -> Self {
         let recorded = recorded(template).iter().find(|pin| pin.template == template.id).cloned();
         let needs_pin = template.needs_pin();
         let has_revision = |instance: &&&NodeInstance| {
@@ -29,7 +29,7 @@ impl PinResolver {
         }
         // One whose host is away would keep all the others waiting.
         let can_answer =
-            |one: &&&NodeInstance| !world.host(&one.spec.host).is_some_and(liveness::is_frozen);
+            |one: &&&NodeInstance| !snapshot.host(&one.spec.host).is_some_and(liveness::is_frozen);
         Self {
             pin: instances.iter().filter(has_revision).find_map(|i| learned_from(template, i)),
             needs_pin,

@@ -15,7 +15,7 @@ use nodeboot_api::{
 };
 
 use crate::{
-    World,
+    Snapshot,
     groups::{self, Group},
     revision,
     room::{Load, Refusal},
@@ -25,7 +25,7 @@ use crate::{
 
 /// The hosts, and what has been promised of each, this plan's own placements included.
 pub(crate) struct Scheduler<'a> {
-    world: &'a World,
+    snapshot: &'a Snapshot,
     hosts: BTreeMap<&'a str, Candidate<'a>>,
     groups: BTreeMap<Key, Group<'a>>,
 }
@@ -72,7 +72,7 @@ impl Match<'_> {
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(world: &'a World) -> Self {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
         let candidate = |(key, host): (&'a Key, &'a NodeHost)| {
             let status = host.status.as_ref()?;
             let closed = match host.spec.availability {
@@ -86,31 +86,34 @@ impl<'a> Scheduler<'a> {
             Some((key.name.as_str(), Candidate { host, status, booked, closed }))
         };
         let mut scheduler = Self {
-            world,
-            hosts: world.hosts.iter().filter_map(candidate).collect(),
-            groups: groups::all(world),
+            snapshot,
+            hosts: snapshot.objects.hosts.iter().filter_map(candidate).collect(),
+            groups: groups::all(snapshot),
         };
-        for (key, instance) in &world.instances {
+        for (key, instance) in &snapshot.objects.instances {
             let Some(vm) = &instance.spec.vm else { continue };
-            let mut load = Load::of_vm(world, key, &vm.shape);
+            let mut load = Load::of_vm(snapshot, key, &vm.shape);
             // A VM that is to shrink has its old size until it has restarted.
             if let Some(built) = instance.built() {
-                load += &Load::of_vm(world, key, &built.shape).beyond(&load);
+                load += &Load::of_vm(snapshot, key, &built.shape).beyond(&load);
             }
             hosts_of(instance).for_each(|host| scheduler.book(host, &load));
         }
-        for (key, Booking { config, host, shape }) in world.writes.bookings() {
-            let stored =
-                world.instances.get(key).filter(|one| hosts_of(one).any(|has| has == host));
+        for (key, Booking { config, host, shape }) in snapshot.writes.bookings() {
+            let stored = snapshot
+                .objects
+                .instances
+                .get(key)
+                .filter(|one| hosts_of(one).any(|has| has == host));
             let booked = stored.and_then(|one| one.spec.vm.as_ref());
-            let booked = booked.map(|vm| Load::of_vm(world, key, &vm.shape)).unwrap_or_default();
-            scheduler.book(host, &Load::of_vm(world, key, shape).beyond(&booked));
-            let group = world.configs.get(config).and_then(groups::key);
+            let booked = booked.map(|vm| Load::of_vm(snapshot, key, &vm.shape)).unwrap_or_default();
+            scheduler.book(host, &Load::of_vm(snapshot, key, shape).beyond(&booked));
+            let group = snapshot.objects.configs.get(config).and_then(groups::key);
             if let Some(group) = group.and_then(|key| scheduler.groups.get_mut(&key)) {
                 group.host.get_or_insert(host);
             }
         }
-        for volume in world.volumes.values().map(|volume| &volume.spec) {
+        for volume in snapshot.objects.volumes.values().map(|volume| &volume.spec) {
             scheduler.book(&volume.host, &Load::of_volume(&volume.pool, volume.size.0));
         }
         scheduler
@@ -167,7 +170,7 @@ impl<'a> Scheduler<'a> {
         let (matching, interfaces) =
             (self.matching(settings, siblings), revision::interfaces(settings, 0));
         let key = template.config.instance_key(0);
-        let wanted = Load::of_vm(self.world, &key, &template.shape(self.world, 0));
+        let wanted = Load::of_vm(self.snapshot, &key, &template.shape(self.snapshot, 0));
         let count = |name: &str| siblings.get(name).copied().unwrap_or_default();
         let (other, _) = self.hosts.iter().find(|(name, one)| {
             count(name) + 2 <= *most
@@ -201,7 +204,7 @@ impl<'a> Scheduler<'a> {
         with_image: &BTreeSet<&str>,
     ) -> Result<&'a str, Cause> {
         let (key, settings) = (template.config.instance_key(ordinal), template.config.settings());
-        let wanted = Load::of_vm(self.world, &key, &template.shape(self.world, ordinal));
+        let wanted = Load::of_vm(self.snapshot, &key, &template.shape(self.snapshot, ordinal));
         let (matching, revision) = (self.matching(settings, siblings), template.revision(ordinal));
         let interfaces = revision::interfaces(settings, ordinal);
         let (home, adopts) = match self.orphans_host(&key) {
@@ -216,7 +219,7 @@ impl<'a> Scheduler<'a> {
         let mut best = None;
         for (name, candidate) in &self.hosts {
             let replicas_here = siblings.get(name).copied().unwrap_or_default();
-            let superseded = candidate.orphan(self.world, &key).filter(|one| one.superseded);
+            let superseded = candidate.orphan(self.snapshot, &key).filter(|one| one.superseded);
             let holds_superseded_vm = superseded.is_some_and(|one| one.revision != revision)
                 || candidate.host.spec.tombstones.iter().any(|tombstone| tombstone.instance == key);
             let is_crowded = settings.spread == Spread::Required && replicas_here > 0;
@@ -271,8 +274,11 @@ impl<'a> Scheduler<'a> {
         let Some(candidate) = self.hosts.get_mut(host).filter(|_| from != to) else {
             return Ok(());
         };
-        let more =
-            Load::of_vm(self.world, instance, to).beyond(&Load::of_vm(self.world, instance, from));
+        let more = Load::of_vm(self.snapshot, instance, to).beyond(&Load::of_vm(
+            self.snapshot,
+            instance,
+            from,
+        ));
         if let Some((why, name)) = more.shortage(candidate.status, &candidate.booked) {
             let message = format!("it cannot grow on {host}, a host {why}{name}");
             return Err(Cause::new(Reason::Unschedulable, message));
@@ -285,7 +291,7 @@ impl<'a> Scheduler<'a> {
     pub fn rebook(&mut self, host: &str, instance: &Key, from: &Shape, to: &Shape) -> bool {
         let Some(candidate) = self.hosts.get_mut(host) else { return false };
         let (old, new) =
-            (Load::of_vm(self.world, instance, from), Load::of_vm(self.world, instance, to));
+            (Load::of_vm(self.snapshot, instance, from), Load::of_vm(self.snapshot, instance, to));
         let fits = new.shortage(candidate.status, &candidate.booked.clone().beyond(&old)).is_none();
         candidate.booked += &new.beyond(&old);
         fits
@@ -293,7 +299,7 @@ impl<'a> Scheduler<'a> {
 
     fn orphans_host(&self, instance: &Key) -> Option<&'a str> {
         let has_it = |candidate: &Candidate| {
-            candidate.orphan(self.world, instance).is_some_and(|orphan| !orphan.superseded)
+            candidate.orphan(self.snapshot, instance).is_some_and(|orphan| !orphan.superseded)
                 || candidate.host.spec.left_behind.contains(instance)
         };
         self.hosts.iter().find(|(_, candidate)| has_it(candidate)).map(|(name, _)| *name)
@@ -304,14 +310,14 @@ impl<'a> Scheduler<'a> {
         let mut home = None;
         for volume in &template.config.settings().volumes {
             let id = VolumeId {
-                site: self.world.site.clone(),
+                site: self.snapshot.settings.site.clone(),
                 instance: instance.clone(),
                 name: volume.name.clone(),
             };
             // Such an order would erase the new volume too.
             let is_to_discard =
                 |one: &Candidate| one.host.spec.discards.iter().any(|order| order.volume == id);
-            let record = self.world.volumes.get(&id.key());
+            let record = self.snapshot.objects.volumes.get(&id.key());
             if record.is_some_and(|record| record.metadata.deletion_timestamp.is_some())
                 || self.hosts.values().any(is_to_discard)
             {
@@ -341,8 +347,11 @@ impl<'a> Scheduler<'a> {
 }
 
 impl Candidate<'_> {
-    fn orphan(&self, world: &World, instance: &Key) -> Option<&Orphan> {
-        self.status.orphans.iter().find(|one| one.instance == *instance && one.site == world.site)
+    fn orphan(&self, snapshot: &Snapshot, instance: &Key) -> Option<&Orphan> {
+        self.status
+            .orphans
+            .iter()
+            .find(|one| one.instance == *instance && one.site == snapshot.settings.site)
     }
 
     /// A host that does not say what it has finds out for itself.

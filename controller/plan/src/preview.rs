@@ -4,7 +4,7 @@ use nodeboot_api::{Cause, Key, NodeConfig, NodeInstance, Reason, Shape};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Stamp, World, Write, applications, revision, rollout,
+    Snapshot, Stamp, Write, applications, revision, rollout,
     template::{self, Required, Template},
 };
 
@@ -33,9 +33,9 @@ pub enum Effect {
     Refuse,
 }
 
-/// The effect on each instance of one NodeConfig of going from one world to the other.
-pub fn preview(before: &World, after: &World, key: &Key) -> Result<Vec<Change>, Cause> {
-    let Some(config) = after.configs.get(key) else { return Ok(Vec::new()) };
+/// The effect on each instance of one NodeConfig of going from one snapshot to the other.
+pub fn dry_run(before: &Snapshot, after: &Snapshot, key: &Key) -> Result<Vec<Change>, Cause> {
+    let Some(config) = after.objects.configs.get(key) else { return Ok(Vec::new()) };
     if config.metadata.deletion_timestamp.is_some() {
         return Err(Cause::new(Reason::Terminating, "it is still being removed"));
     }
@@ -44,12 +44,13 @@ pub fn preview(before: &World, after: &World, key: &Key) -> Result<Vec<Change>, 
     let mut changes = Vec::new();
     for ordinal in 0..config.settings().replicas.0 {
         let instance = config.instance_key(ordinal);
-        let (effect, because) = match after.instances.get(&instance).filter(|i| !i.is_leaving()) {
-            Some(existing) if existing.built().is_some() => {
-                change(after, &template, before.configs.get(key), existing)
-            }
-            _ => creation(after, &template, ordinal)?,
-        };
+        let (effect, because) =
+            match after.objects.instances.get(&instance).filter(|i| !i.is_leaving()) {
+                Some(existing) if existing.built().is_some() => {
+                    change(after, &template, before.objects.configs.get(key), existing)
+                }
+                _ => creation(after, &template, ordinal)?,
+            };
         changes.push(Change { instance, effect, because });
     }
     let surplus = after.instances_by_config().remove(key).unwrap_or_default().into_iter();
@@ -64,13 +65,13 @@ pub fn preview(before: &World, after: &World, key: &Key) -> Result<Vec<Change>, 
 }
 
 /// The same for an Application, whose other services go ahead when one cannot.
-pub fn preview_application(
-    before: &World,
-    after: &World,
+pub fn dry_run_application(
+    before: &Snapshot,
+    after: &Snapshot,
     key: &Key,
     stamp: &mut Stamp,
 ) -> Result<Vec<Change>, Cause> {
-    let Some(application) = after.applications.get(key) else { return Ok(Vec::new()) };
+    let Some(application) = after.objects.applications.get(key) else { return Ok(Vec::new()) };
     if application.metadata.deletion_timestamp.is_some() {
         return Err(Cause::new(Reason::Terminating, "it is still being removed"));
     }
@@ -79,12 +80,12 @@ pub fn preview_application(
     for (service, wanted) in application.spec.services.iter().zip(compiled) {
         let key = application.config_key(service);
         let previewed = wanted.and_then(|wanted| {
-            let write = match after.configs.get(&key) {
+            let write = match after.objects.configs.get(&key) {
                 Some(config) => Write::Update(applications::updated(config, &wanted).into()),
                 None => Write::Create(wanted.into()),
             };
-            later.apply(write, stamp);
-            preview(before, &later, &key)
+            later.objects.apply(write, stamp);
+            dry_run(before, &later, &key)
         });
         let refusal = |cause: Cause| {
             vec![Change { instance: key, effect: Effect::Refuse, because: vec![cause.to_string()] }]
@@ -104,14 +105,18 @@ pub fn preview_application(
 }
 
 fn creation(
-    world: &World,
+    snapshot: &Snapshot,
     template: &Template,
     ordinal: u32,
 ) -> Result<(Effect, Vec<String>), Cause> {
     let key = template.config.instance_key(ordinal);
-    let mut orphans =
-        world.hosts.values().filter_map(|host| host.status.as_ref()).flat_map(|s| &s.orphans);
-    match orphans.find(|orphan| orphan.site == world.site && orphan.instance == key) {
+    let mut orphans = snapshot
+        .objects
+        .hosts
+        .values()
+        .filter_map(|host| host.status.as_ref())
+        .flat_map(|s| &s.orphans);
+    match orphans.find(|orphan| orphan.site == snapshot.settings.site && orphan.instance == key) {
         None => Ok((Effect::Create, Vec::new())),
         Some(orphan) if orphan.revision != template.revision(ordinal) => {
             Err(orphan.conflict().about(key))
@@ -124,17 +129,17 @@ fn creation(
 }
 
 fn change(
-    world: &World,
+    snapshot: &Snapshot,
     template: &Template,
     old: Option<&NodeConfig>,
     instance: &NodeInstance,
 ) -> (Effect, Vec<String>) {
     let (config, ordinal) = (template.config, instance.spec.ordinal);
     let mut because = Vec::new();
-    let effect = match (template.need(world, instance), &instance.spec.vm) {
+    let effect = match (template.need(snapshot, instance), &instance.spec.vm) {
         (Required::Nothing, _) | (_, None) => Effect::Keep,
         (Required::Restart, Some(vm)) => {
-            because = reshaped(&vm.shape, &template.shape(world, ordinal));
+            because = reshaped(&vm.shape, &template.shape(snapshot, ordinal));
             Effect::Restart
         }
         (Required::Replace, Some(vm)) => {

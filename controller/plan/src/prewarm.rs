@@ -20,13 +20,13 @@ impl<'a> ConfigPlanner<'_, 'a> {
     }
 
     fn files_on(&self, host: &str) -> Option<&'a NextStatus> {
-        report(self.builder.world.host(host)?, &Key::of(self.template.config), &self.template.id)
+        report(self.builder.snapshot.host(host)?, &Key::of(self.template.config), &self.template.id)
     }
 
     /// For `spec.prewarm`, and for the hosts that instances are moving to.
     pub fn prewarm(&mut self) {
-        let (world, settings) = (self.builder.world, self.template.config.settings());
-        let wanted = settings.prewarm && world.cluster.is_some();
+        let (snapshot, settings) = (self.builder.snapshot, self.template.config.settings());
+        let wanted = settings.prewarm && snapshot.settings.cluster.is_some();
         let matching =
             if wanted { self.scheduler.hosts_for(settings, &self.siblings) } else { Vec::new() };
         let mut hosts = std::mem::take(&mut self.destinations);
@@ -40,7 +40,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
         // Until the digests are known, one host at most may find them out.
         let most =
             if self.pins.is_resolved() { usize::MAX } else { self.pins.is_open_to_a_host().into() };
-        let hosts = hosts.into_iter().filter_map(|name| Some((name, world.host(name)?)));
+        let hosts = hosts.into_iter().filter_map(|name| Some((name, snapshot.host(name)?)));
         // A daemon of 0.1.0 cannot decode a NodeHost whose orders name a member.
         let names_a_member = self.template.config.artifacts().any(|file| file.member.is_some());
         let hosts = hosts.filter(|(_, host)| !names_a_member || host.has(Feature::ArchiveMember));

@@ -6,7 +6,7 @@ use nodeboot_api::{
     Reason, Variable, decode_init_file, digest_of,
 };
 
-use crate::World;
+use crate::Snapshot;
 
 pub(crate) struct Resolved {
     pub payload: Payload,
@@ -31,13 +31,13 @@ impl Fingerprint {
     }
 }
 
-pub(crate) fn resolve(world: &World, config: &NodeConfig) -> Result<Resolved, Cause> {
+pub(crate) fn resolve(snapshot: &Snapshot, config: &NodeConfig) -> Result<Resolved, Cause> {
     let (key, fields) = (Key::of(config), &config.spec);
     let (mut values, mut credentials) = (Fingerprint::default(), Fingerprint::default());
     let mut variables = |declared: &[EnvVar]| -> Result<Vec<Variable>, Cause> {
         declared
             .iter()
-            .filter_map(|one| variable(world, &key, one, &mut values).transpose())
+            .filter_map(|one| variable(snapshot, &key, one, &mut values).transpose())
             .collect()
     };
     let containers = fields.settings.containers.iter().map(|container| {
@@ -45,7 +45,7 @@ pub(crate) fn resolve(world: &World, config: &NodeConfig) -> Result<Resolved, Ca
             command: container.command.clone(),
             variables: variables(&container.env)?,
             credentials: credentials_for(
-                world,
+                snapshot,
                 &key,
                 &Some(container.artifact()),
                 &mut credentials,
@@ -57,9 +57,9 @@ pub(crate) fn resolve(world: &World, config: &NodeConfig) -> Result<Resolved, Ca
         init_file: fields.init_file.as_deref().map(decode_init_file).map(ByteString),
         variables: variables(&fields.env_vars)?,
         containers,
-        image_credentials: credentials_for(world, &key, &fields.os_image, &mut credentials)?,
+        image_credentials: credentials_for(snapshot, &key, &fields.os_image, &mut credentials)?,
         init_file_credentials: credentials_for(
-            world,
+            snapshot,
             &key,
             &fields.external_init_file,
             &mut credentials,
@@ -74,7 +74,7 @@ pub(crate) fn plaintext(payload: &Payload) -> Result<Vec<u8>, Cause> {
 }
 
 fn variable(
-    world: &World,
+    snapshot: &Snapshot,
     config: &Key,
     declared: &EnvVar,
     fingerprint: &mut Fingerprint,
@@ -92,19 +92,19 @@ fn variable(
     };
     let KeyRef { key, optional, .. } = reference;
     let holder = config.sibling(&reference.name);
-    let (metadata, bytes) = match (world.metadata(kind, &holder), bytes(world, kind, &holder, key))
-    {
-        (Some(metadata), Some(bytes)) => (metadata, bytes),
-        _ if *optional => return Ok(None),
-        (None, _) => {
-            return Err(missing(format!("{name} needs {kind} {holder}, which does not exist")));
-        }
-        (_, None) => {
-            return Err(missing(format!(
-                "{name} needs the key `{key}`, which {kind} {holder} lacks"
-            )));
-        }
-    };
+    let (metadata, bytes) =
+        match (snapshot.objects.metadata(kind, &holder), bytes(snapshot, kind, &holder, key)) {
+            (Some(metadata), Some(bytes)) => (metadata, bytes),
+            _ if *optional => return Ok(None),
+            (None, _) => {
+                return Err(missing(format!("{name} needs {kind} {holder}, which does not exist")));
+            }
+            (_, None) => {
+                return Err(missing(format!(
+                    "{name} needs the key `{key}`, which {kind} {holder} lacks"
+                )));
+            }
+        };
     let unusable =
         |why| Cause::new(Reason::Invalid, format!("{name}: `{key}` in {kind} {holder} {why}"));
     let value = str::from_utf8(bytes).map_err(|_| unusable("is not UTF-8 text"))?;
@@ -115,11 +115,11 @@ fn variable(
     Ok(Some(Variable { name, value: value.to_owned(), secret: kind == Kind::Secret }))
 }
 
-fn bytes<'a>(world: &'a World, kind: Kind, holder: &Key, key: &str) -> Option<&'a [u8]> {
+fn bytes<'a>(snapshot: &'a Snapshot, kind: Kind, holder: &Key, key: &str) -> Option<&'a [u8]> {
     if kind == Kind::Secret {
-        return Some(&world.secrets.get(holder)?.data.as_ref()?.get(key)?.0);
+        return Some(&snapshot.objects.secrets.get(holder)?.data.as_ref()?.get(key)?.0);
     }
-    let map = world.config_maps.get(holder)?;
+    let map = snapshot.objects.config_maps.get(holder)?;
     match map.data.as_ref().and_then(|data| data.get(key)) {
         Some(text) => Some(text.as_bytes()),
         None => Some(&map.binary_data.as_ref()?.get(key)?.0),
@@ -127,7 +127,7 @@ fn bytes<'a>(world: &'a World, kind: Kind, holder: &Key, key: &str) -> Option<&'
 }
 
 fn credentials_for(
-    world: &World,
+    snapshot: &Snapshot,
     config: &Key,
     artifact: &Option<Artifact>,
     fingerprint: &mut Fingerprint,
@@ -137,7 +137,7 @@ fn credentials_for(
         return Ok(Credentials::default());
     };
     let holder = config.sibling(&reference.name);
-    let secret = world.secrets.get(&holder);
+    let secret = snapshot.objects.secrets.get(&holder);
     let secret = secret
         .ok_or_else(|| missing(format!("secretRef names Secret {holder}, which does not exist")))?;
     let credentials = Credentials::of(secret);

@@ -9,7 +9,7 @@ use nodeboot_api::{
 };
 
 use crate::{
-    World, Write,
+    Snapshot, Write,
     builder::PlanBuilder,
     config::ConfigPlanner,
     instances, liveness, moves, nodes, peers,
@@ -26,9 +26,9 @@ struct Budget {
 
 impl<'a> ConfigPlanner<'_, 'a> {
     pub fn roll_out(&mut self, staying: &[&'a NodeInstance]) {
-        let (world, template) = (self.builder.world, self.template);
+        let (snapshot, template) = (self.builder.snapshot, self.template);
         let placed = staying.iter().filter(|instance| instance.spec.vm.is_some());
-        let needs: Vec<_> = placed.map(|one| (*one, template.need(world, one))).collect();
+        let needs: Vec<_> = placed.map(|one| (*one, template.need(snapshot, one))).collect();
         let (mut budget, own) = (self.budget(&needs), Key::of(template.config));
 
         // Highest ordinal first, so that lowering `partition` carries on in the same order.
@@ -43,7 +43,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
             self.summary.held += u32::from(held);
             // Passing over one that is half-way would undo what was begun.
             let is_half_way =
-                instance.spec.moving_to.is_some() || nodes::is_draining(world, instance);
+                instance.spec.moving_to.is_some() || nodes::is_draining(snapshot, instance);
             let may_write = !self.has_pending_writes && self.builder.has_room(&own, Verb::Update);
             if !may_write && !is_half_way {
                 continue;
@@ -57,8 +57,8 @@ impl<'a> ConfigPlanner<'_, 'a> {
             let mut changed = instance.clone();
             instances::follow(&mut changed, template.config);
             changed.spec.moving_to = None;
-            changed.set_peers(&peers::of(world, template.config, instance));
-            let is_frozen = world.host(&instance.spec.host).is_some_and(liveness::is_frozen);
+            changed.set_peers(&peers::of(snapshot, template.config, instance));
+            let is_frozen = snapshot.host(&instance.spec.host).is_some_and(liveness::is_frozen);
             if !is_frozen && !self.leaves_its_host(instance, &mut budget, &mut changed) {
                 if held {
                     changed.spec.next = None;
@@ -75,9 +75,9 @@ impl<'a> ConfigPlanner<'_, 'a> {
     }
 
     fn budget(&mut self, needs: &[(&NodeInstance, Required)]) -> Budget {
-        let (world, settings) = (self.builder.world, self.template.config.settings());
+        let (snapshot, settings) = (self.builder.snapshot, self.template.config.settings());
         let is_due = |(one, need): &(&NodeInstance, Required)| {
-            *need != Required::Nothing || moves::is_on_a_drained_host(world, one)
+            *need != Required::Nothing || moves::is_on_a_drained_host(snapshot, one)
         };
         let updated =
             || needs.iter().filter(|(_, need)| *need == Required::Nothing).map(|(one, _)| *one);
@@ -90,7 +90,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
         let (mut available, mut degraded) = (0, 0);
         for pair @ (instance, need) in needs {
             available += u32::from(is_available(self.builder, instance, *need, &settings.update));
-            degraded += u32::from(is_due(pair) && is_degraded(world, instance));
+            degraded += u32::from(is_due(pair) && is_degraded(snapshot, instance));
         }
         let left = |up| {
             settings.update.max_unavailable.0.saturating_sub(settings.replicas.0.saturating_sub(up))
@@ -105,7 +105,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
         budget: &mut Budget,
         changed: &mut NodeInstance,
     ) -> bool {
-        if !moves::is_on_a_drained_host(self.builder.world, instance) {
+        if !moves::is_on_a_drained_host(self.builder.snapshot, instance) {
             return false;
         }
         let host = match self.destination(instance) {
@@ -117,7 +117,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
         };
         (changed.spec.moving_to, changed.spec.next) = (Some(host.to_owned()), None);
         if self.has_files(host)
-            && !self.builder.world.uninstalling
+            && !self.builder.snapshot.kubernetes.uninstalling
             && self.may_take_down(instance, budget, true)
         {
             changed.spec.state = State::Absent;
@@ -133,11 +133,12 @@ impl<'a> ConfigPlanner<'_, 'a> {
         changed: &mut NodeInstance,
     ) -> Result<(), Cause> {
         let spec = &instance.spec;
-        let (Some(current), Some(host_key)) = (&spec.vm, self.builder.world.host_key(&spec.host))
+        let (Some(current), Some(host_key)) =
+            (&spec.vm, self.builder.snapshot.host_key(&spec.host))
         else {
             return Ok(());
         };
-        let host = self.builder.world.host(&spec.host);
+        let host = self.builder.snapshot.host(&spec.host);
         if let Some(feature) = host.and_then(|host| self.template.features.missing_on(host)) {
             let message = format!("its host's daemon is too old for {feature}");
             return Err(Cause::new(Reason::Unsupported, message));
@@ -194,13 +195,15 @@ impl<'a> ConfigPlanner<'_, 'a> {
         budget: &mut Budget,
         for_good: bool,
     ) -> bool {
-        let world = self.builder.world;
-        let is_begun = nodes::is_draining(world, instance);
+        let snapshot = self.builder.snapshot;
+        let is_begun = nodes::is_draining(snapshot, instance);
         let allowed = match instance.fresh_status() {
             _ if is_begun => true,
             None => instance.built().is_none(),
             Some(status) if !status.conditions.holds(ConditionType::Ready) => true,
-            Some(_) => budget.spend(is_degraded(world, instance), replacement_requested(instance)),
+            Some(_) => {
+                budget.spend(is_degraded(snapshot, instance), replacement_requested(instance))
+            }
         };
         allowed && (!for_good || nodes::is_drained(self.builder, instance))
     }
@@ -235,8 +238,8 @@ fn has_failed_a_probe(instance: &NodeInstance) -> bool {
     service_fault(instance).is_some_and(|cause| cause.reason == Reason::ProbeFailed)
 }
 
-fn is_degraded(world: &World, instance: &NodeInstance) -> bool {
-    nodes::is_degraded(world, instance) || has_failed_a_probe(instance)
+fn is_degraded(snapshot: &Snapshot, instance: &NodeInstance) -> bool {
+    nodes::is_degraded(snapshot, instance) || has_failed_a_probe(instance)
 }
 
 fn is_fetched(instance: &NodeInstance, wanted: &Vm) -> bool {
@@ -256,7 +259,7 @@ fn is_available(
     let answers =
         if need == Required::Nothing { ConditionType::Serving } else { ConditionType::Ready };
     let node =
-        nodes::serving_since(builder.world, instance).filter(|_| !has_failed_a_probe(instance));
+        nodes::serving_since(builder.snapshot, instance).filter(|_| !has_failed_a_probe(instance));
     let (Some(ready), Some(serving), Some(node)) =
         (since(ConditionType::Ready), since(answers), node)
     else {

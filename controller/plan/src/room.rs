@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::AddAssign};
 
 use nodeboot_api::{Key, NodeHostStatus, Resources, Settings, Shape, VolumeId};
 
-use crate::World;
+use crate::Snapshot;
 
 #[derive(Clone, Default)]
 pub(crate) struct Load {
@@ -30,7 +30,7 @@ impl Load {
     }
 
     /// Leaves out as much of its volumes as their NodeVolumes account for.
-    pub fn of_vm(world: &World, instance: &Key, shape: &Shape) -> Self {
+    pub fn of_vm(snapshot: &Snapshot, instance: &Key, shape: &Shape) -> Self {
         let mut load = Self::of_resources(Resources { cpus: shape.cpus, memory: shape.memory });
         load.disk = shape.disk.unwrap_or(Settings::DEFAULT_DISK).0;
         for volume in &shape.volumes {
@@ -39,7 +39,8 @@ impl Load {
                 instance: instance.clone(),
                 name: volume.name.clone(),
             };
-            let recorded = world.volumes.get(&id.key()).map_or(0, |record| record.spec.size.0);
+            let recorded =
+                snapshot.objects.volumes.get(&id.key()).map_or(0, |record| record.spec.size.0);
             load += &Self::of_volume(&volume.pool, volume.size.0.saturating_sub(recorded));
         }
         load

@@ -9,13 +9,13 @@ use nodeboot_api::{
     ArtifactStatus, Digest, Key, NextStatus, Peer, Phase, Pinned, Sources, Ticket, digest_of,
 };
 
-use crate::World;
+use crate::Snapshot;
 
 /// One that is down or busy leaves others to try.
 const PEERS: usize = 3;
 
 pub(crate) struct Sharing<'a> {
-    world: &'a World,
+    snapshot: &'a Snapshot,
     /// Built on first use, which a plan at rest never comes to.
     index: Option<Index<'a>>,
 }
@@ -31,12 +31,12 @@ struct Locations<'a> {
 }
 
 impl<'a> Sharing<'a> {
-    pub fn new(world: &'a World) -> Self {
-        Self { world, index: None }
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        Self { snapshot, index: None }
     }
 
     fn index(&mut self) -> &mut Index<'a> {
-        self.index.get_or_insert_with(|| index(self.world))
+        self.index.get_or_insert_with(|| index(self.snapshot))
     }
 
     /// The hosts on which a namespace can use an image with no download.
@@ -55,14 +55,14 @@ impl<'a> Sharing<'a> {
         image: &Pinned,
         init_file: Option<&Pinned>,
     ) -> Option<Sources> {
-        let (world, image) = (self.world, image.known_digest()?);
-        let key = &world.cluster.as_ref()?.key;
-        let bearer = &world.host(host)?.status.as_ref()?.peer.as_ref()?.key;
+        let (snapshot, image) = (self.snapshot, image.known_digest()?);
+        let key = &snapshot.settings.cluster.as_ref()?.key;
+        let bearer = &snapshot.host(host)?.status.as_ref()?.peer.as_ref()?.key;
 
         let holders = self.holders(&image, namespace);
         let known = self.index().entry((image.clone(), Some(namespace.to_owned()))).or_default();
         let others = if holders.is_empty() { &known.fetching } else { &holders };
-        let reachable = others.iter().filter_map(|name| peer(world, name, holders.is_empty()));
+        let reachable = others.iter().filter_map(|name| peer(snapshot, name, holders.is_empty()));
         let is_served = holders.contains(host) || others.contains(host);
         let mut peers: Vec<Peer> = reachable.take_while(|_| !is_served).collect();
         if peers.is_empty() {
@@ -83,14 +83,14 @@ impl<'a> Sharing<'a> {
     }
 }
 
-fn peer(world: &World, name: &str, fetching: bool) -> Option<Peer> {
-    let status = world.host(name).filter(|host| !host.is_silent())?.status.as_ref()?;
+fn peer(snapshot: &Snapshot, name: &str, fetching: bool) -> Option<Peer> {
+    let status = snapshot.host(name).filter(|host| !host.is_silent())?.status.as_ref()?;
     let server = status.peer.as_ref()?;
     let address = SocketAddr::new(status.address?, server.port?);
     Some(Peer { host: name.to_owned(), address, key: server.key.clone(), fetching })
 }
 
-fn index(world: &World) -> Index<'_> {
+fn index(snapshot: &Snapshot) -> Index<'_> {
     let mut index = Index::new();
     let mut note =
         |host, namespace: Option<&str>, has: Option<&Digest>, fetches: Option<&Pinned>| {
@@ -109,7 +109,7 @@ fn index(world: &World) -> Index<'_> {
         files.is_none_or(|files| !files.ready && (files.failure.is_none() || files.retrying))
     };
 
-    for (Key { name, .. }, host) in &world.hosts {
+    for (Key { name, .. }, host) in &snapshot.objects.hosts {
         let Some(status) = &host.status else { continue };
         for image in &status.images {
             let public = image.namespaces.is_empty().then_some(None);
@@ -129,7 +129,7 @@ fn index(world: &World) -> Index<'_> {
         }
     }
     // An instance's status can be ahead of its host's.
-    for (Key { namespace, .. }, instance) in &world.instances {
+    for (Key { namespace, .. }, instance) in &snapshot.objects.instances {
         let (spec, status) = (&instance.spec, instance.status.as_ref());
         let next = instance.fresh_status().and_then(|status| status.next.as_deref());
         let has = status.and_then(|status| digest(&status.image));

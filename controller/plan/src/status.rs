@@ -6,11 +6,13 @@ use nodeboot_api::{
     NodeInstance, Phase, Pin, PrewarmStatus, Reason,
 };
 
-use crate::{World, Write, builder::PlanBuilder, instances, moves, nodes, peers, rollout, volumes};
+use crate::{
+    Snapshot, Write, builder::PlanBuilder, instances, moves, nodes, peers, rollout, volumes,
+};
 
 /// What planning one NodeConfig found.
 pub(crate) struct Summary<'a> {
-    world: &'a World,
+    snapshot: &'a Snapshot,
     all: &'a [&'a NodeInstance],
     staying: &'a [&'a NodeInstance],
     pub updated: u32,
@@ -34,14 +36,14 @@ pub(crate) struct Summary<'a> {
 
 impl<'a> Summary<'a> {
     pub fn new(
-        world: &'a World,
+        snapshot: &'a Snapshot,
         config: &NodeConfig,
         all: &'a [&'a NodeInstance],
         staying: &'a [&'a NodeInstance],
     ) -> Self {
         let pins = config.status.as_ref().map(|status| status.pins.clone()).unwrap_or_default();
         Self {
-            world,
+            snapshot,
             all,
             unmoved: None,
             prewarm: None,
@@ -60,7 +62,7 @@ impl<'a> Summary<'a> {
 
     /// The gravest thing between the NodeConfig and Ready, and whether it may pass by itself.
     fn obstacle(&self, wanted: u32) -> Option<(Cause, bool)> {
-        let draining = self.all.iter().find_map(|one| nodes::drain_obstacle(self.world, one));
+        let draining = self.all.iter().find_map(|one| nodes::drain_obstacle(self.snapshot, one));
         if let Some(cause) = draining {
             return Some((cause, true));
         }
@@ -71,7 +73,7 @@ impl<'a> Summary<'a> {
             let (cause, is_final) = match rollout::next_failure(instance) {
                 Some(failure) => failure,
                 None if instance.holds(ConditionType::Ready) => {
-                    (nodes::why_not_ready(self.world, instance)?, false)
+                    (nodes::why_not_ready(self.snapshot, instance)?, false)
                 }
                 // A failed VM whose replacement is being fetched is on its way to being mended.
                 None if instance.spec.next.is_some()
@@ -178,7 +180,7 @@ pub(crate) fn with_write_failure(
     conditions: &mut Conditions,
     obstacle: Option<(Cause, bool)>,
 ) -> Option<(Cause, bool)> {
-    let (failure, until) = builder.world.writes.failure(kind, key, builder.now).unzip();
+    let (failure, until) = builder.snapshot.writes.failure(kind, key, builder.now).unzip();
     until.inspect(|time| builder.wake_at(*time));
     warn(conditions, ConditionType::WriteFailure, true, failure.clone(), builder.now);
     match (obstacle, failure) {
@@ -211,7 +213,7 @@ pub(crate) fn report(builder: &mut PlanBuilder, config: &NodeConfig, summary: Su
     let obstacle = with_write_failure(builder, own, &mut conditions, summary.obstacle(wanted));
     conclude(&mut conditions, obstacle, now);
     let not_serving = summary.why_not_serving(wanted).or_else(|| {
-        summary.staying.iter().find_map(|one| peers::unreachable(builder.world, config, one))
+        summary.staying.iter().find_map(|one| peers::unreachable(builder.snapshot, config, one))
     });
     let serves = not_serving.is_none();
     conditions.set(
@@ -222,10 +224,10 @@ pub(crate) fn report(builder: &mut PlanBuilder, config: &NodeConfig, summary: Su
     );
     warn(&mut conditions, ConditionType::Stale, true, summary.staleness(wanted), now);
     warn(&mut conditions, ConditionType::Spread, false, summary.imbalance, now);
-    let deletion = volumes::pending_deletion(builder.world, summary.all);
+    let deletion = volumes::pending_deletion(builder.snapshot, summary.all);
     warn(&mut conditions, ConditionType::VolumeDeletionPending, true, deletion, now);
     let moving =
-        summary.all.iter().filter(|one| moves::is_on_a_drained_host(builder.world, one)).count();
+        summary.all.iter().filter(|one| moves::is_on_a_drained_host(builder.snapshot, one)).count();
     match summary.unmoved {
         _ if moving == 0 => conditions.remove(ConditionType::Moving),
         Some(cause) => conditions.set(ConditionType::Moving, false, cause, now),

@@ -1,10 +1,10 @@
-//! The API server's rules for writes, for a world that is kept without one.
+//! The API server's rules for writes, for objects that are kept without one.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use nodeboot_api::Object;
 
-use crate::{World, Write};
+use crate::{Objects, Write};
 
 /// What a new or deleted object is marked with.
 pub struct Stamp<'a> {
@@ -12,7 +12,7 @@ pub struct Stamp<'a> {
     pub new_uid: &'a mut dyn FnMut() -> String,
 }
 
-impl World {
+impl Objects {
     pub fn apply(&mut self, write: Write, stamp: &mut Stamp) {
         let (kind, key) = (write.object().kind(), write.object().key());
         let mut object = match (write, self.remove(kind, &key)) {

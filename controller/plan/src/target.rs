@@ -5,7 +5,7 @@ use std::fmt;
 use kube::ResourceExt;
 use nodeboot_api::{Key, Kind, Object};
 
-use crate::{ClusterAction, EndpointsKind, World, Write, volumes};
+use crate::{ClusterAction, EndpointsKind, Snapshot, Write, volumes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Resource {
@@ -75,7 +75,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn of_write(world: &World, write: &Write) -> Self {
+    pub fn of_write(snapshot: &Snapshot, write: &Write) -> Self {
         let (object, key) = (write.object(), write.object().key());
         let verb = match write {
             Write::Create(_) => Verb::Create,
@@ -88,7 +88,7 @@ impl Target {
                 Some((Kind::NodeConfig, key.sibling(&one.spec.config)))
             }
             (Object::NodeVolume(one), _) => {
-                Some((Kind::NodeConfig, volumes::config_key(world, one)))
+                Some((Kind::NodeConfig, volumes::config_key(snapshot, one)))
             }
             (Object::Exposure(one), _) if object.is_generated() => {
                 one.spec.service().map(|(config, _)| (Kind::NodeConfig, config))
@@ -109,9 +109,9 @@ impl Target {
         Self { scope: Scope { owner, resource, verb: Verb::UpdateStatus }, key }
     }
 
-    pub fn of_action(world: &World, action: &ClusterAction) -> Self {
+    pub fn of_action(snapshot: &Snapshot, action: &ClusterAction) -> Self {
         let config_of = |instance: &Key| {
-            world.instances.get(instance).map(|one| instance.sibling(&one.spec.config))
+            snapshot.objects.instances.get(instance).map(|one| instance.sibling(&one.spec.config))
         };
         let (config, resource, verb, key) = match action {
             ClusterAction::Mint { token, instance, .. } => (
@@ -134,7 +134,8 @@ impl Target {
             }
             ClusterAction::Publish { kind, key, object } => {
                 let name = object["metadata"]["ownerReferences"][0]["name"].as_str();
-                let exposure = name.and_then(|name| world.exposures.get(&Key::global(name)));
+                let exposure =
+                    name.and_then(|name| snapshot.objects.exposures.get(&Key::global(name)));
                 let config = exposure.and_then(|one| one.spec.service()).map(|(config, _)| config);
                 (config, Resource::Endpoints(*kind), Verb::Update, key.clone())
             }

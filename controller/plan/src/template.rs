@@ -9,7 +9,7 @@ use nodeboot_api::{
 };
 
 use crate::{
-    World,
+    Snapshot,
     builder::PlanBuilder,
     elision,
     features::Features,
@@ -39,18 +39,18 @@ pub(crate) enum Required {
 }
 
 /// Why nothing of a NodeConfig can be acted on, if that is so.
-pub(crate) fn refusal(world: &World, config: &NodeConfig) -> Option<Cause> {
+pub(crate) fn refusal(snapshot: &Snapshot, config: &NodeConfig) -> Option<Cause> {
     let problems: Vec<String> = config.problems().iter().map(ToString::to_string).collect();
     if !problems.is_empty() {
         return Some(Cause::new(Reason::Invalid, problems.join("; ")));
     }
     if let Some(why) =
-        join::impossibility(world).filter(|_| config.settings().join_cluster.is_some())
+        join::impossibility(snapshot).filter(|_| config.settings().join_cluster.is_some())
     {
         return Some(Cause::new(Reason::Invalid, why));
     }
     let namespace = Key::of(config).namespace;
-    let wanted = privilege_wanted(config).filter(|_| !world.is_privileged(&namespace))?;
+    let wanted = privilege_wanted(config).filter(|_| !snapshot.is_privileged(&namespace))?;
     let message =
         format!("{wanted} needs the label {PRIVILEGED_LABEL}=true on namespace {namespace}");
     Some(Cause::new(Reason::NotPrivileged, message))
@@ -89,14 +89,14 @@ fn privilege_wanted(config: &NodeConfig) -> Option<&'static str> {
 
 impl<'a> Template<'a> {
     /// Fails if a Secret is missing, its instances would be too large, or data would be at risk.
-    pub fn new(world: &World, config: &'a NodeConfig) -> Result<Self, Cause> {
+    pub fn new(snapshot: &Snapshot, config: &'a NodeConfig) -> Result<Self, Cause> {
         let settings = config.settings();
         let mut template = Self {
             config,
             id: revision::of_template(config),
             features: Features::needed_by(config),
-            resolved: references::resolve(world, config)?,
-            adoptions: foreign_volumes::adoptions(world, config)?,
+            resolved: references::resolve(snapshot, config)?,
+            adoptions: foreign_volumes::adoptions(snapshot, config)?,
             ssh_keys: settings.ssh_authorized_keys.iter().map(|key| key.trim().into()).collect(),
             ssh_keys_digest: VmStatus::digest_of_keys(&settings.ssh_authorized_keys),
             elided: Vm::default(),
@@ -107,14 +107,14 @@ impl<'a> Template<'a> {
             init_file,
             ssh_authorized_keys: template.ssh_keys.clone(),
             interfaces: revision::interfaces(settings, 0),
-            shape: template.shape(world, 0),
+            shape: template.shape(snapshot, 0),
             containers: template.containers(None),
             ..Vm::default()
         };
         elision::elide_vm(&mut template.elided);
         instance_size::check(config, &template.resolved.payload, &template.elided)?;
-        let mut ordinals = world.ordinals_in_use(config).into_iter();
-        ordinals.find_map(|ordinal| template.shrinkage(world, ordinal)).map_or(Ok(template), Err)
+        let mut ordinals = snapshot.ordinals_in_use(config).into_iter();
+        ordinals.find_map(|ordinal| template.shrinkage(snapshot, ordinal)).map_or(Ok(template), Err)
     }
 
     pub fn revision(&self, ordinal: u32) -> String {
@@ -131,15 +131,15 @@ impl<'a> Template<'a> {
             .any(|artifact| artifact.given_digest().is_none())
     }
 
-    pub fn shape(&self, world: &World, ordinal: u32) -> Shape {
+    pub fn shape(&self, snapshot: &Snapshot, ordinal: u32) -> Shape {
         let settings = self.config.settings();
         let attachments = settings.volumes.iter().map(|volume| {
             let id = VolumeId {
-                site: world.site.clone(),
+                site: snapshot.settings.site.clone(),
                 instance: self.config.instance_key(ordinal),
                 name: volume.name.clone(),
             };
-            let record = world.volumes.get(&id.key());
+            let record = snapshot.objects.volumes.get(&id.key());
             Attachment {
                 adopt_from: self.adoptions.get(&id.key()).map(|from| from.site.clone()),
                 name: id.name,
@@ -185,7 +185,7 @@ impl<'a> Template<'a> {
             && values != self.resolved.values
     }
 
-    pub fn need(&self, world: &World, instance: &NodeInstance) -> Required {
+    pub fn need(&self, snapshot: &Snapshot, instance: &NodeInstance) -> Required {
         let Some(vm) = &instance.spec.vm else { return Required::Nothing };
         let current =
             instance.built().filter(|built| built.incarnation == instance.spec.incarnation);
@@ -198,7 +198,7 @@ impl<'a> Template<'a> {
         // The host knows how large an unset `disk` turned out.
         let disk = vm.shape.disk.max(instance.built().and_then(|built| built.shape.disk));
         let has = Shape { disk, ..vm.shape.clone() };
-        if has.must_restart_for(&self.shape(world, instance.spec.ordinal)) {
+        if has.must_restart_for(&self.shape(snapshot, instance.spec.ordinal)) {
             Required::Restart
         } else {
             Required::Nothing
@@ -206,23 +206,24 @@ impl<'a> Template<'a> {
     }
 
     /// Why a disk of this ordinal would have to shrink, if one would.
-    fn shrinkage(&self, world: &World, ordinal: u32) -> Option<Cause> {
+    fn shrinkage(&self, snapshot: &Snapshot, ordinal: u32) -> Option<Cause> {
         let (key, settings) = (self.config.instance_key(ordinal), self.config.settings());
         let refused = |what: String, has, wanted| {
             let message = format!("{what} of {key} is {has} and cannot shrink to {wanted}");
             Some(Cause::new(Reason::ShrinkRefused, message))
         };
         for volume in &settings.volumes {
-            let record = world.volume(&key, &volume.name).filter(|record| record.has_existed());
+            let record = snapshot.volume(&key, &volume.name).filter(|record| record.has_existed());
             if let Some(record) = record.filter(|record| record.spec.size > volume.size) {
                 return refused(format!("volume {}", volume.name), record.spec.size, volume.size);
             }
         }
-        let instance = world.instances.get(&key).filter(|instance| !instance.is_leaving())?;
+        let instance =
+            snapshot.objects.instances.get(&key).filter(|instance| !instance.is_leaving())?;
         let built =
             instance.built().filter(|built| built.incarnation == instance.spec.incarnation)?;
         let (has, wanted) = (built.shape.disk?, settings.disk?);
-        let kept = self.need(world, instance) != Required::Replace;
+        let kept = self.need(snapshot, instance) != Required::Replace;
         if kept && wanted < has { refused("the disk".into(), has, wanted) } else { None }
     }
 
@@ -267,7 +268,7 @@ impl<'a> Template<'a> {
         let payload = || {
             let mut payload = self.resolved.payload.clone();
             payload.variables.extend(
-                join.iter().flat_map(|join| join::variables(builder.world, settings, join)),
+                join.iter().flat_map(|join| join::variables(builder.snapshot, settings, join)),
             );
             payload
         };
@@ -303,7 +304,7 @@ impl<'a> Template<'a> {
             sealed,
             firmware: settings.firmware,
             interfaces: revision::interfaces(settings, ordinal),
-            shape: self.shape(builder.world, ordinal),
+            shape: self.shape(builder.snapshot, ordinal),
             ssh_authorized_keys: if has_keys { elided_keys } else { &self.ssh_keys }.clone(),
             join,
             containers: self.containers(pin),

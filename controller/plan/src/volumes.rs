@@ -10,15 +10,15 @@ use nodeboot_api::{
     VolumeId, VolumePhase,
 };
 
-use crate::{World, Write, applications, builder::PlanBuilder, liveness};
+use crate::{Snapshot, Write, applications, builder::PlanBuilder, liveness};
 
 pub(crate) fn plan(builder: &mut PlanBuilder) {
-    let world = builder.world;
-    for instance in world.instances.values().filter(|instance| !instance.is_leaving()) {
+    let snapshot = builder.snapshot;
+    for instance in snapshot.objects.instances.values().filter(|instance| !instance.is_leaving()) {
         let attachments = instance.spec.vm.iter().flat_map(|vm| &vm.shape.volumes);
         attachments.for_each(|attachment| record(builder, instance, attachment));
     }
-    for volume in world.volumes.values() {
+    for volume in snapshot.objects.volumes.values() {
         if deleted_at(volume).is_some() && is_finalized(builder, volume) {
             builder.remove_finalizer(volume);
         } else {
@@ -33,15 +33,16 @@ fn deleted_at(volume: &NodeVolume) -> Option<Timestamp> {
 
 /// Whether a deleted NodeVolume's data has been erased, is to stay, or is out of reach for good.
 fn is_finalized(builder: &mut PlanBuilder, volume: &NodeVolume) -> bool {
-    let world = builder.world;
-    let Some(host) = world.host(&volume.spec.host) else {
-        return world.uninstalling || liveness::is_gone(builder, &volume.spec.host);
+    let snapshot = builder.snapshot;
+    let Some(host) = snapshot.host(&volume.spec.host) else {
+        return snapshot.kubernetes.uninstalling || liveness::is_gone(builder, &volume.spec.host);
     };
     let is_it = |uid: &String| Some(uid) == volume.metadata.uid.as_ref();
-    if deletes_data(world, volume) {
+    if deletes_data(snapshot, volume) {
         host.status.iter().flat_map(|status| &status.discarded).any(is_it)
     } else {
-        world.uninstalling || !host.spec.discards.iter().any(|discard| is_it(&discard.uid))
+        snapshot.kubernetes.uninstalling
+            || !host.spec.discards.iter().any(|discard| is_it(&discard.uid))
     }
 }
 
@@ -53,10 +54,10 @@ pub(crate) fn reclaim(
     config: &NodeConfig,
     instance: &NodeInstance,
 ) -> bool {
-    let (world, mut is_done) = (builder.world, true);
-    for declared in config.settings().volumes.iter().filter(|_| !world.uninstalling) {
-        let Some(volume) = world.volume(&Key::of(instance), &declared.name) else { continue };
-        let reclaim = policy(world, config, &declared.name);
+    let (snapshot, mut is_done) = (builder.snapshot, true);
+    for declared in config.settings().volumes.iter().filter(|_| !snapshot.kubernetes.uninstalling) {
+        let Some(volume) = snapshot.volume(&Key::of(instance), &declared.name) else { continue };
+        let reclaim = policy(snapshot, config, &declared.name);
         if volume.spec.reclaim != reclaim {
             let spec = NodeVolumeSpec { reclaim, ..volume.spec.clone() };
             builder.push(Write::Update(NodeVolume { spec, ..volume.clone() }.into()));
@@ -70,62 +71,68 @@ pub(crate) fn reclaim(
 }
 
 /// `Delete` only if the NodeConfig says so, and so does its Application, which it may lag behind.
-fn policy(world: &World, config: &NodeConfig, name: &str) -> Reclaim {
+fn policy(snapshot: &Snapshot, config: &NodeConfig, name: &str) -> Reclaim {
     let deletes = |volumes: &[Volume]| {
         volumes.iter().any(|one| one.name == name && one.reclaim == Reclaim::Delete)
     };
     let is_agreed = deletes(&config.settings().volumes)
-        && applications::service_of(world, config).is_none_or(|one| deletes(&one.volumes));
+        && applications::service_of(snapshot, config).is_none_or(|one| deletes(&one.volumes));
     if is_agreed { Reclaim::Delete } else { Reclaim::Retain }
 }
 
 /// Which of these instances' volumes are erased as soon as their VMs go, if any are.
-pub(crate) fn pending_deletion(world: &World, instances: &[&NodeInstance]) -> Option<Cause> {
+pub(crate) fn pending_deletion(snapshot: &Snapshot, instances: &[&NodeInstance]) -> Option<Cause> {
     const MOST_NAMED: usize = 10;
     let attached = instances.iter().flat_map(|instance| {
         let attachments = instance.spec.vm.iter().flat_map(|vm| &vm.shape.volumes);
-        attachments.filter_map(|one| world.volume(&Key::of(*instance), &one.name))
+        attachments.filter_map(|one| snapshot.volume(&Key::of(*instance), &one.name))
     });
-    let pending: Vec<_> = attached.filter(|volume| is_deletion_pending(world, volume)).collect();
+    let pending: Vec<_> = attached.filter(|volume| is_deletion_pending(snapshot, volume)).collect();
     let latest = pending.iter().max_by_key(|volume| deleted_at(volume))?;
     let names: Vec<_> = pending.iter().take(MOST_NAMED).map(|one| one.name_any()).collect();
-    let message = format!("NodeVolume {}: {}", names.join(", "), deletion_warning(world, latest));
+    let message =
+        format!("NodeVolume {}: {}", names.join(", "), deletion_warning(snapshot, latest));
     Some(Cause::new(Reason::VolumeDeleted, message))
 }
 
-fn is_deletion_pending(world: &World, volume: &NodeVolume) -> bool {
+fn is_deletion_pending(snapshot: &Snapshot, volume: &NodeVolume) -> bool {
     let has_a_vm = || {
-        let instance = world.instances.get(&volume.id().instance);
+        let instance = snapshot.objects.instances.get(&volume.id().instance);
         instance.is_some_and(|instance| instance.spec.state != State::Absent)
     };
     deleted_at(volume).is_some()
-        && deletes_data(world, volume)
-        && is_attached(world, volume)
+        && deletes_data(snapshot, volume)
+        && is_attached(snapshot, volume)
         && has_a_vm()
 }
 
-fn deletion_warning(world: &World, volume: &NodeVolume) -> String {
+fn deletion_warning(snapshot: &Snapshot, volume: &NodeVolume) -> String {
     let (Key { namespace, name }, time) =
-        (config_key(world, volume), deleted_at(volume).unwrap_or_default());
+        (config_key(snapshot, volume), deleted_at(volume).unwrap_or_default());
     format!(
         "it has been deleted, and its data is erased as soon as no VM has it\nhint: to keep the data, run `kubectl annotate --overwrite -n {namespace} nodeconfig {name} {KEEP_ANNOTATION}={time}`"
     )
 }
 
 /// The NodeConfig that a volume was made for.
-pub(crate) fn config_key(world: &World, volume: &NodeVolume) -> Key {
+pub(crate) fn config_key(snapshot: &Snapshot, volume: &NodeVolume) -> Key {
     let key = volume.id().instance;
     let by_name = key.name.rsplit_once('-').map_or(key.name.as_str(), |(config, _)| config);
-    key.sibling(world.instances.get(&key).map_or(by_name, |instance| &instance.spec.config))
+    key.sibling(
+        snapshot.objects.instances.get(&key).map_or(by_name, |instance| &instance.spec.config),
+    )
 }
 
 /// The data that each host is to delete.
-pub(crate) fn discards(world: &World) -> BTreeMap<&str, Vec<Discard>> {
+pub(crate) fn discards(snapshot: &Snapshot) -> BTreeMap<&str, Vec<Discard>> {
     let mut by_host = BTreeMap::<_, Vec<_>>::new();
-    for volume in
-        world.volumes.values().filter(|volume| volume.metadata.deletion_timestamp.is_some())
+    for volume in snapshot
+        .objects
+        .volumes
+        .values()
+        .filter(|volume| volume.metadata.deletion_timestamp.is_some())
     {
-        if deletes_data(world, volume) && !is_attached(world, volume) {
+        if deletes_data(snapshot, volume) && !is_attached(snapshot, volume) {
             let discard = Discard { uid: volume.uid().unwrap_or_default(), volume: volume.id() };
             by_host.entry(volume.spec.host.as_str()).or_default().push(discard);
         }
@@ -134,12 +141,12 @@ pub(crate) fn discards(world: &World) -> BTreeMap<&str, Vec<Discard>> {
 }
 
 fn record(builder: &mut PlanBuilder, instance: &NodeInstance, attachment: &Attachment) {
-    let world = builder.world;
+    let snapshot = builder.snapshot;
     let key = Key::of(instance);
-    let config = world.configs.get(&key.sibling(&instance.spec.config));
+    let config = snapshot.objects.configs.get(&key.sibling(&instance.spec.config));
     let id =
         VolumeId { site: instance.spec.site.clone(), instance: key, name: attachment.name.clone() };
-    let existing = world.volumes.get(&id.key());
+    let existing = snapshot.objects.volumes.get(&id.key());
     let spec = NodeVolumeSpec {
         site: id.site.clone(),
         instance: id.instance.name.clone(),
@@ -148,14 +155,15 @@ fn record(builder: &mut PlanBuilder, instance: &NodeInstance, attachment: &Attac
         size: attachment.size,
         pool: attachment.pool.clone(),
         reclaim: match config {
-            Some(config) => policy(world, config, &id.name),
+            Some(config) => policy(snapshot, config, &id.name),
             None => existing.map(|volume| volume.spec.reclaim).unwrap_or_default(),
         },
     };
     match existing {
         Some(volume) if volume.spec == spec || volume.spec.host != spec.host => {}
         Some(volume) => builder.push(Write::Update(NodeVolume { spec, ..volume.clone() }.into())),
-        None if world.uninstalling || world.terminating.contains(&id.instance.namespace) => {}
+        None if snapshot.kubernetes.uninstalling
+            || snapshot.kubernetes.terminating.contains(&id.instance.namespace) => {}
         None => {
             let Key { namespace, name } = id.key();
             let label = instance.labels().get_key_value(CONFIG_LABEL);
@@ -172,20 +180,20 @@ fn record(builder: &mut PlanBuilder, instance: &NodeInstance, attachment: &Attac
 }
 
 /// Whether this NodeVolume's deletion asks for the data to be erased.
-fn deletes_data(world: &World, volume: &NodeVolume) -> bool {
-    let config = world.configs.get(&config_key(world, volume));
+fn deletes_data(snapshot: &Snapshot, volume: &NodeVolume) -> bool {
+    let config = snapshot.objects.configs.get(&config_key(snapshot, volume));
     let kept_until = config.and_then(|config| config.annotations().get(KEEP_ANNOTATION));
     let is_called_off = kept_until.and_then(|time| time.parse().ok()) >= deleted_at(volume);
     let is_declared_so =
-        config.is_none_or(|config| policy(world, config, &volume.spec.name) == Reclaim::Delete);
+        config.is_none_or(|config| policy(snapshot, config, &volume.spec.name) == Reclaim::Delete);
     // Deleting a namespace deletes every NodeVolume in it.
-    let is_swept_along = world.terminating.contains(&Key::of(volume).namespace)
+    let is_swept_along = snapshot.kubernetes.terminating.contains(&Key::of(volume).namespace)
         && !(volume.spec.reclaim == Reclaim::Delete && is_declared_so);
-    !world.uninstalling && !is_swept_along && !is_called_off
+    !snapshot.kubernetes.uninstalling && !is_swept_along && !is_called_off
 }
 
-fn is_attached(world: &World, volume: &NodeVolume) -> bool {
-    world.instances.get(&volume.id().instance).is_some_and(|instance| {
+fn is_attached(snapshot: &Snapshot, volume: &NodeVolume) -> bool {
+    snapshot.objects.instances.get(&volume.id().instance).is_some_and(|instance| {
         let shapes =
             instance.spec.vm.iter().map(|vm| &vm.shape).chain(instance.built().map(|vm| &vm.shape));
         shapes.flat_map(|shape| &shape.volumes).any(|attached| attached.name == volume.spec.name)
@@ -193,18 +201,18 @@ fn is_attached(world: &World, volume: &NodeVolume) -> bool {
 }
 
 fn report(builder: &mut PlanBuilder, volume: &NodeVolume) {
-    let (world, id) = (builder.world, volume.id());
-    let status = world.host(&volume.spec.host).and_then(|host| host.status.as_ref());
+    let (snapshot, id) = (builder.snapshot, volume.id());
+    let status = snapshot.host(&volume.spec.host).and_then(|host| host.status.as_ref());
     let stored = status.is_some_and(|status| status.volumes.iter().any(|stored| stored.id == id));
-    let is_to_be_erased = is_deletion_pending(world, volume);
+    let is_to_be_erased = is_deletion_pending(snapshot, volume);
     let phase = match (stored, volume.has_existed()) {
         (true, _) if is_to_be_erased => VolumePhase::Terminating,
-        (true, _) if is_attached(world, volume) => VolumePhase::InUse,
+        (true, _) if is_attached(snapshot, volume) => VolumePhase::InUse,
         (true, _) => VolumePhase::Released,
         (false, true) => VolumePhase::Lost,
         (false, false) => VolumePhase::Pending,
     };
-    let message = if is_to_be_erased { deletion_warning(world, volume) } else { String::new() };
+    let message = if is_to_be_erased { deletion_warning(snapshot, volume) } else { String::new() };
     let status = Some(NodeVolumeStatus { phase, message });
     if volume.status != status {
         builder.push(Write::Status(NodeVolume { status, ..volume.clone() }.into()));

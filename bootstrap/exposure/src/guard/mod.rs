@@ -68,7 +68,7 @@ impl Authenticator {
     /// The caller's DID.
     pub async fn admit(&self, token: Option<&str>, path: &str) -> Result<HeaderValue, Denial> {
         let token = token.ok_or(Denial::Anonymous)?;
-        let known = lock(&self.passes).get(token).cloned();
+        let known = lock(&self.verified).get(token).cloned();
         let pass = match known.filter(|pass| pass.checked.elapsed() < MEMORY) {
             Some(pass) => pass,
             None => Box::pin(self.verify(token)).await?,
@@ -99,7 +99,7 @@ impl Authenticator {
         let did = HeaderValue::from_str(issuer.as_str()).ok().filter(|_| allowed.admits(issuer));
         let did = did.ok_or_else(unlisted)?;
         let pass = Arc::new(VerifiedToken { claims: claims.clone(), did, checked: Instant::now() });
-        let mut passes = lock(&self.passes);
+        let mut verified = lock(&self.verified);
         if verified.len() >= REMEMBERED {
             verified.clear();
         }

@@ -19,7 +19,7 @@ use nodeboot_api::{
 use super::{FIELD_MANAGER, heartbeat::Terms, post, unless_behind, watched::Watched};
 use crate::{
     durable,
-    host::{Authority, Host, Snapshot, Surroundings},
+    host::{Authority, Host, HostState, Surroundings},
 };
 
 const ROUTES: &str = "routes.json";
@@ -217,7 +217,7 @@ impl Own {
 fn safety(
     host: &Surroundings,
     availability: Availability,
-    now: &Snapshot,
+    now: &HostState,
 ) -> Option<(bool, Cause)> {
     let live = now.reports.iter().filter(|(_, report)| report.is_live);
     let (theirs, others): (Vec<_>, Vec<_>) = live.partition(|(identity, report)| {

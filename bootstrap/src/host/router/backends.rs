@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use nodeboot_api::{Cause, ConditionType, Reason, Route};
 
-use crate::host::Snapshot;
+use crate::host::HostState;
 
 pub struct Backends {
     pub addresses: Vec<SocketAddr>,
@@ -13,7 +13,7 @@ pub struct Backends {
 
 impl Backends {
     /// The replicas that answer. Where none does, callers may still try the others.
-    pub fn of(route: &Route, now: &Snapshot) -> Self {
+    pub fn of(route: &Route, now: &HostState) -> Self {
         let takes_unready =
             route.door.as_ref().is_some_and(|door| door.publish_not_ready_addresses);
         let replicas = now.reports.iter().filter(|(identity, report)| {

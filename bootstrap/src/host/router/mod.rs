@@ -14,7 +14,7 @@ use backends::Backends;
 use nodeboot_api::{self as api, Cause, Protocol, Reason, Route, RouteStatus, SubscriberState};
 use nodeboot_exposure::{Frontend, Gateway, Outcome, Settings};
 
-use super::{Authority, Host, Snapshot, Surroundings};
+use super::{Authority, Host, HostState, Surroundings};
 use crate::instance::Message;
 
 /// A route whose keys have been opened.
@@ -57,7 +57,7 @@ pub async fn run(host: Arc<Host>, mut gateway: Gateway, stop: impl Future<Output
     let mut all = open(&host.surroundings, &routes.borrow_and_update(), Vec::new());
     loop {
         let backends: Vec<_> = {
-            let now: &Snapshot = &changes.borrow_and_update();
+            let now: &HostState = &changes.borrow_and_update();
             all.iter().map(|one| Backends::of(&one.route, now)).collect()
         };
         let mut outcomes = gateway.apply(&frontends(&all, &backends)).await;

@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 use nodeboot_api::{Application, NodeConfig, shortened};
 
-use crate::{World, revision};
+use crate::{Snapshot, revision};
 
 /// A name is a bridge's if a host has such a bridge. Once a VM is on it, it stays what it was.
-pub(super) fn find_bridges(world: &World, config: &mut NodeConfig) {
-    let existing = super::with_a_vm(world, config);
+pub(super) fn find_bridges(snapshot: &Snapshot, config: &mut NodeConfig) {
+    let existing = super::with_a_vm(snapshot, config);
     let settled: Vec<_> =
         existing.iter().flat_map(|one| &one.settings().networks).flatten().collect();
-    let rooms = || world.hosts.values().filter_map(|host| host.status.as_ref()?.room.as_ref());
+    let rooms =
+        || snapshot.objects.hosts.values().filter_map(|host| host.status.as_ref()?.room.as_ref());
     for network in config
         .spec
         .settings
@@ -24,7 +25,8 @@ pub(super) fn find_bridges(world: &World, config: &mut NodeConfig) {
         let before = settled
             .iter()
             .find(|old| old.bridge == network.network || old.network == network.network);
-        let mut bridges = rooms().flat_map(|room| &room.bridges).chain(&world.own_bridges);
+        let mut bridges =
+            rooms().flat_map(|room| &room.bridges).chain(&snapshot.settings.own_bridges);
         let is_bridge = before.map_or_else(
             || bridges.any(|name| Some(name) == network.network.as_ref()),
             |old| old.bridge.is_some(),

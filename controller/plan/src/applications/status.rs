@@ -6,7 +6,7 @@ use nodeboot_api::{
 };
 
 use super::{Compiled, is_owned_by};
-use crate::{World, Write, builder::PlanBuilder, exposures, peers};
+use crate::{Snapshot, Write, builder::PlanBuilder, exposures, peers};
 
 /// What stands between a service and Ready, and whether it may pass by itself.
 type Obstacle = (Cause, bool);
@@ -17,13 +17,13 @@ pub(super) fn report(
     compiled: Compiled,
     leaving: &[&NodeConfig],
 ) {
-    let (world, declared) = (builder.world, &application.spec.services);
+    let (snapshot, declared) = (builder.snapshot, &application.spec.services);
     let (mut services, mut obstacles) = (Vec::new(), Vec::new());
     match compiled {
         Err(cause) => obstacles.push((cause.clone(), cause.reason == Reason::Terminating)),
         Ok(configs) => {
             for (service, wanted) in declared.iter().zip(configs) {
-                let (status, obstacle) = of_service(world, application, service, wanted);
+                let (status, obstacle) = of_service(snapshot, application, service, wanted);
                 obstacles.extend(obstacle.map(|(cause, may_pass)| {
                     (cause.about(format!("service {}", service.name)), may_pass)
                 }));
@@ -55,19 +55,20 @@ pub(super) fn report(
 }
 
 fn of_service(
-    world: &World,
+    snapshot: &Snapshot,
     application: &Application,
     service: &ApplicationService,
     wanted: Result<NodeConfig, Cause>,
 ) -> (ServiceStatus, Option<Obstacle>) {
     let key = application.config_key(service);
-    let config = world.configs.get(&key).filter(|config| is_owned_by(config, application));
+    let config =
+        snapshot.objects.configs.get(&key).filter(|config| is_owned_by(config, application));
     let exposures: Vec<_> =
-        config.iter().flat_map(|config| exposures::of_services(world, config)).collect();
+        config.iter().flat_map(|config| exposures::of_services(snapshot, config)).collect();
     let obstacle = match (wanted, config) {
         (Err(cause), _) => Some((cause, false)),
         (Ok(wanted), Some(config)) if config.spec == wanted.spec => {
-            of_config(config).or_else(|| of_peers(world, config)).or_else(|| {
+            of_config(config).or_else(|| of_peers(snapshot, config)).or_else(|| {
                 let is_wanted = service.replica_count.0 > 0;
                 exposures.iter().filter(|_| is_wanted).find_map(|exposure| of_exposure(*exposure))
             })
@@ -107,12 +108,12 @@ fn of_config(config: &NodeConfig) -> Option<Obstacle> {
     Some((cause, conditions.holds(ConditionType::Progressing)))
 }
 
-fn of_peers(world: &World, config: &NodeConfig) -> Option<Obstacle> {
+fn of_peers(snapshot: &Snapshot, config: &NodeConfig) -> Option<Obstacle> {
     let ordinals =
         (0..config.settings().replicas.0).filter(|_| !config.settings().placement_group.is_empty());
-    let mut replicas =
-        ordinals.filter_map(|ordinal| world.instances.get(&config.instance_key(ordinal)));
-    Some((replicas.find_map(|replica| peers::unreachable(world, config, replica))?, true))
+    let mut replicas = ordinals
+        .filter_map(|ordinal| snapshot.objects.instances.get(&config.instance_key(ordinal)));
+    Some((replicas.find_map(|replica| peers::unreachable(snapshot, config, replica))?, true))
 }
 
 fn of_exposure(exposure: Option<&Exposure>) -> Option<Obstacle> {

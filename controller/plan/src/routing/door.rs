@@ -8,7 +8,7 @@ use nodeboot_api::{
 use nodeboot_trust::{AllowList, DidKey};
 
 use super::{listing, unreadable};
-use crate::World;
+use crate::Snapshot;
 
 pub(super) struct Wanted {
     pub config: Key,
@@ -22,14 +22,14 @@ pub(super) struct Wanted {
 
 impl Wanted {
     /// Also why it must not be served, if it must not. It keeps its place on its port all the same.
-    pub fn of(world: &World, exposure: &Exposure) -> (Self, Option<Cause>) {
+    pub fn of(snapshot: &Snapshot, exposure: &Exposure) -> (Self, Option<Cause>) {
         let spec = &exposure.spec;
         let config = spec.service().map_or_else(|| Key::global(""), |(config, _)| config);
-        let service = service(world, exposure);
+        let service = service(snapshot, exposure);
         let key = (spec.auth.guards() || spec.mode == Mode::Ingress)
-            .then(|| key(world, exposure))
+            .then(|| key(snapshot, exposure))
             .transpose();
-        let relay = (spec.mode == Mode::Ingress).then(|| relay(world, spec)).transpose();
+        let relay = (spec.mode == Mode::Ingress).then(|| relay(snapshot, spec)).transpose();
         let guard = |key: &DidKey| Guard {
             allowed: spec.auth.allowed_dids.clone(),
             audience: key.did().to_string(),
@@ -37,7 +37,7 @@ impl Wanted {
         let mut hostnames = Vec::new();
         if spec.mode != Mode::Ingress && !spec.hostname.is_empty() {
             hostnames.push(spec.hostname.trim_end_matches('.').to_ascii_lowercase());
-            hostnames.extend(listing::host_names(world, exposure, &config));
+            hostnames.extend(listing::host_names(snapshot, exposure, &config));
         }
         let door = RouteConfig {
             generation: exposure.metadata.generation,
@@ -68,24 +68,27 @@ fn refusal(spec: &ExposureSpec) -> Option<Cause> {
 }
 
 /// The guest's port, and its protocol.
-fn service(world: &World, exposure: &Exposure) -> Result<(u16, Protocol), Cause> {
+fn service(snapshot: &Snapshot, exposure: &Exposure) -> Result<(u16, Protocol), Cause> {
     let malformed =
         || Cause::new(Reason::Invalid, "serviceRef must read NAMESPACE/NODECONFIG/SERVICE");
     let (key, name) = exposure.spec.service().ok_or_else(malformed)?;
-    if unreadable::is_config(world, &key) {
-        return unreadable::service(world, exposure, &key, name);
+    if unreadable::is_config(snapshot, &key) {
+        return unreadable::service(snapshot, exposure, &key, name);
     }
     let missing = |what: String| Cause::new(Reason::ServiceMissing, what);
-    let config =
-        world.configs.get(&key).ok_or_else(|| missing(format!("there is no NodeConfig {key}")))?;
+    let config = snapshot
+        .objects
+        .configs
+        .get(&key)
+        .ok_or_else(|| missing(format!("there is no NodeConfig {key}")))?;
     let service = config.settings().services.iter().find(|service| service.name == name);
     let service = service.map(|service| (service.port.get(), service.protocol));
     service.ok_or_else(|| missing(format!("NodeConfig {key} has no service `{name}`")))
 }
 
-fn relay(world: &World, spec: &ExposureSpec) -> Result<Relay, Cause> {
+fn relay(snapshot: &Snapshot, spec: &ExposureSpec) -> Result<Relay, Cause> {
     let given = Some(&spec.ingress_address).filter(|address| !address.is_empty());
-    let address = given.or(world.relays.get(&spec.ingress_ref)).ok_or_else(|| {
+    let address = given.or(snapshot.settings.relays.get(&spec.ingress_ref)).ok_or_else(|| {
         let name = &spec.ingress_ref;
         let message =
             format!("no relay is named `{name}`\nhint: name it with --relay {name}=HOST[:PORT]");
@@ -95,11 +98,16 @@ fn relay(world: &World, spec: &ExposureSpec) -> Result<Relay, Cause> {
 }
 
 /// Derived, so that it needs no storing and outlives the Exposure's object. It must never change.
-fn key(world: &World, exposure: &Exposure) -> Result<DidKey, Cause> {
+fn key(snapshot: &Snapshot, exposure: &Exposure) -> Result<DidKey, Cause> {
     let unusable = |why: &dyn std::fmt::Display| {
         Cause::new(Reason::HostError, format!("it cannot have a key: {why}"))
     };
-    let of_site = world.cluster.as_ref().map(|cluster| &cluster.key).or(world.own_key.as_ref());
+    let of_site = snapshot
+        .settings
+        .cluster
+        .as_ref()
+        .map(|cluster| &cluster.key)
+        .or(snapshot.settings.own_key.as_ref());
     let turn = exposure.annotations().get(KEY_ANNOTATION).map_or("", String::as_str);
     let secret = of_site.ok_or_else(|| unusable(&"the site has none"))?.derive(&digest_of([
         "exposure key",

@@ -11,22 +11,25 @@ use nodeboot_api::{
 use nodeboot_trust::{Certificate, Validity};
 
 use super::{door::Wanted, listing, own_route};
-use crate::{Cluster, World, Write, builder::PlanBuilder};
+use crate::{Cluster, Snapshot, Write, builder::PlanBuilder};
 
 const CHAIN: &str = "tls.crt";
 const KEY: &str = "tls.key";
 
 /// The Secret that holds our CA. It is made when first needed, unless the operator has given one.
-pub(super) fn authority_key(world: &World) -> Key {
-    let namespace =
-        world.cluster.as_ref().map_or(Cluster::DEFAULT_NAMESPACE, |cluster| &cluster.namespace);
+pub(super) fn authority_key(snapshot: &Snapshot) -> Key {
+    let namespace = snapshot
+        .settings
+        .cluster
+        .as_ref()
+        .map_or(Cluster::DEFAULT_NAMESPACE, |cluster| &cluster.namespace);
     Key::new(namespace, "nodeboot-ca")
 }
 
 /// What clients must trust, if the Exposure's certificate is from our CA.
-pub(super) fn published_ca(world: &World, exposure: &Exposure) -> Option<String> {
+pub(super) fn published_ca(snapshot: &Snapshot, exposure: &Exposure) -> Option<String> {
     let is_ours = exposure.spec.has_tls() && exposure.spec.certificate().is_none();
-    let chain = is_ours.then(|| read(world, &authority_key(world)))?.ok()?.chain;
+    let chain = is_ours.then(|| read(snapshot, &authority_key(snapshot)))?.ok()?.chain;
     // Somebody may have put the key in the same file.
     Some(chain).filter(|chain| !chain.contains("PRIVATE KEY"))
 }
@@ -43,7 +46,7 @@ impl Source {
         exposure: &Exposure,
         wanted: &Wanted,
     ) -> Result<Option<Self>, Cause> {
-        let (world, spec) = (builder.world, &exposure.spec);
+        let (snapshot, spec) = (builder.snapshot, &exposure.spec);
         if let Some(key) = wanted.key.as_ref().filter(|_| spec.mode == Mode::Ingress) {
             return Ok(Some(Self::Given(Certificate { chain: String::new(), key: key.to_pem() })));
         }
@@ -53,15 +56,15 @@ impl Source {
         if let Some(secret) = spec.certificate() {
             return Ok(Some(Self::Given(in_date(builder, &secret)?)));
         }
-        let secret = authority_key(world);
-        if !world.secrets.contains_key(&secret) {
+        let secret = authority_key(snapshot);
+        if !snapshot.objects.secrets.contains_key(&secret) {
             make_authority(builder, secret)?;
             return Err(Cause::new(Reason::Pending, "making the CA"));
         }
         let given = wanted.door.hostnames.iter().chain(&spec.tls.hostnames).cloned();
         let mut seen = BTreeSet::new();
         let names = given
-            .chain(listing::host_names(world, exposure, &wanted.config))
+            .chain(listing::host_names(snapshot, exposure, &wanted.config))
             .filter(|name| seen.insert(name.clone()));
         Ok(Some(Self::Authority(in_date(builder, &secret)?, names.collect())))
     }
@@ -101,7 +104,7 @@ impl Source {
         }
         let (Certificate { chain, key }, renew_at) = match is_issued {
             true => issue(builder, from, &names)
-                .map_err(|error| unusable(&authority_key(builder.world), error))?,
+                .map_err(|error| unusable(&authority_key(builder.snapshot), error))?,
             false => (from.clone(), None),
         };
         let sealed = serde_json::to_vec(&RouteKeys { exposure: exposure.name_any(), key, chain })
@@ -124,7 +127,7 @@ fn issue(
 }
 
 fn make_authority(builder: &mut PlanBuilder, secret: Key) -> Result<(), Cause> {
-    let name = format!("nodeboot {}", builder.world.site);
+    let name = format!("nodeboot {}", builder.snapshot.settings.site);
     let authority = builder.crypto.new_authority(&name, builder.now.into());
     let Certificate { chain, key } = authority.map_err(|error| unusable(&secret, error))?;
     let data =
@@ -139,7 +142,7 @@ fn make_authority(builder: &mut PlanBuilder, secret: Key) -> Result<(), Cause> {
 }
 
 fn in_date(builder: &mut PlanBuilder, secret: &Key) -> Result<Certificate, Cause> {
-    let certificate = read(builder.world, secret)?;
+    let certificate = read(builder.snapshot, secret)?;
     let validity = Validity::of(&certificate.chain).map_err(|error| unusable(secret, error))?;
     let end = Timestamp::try_from(validity.not_after).unwrap_or(Timestamp::MAX);
     if end <= builder.now {
@@ -149,14 +152,14 @@ fn in_date(builder: &mut PlanBuilder, secret: &Key) -> Result<Certificate, Cause
     Ok(certificate)
 }
 
-fn read(world: &World, secret: &Key) -> Result<Certificate, Cause> {
+fn read(snapshot: &Snapshot, secret: &Key) -> Result<Certificate, Cause> {
     let missing = || {
         Cause::new(
             Reason::ReferenceMissing,
             format!("certRef names Secret {secret}, which does not exist"),
         )
     };
-    let data = &world.secrets.get(secret).ok_or_else(missing)?.data;
+    let data = &snapshot.objects.secrets.get(secret).ok_or_else(missing)?.data;
     let text = |name: &str| match data.as_ref().and_then(|data| data.get(name)) {
         None => Err(unusable(secret, format_args!("it has no `{name}`"))),
         Some(pem) if pem.0.len() > LARGEST_PEM => {

@@ -10,23 +10,10 @@ use nodeboot_api::{Exposure, Key, Kind, Protocol, digest_of, shortened};
 use serde_json::{Value, json};
 
 use super::{ResolvedExposure, status::reports, unreadable};
-use crate::{ClusterAction, World, builder::PlanBuilder};
+use crate::{ClusterAction, EndpointsKind, Snapshot, builder::PlanBuilder};
 
 /// The API server's limit for one slice.
 const MOST_ENDPOINTS: usize = 1000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum EndpointsKind {
-    Service,
-    EndpointSlice,
-}
-
-impl EndpointsKind {
-    /// On those that are ours: a digest of what we wrote.
-    pub const CONTENT: &str = "nodeboot.dev/content";
-    /// The label on our EndpointSlices, and its value.
-    pub const MANAGED_BY: (&str, &str) = ("endpointslice.kubernetes.io/managed-by", "nodeboot.dev");
-}
 
 /// A Service's name starts with a letter and has no dot.
 fn service_name(name: &str) -> String {
@@ -37,11 +24,11 @@ fn service_name(name: &str) -> String {
 }
 
 /// What pods may call its Service.
-pub(super) fn host_names(world: &World, exposure: &Exposure, config: &Key) -> Vec<String> {
+pub(super) fn host_names(snapshot: &Snapshot, exposure: &Exposure, config: &Key) -> Vec<String> {
     let (name, namespace) = (service_name(&exposure.name_any()), &config.namespace);
     let longer =
         ["", ".svc", ".svc.cluster.local"].map(|suffix| format!("{name}.{namespace}{suffix}"));
-    [name].into_iter().chain(longer).filter(|_| world.cluster.is_some()).collect()
+    [name].into_iter().chain(longer).filter(|_| snapshot.settings.cluster.is_some()).collect()
 }
 
 #[derive(Default)]
@@ -53,18 +40,22 @@ pub(super) struct ServiceEndpoints {
 
 impl ServiceEndpoints {
     /// Gives where pods reach the Exposure. Somebody else's Service is never taken over.
-    pub fn add(&mut self, world: &World, resolved: &ResolvedExposure) -> Option<String> {
+    pub fn add(&mut self, snapshot: &Snapshot, resolved: &ResolvedExposure) -> Option<String> {
         let ResolvedExposure { exposure, wanted, .. } = resolved;
         let key = wanted.config.sibling(service_name(&exposure.name_any()));
-        if wanted.target_port == 0 && unreadable::is_config(world, &wanted.config) {
+        if wanted.target_port == 0 && unreadable::is_config(snapshot, &wanted.config) {
             self.kept_services.insert(key);
             return Some(exposure.status.as_ref()?.service.clone());
         }
-        let is_foreign = world.listings.get(&EndpointsKind::Service).and_then(|all| all.get(&key))
+        let is_foreign = snapshot
+            .kubernetes
+            .endpoints
+            .get(&EndpointsKind::Service)
+            .and_then(|all| all.get(&key))
             == Some(&None);
-        let is_possible = world.cluster.is_some()
+        let is_possible = snapshot.settings.cluster.is_some()
             && wanted.target_port > 0
-            && !world.terminating.contains(&key.namespace);
+            && !snapshot.kubernetes.terminating.contains(&key.namespace);
         let host_port = resolved.port.filter(|_| is_possible && !is_foreign)?;
         let is_https = wanted.door.tls && wanted.door.protocol == Protocol::Http;
         let port = if is_https { 443 } else { wanted.target_port };
@@ -75,7 +66,7 @@ impl ServiceEndpoints {
             json!({"metadata": metadata(&key.name), "spec": spec}),
         );
 
-        let open = reports(world, resolved)
+        let open = reports(snapshot, resolved)
             .filter(|(_, _, report)| report.listening && report.fault.is_none());
         let addresses: Vec<IpAddr> =
             open.map(|(_, address, _)| address).filter(is_for_pods).collect();
@@ -101,12 +92,12 @@ impl ServiceEndpoints {
     }
 
     pub fn finish(self, builder: &mut PlanBuilder) {
-        let known = &builder.world.listings;
+        let known = &builder.snapshot.kubernetes.endpoints;
         let ours = known.iter().flat_map(|(kind, all)| {
             all.iter().filter(|(_, content)| content.is_some()).map(|(key, _)| (*kind, key.clone()))
         });
         let unreadable =
-            builder.world.unreadable.iter().filter(|(kind, _)| *kind == Kind::Exposure);
+            builder.snapshot.objects.unreadable.iter().filter(|(kind, _)| *kind == Kind::Exposure);
         let retained: BTreeSet<_> = unreadable.map(|(_, key)| service_name(&key.name)).collect();
         let is_retained = |(kind, key): &(EndpointsKind, Key)| match kind {
             EndpointsKind::Service => {

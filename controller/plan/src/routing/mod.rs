@@ -11,13 +11,12 @@ mod unreadable;
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
-pub use listing::EndpointsKind;
 use nodeboot_api::{
     Cause, Exposure, Feature, Key, Mode, NodeHost, NodeInstance, Reason, Route, RouteConfig,
 };
 
 use self::{door::Wanted, keys::authority_key};
-use crate::{World, builder::PlanBuilder, peers, world::ByConfig};
+use crate::{Snapshot, builder::PlanBuilder, peers, snapshot::ByConfig};
 
 /// Of a NodeHost, which etcd lets be 1.5 MiB.
 const ROOM_FOR_ROUTES: usize = 768 << 10;
@@ -45,13 +44,13 @@ struct Replica<'a> {
 }
 
 pub(crate) fn plan<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) {
-    let world = builder.world;
-    let mut oldest_first: Vec<&Exposure> = world.exposures.values().collect();
+    let snapshot = builder.snapshot;
+    let mut oldest_first: Vec<&Exposure> = snapshot.objects.exposures.values().collect();
     // Times are in whole seconds, and among equals a port stays with the one that has it.
     oldest_first.sort_by_key(|one| {
         (one.creation_timestamp().map(|time| time.0), ports::recorded(one).is_none())
     });
-    let retained = unreadable::exposures(world);
+    let retained = unreadable::exposures(snapshot);
     let claimants: Vec<_> =
         retained.iter().map(|one| &one.stand_in).chain(oldest_first.iter().copied()).collect();
     let mut ports = ports::Ports::held_by(&claimants);
@@ -63,12 +62,14 @@ pub(crate) fn plan<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) 
     let mut all: Vec<_> = retained.iter().map(unreadable::Retained::resolved).collect();
     for resolved in all.iter().filter(|resolved| resolved.port.is_some()) {
         // It has the port already, so this only keeps others from clashing with it.
-        let _ = ports.assign(&world.site, resolved.exposure, &resolved.wanted.door);
+        let _ = ports.assign(&snapshot.settings.site, resolved.exposure, &resolved.wanted.door);
     }
     for exposure in oldest_first {
-        let (wanted, refusal) = Wanted::of(world, exposure);
+        let (wanted, refusal) = Wanted::of(snapshot, exposure);
         let is_local = exposure.spec.mode != Mode::Ingress;
-        let port = is_local.then(|| ports.assign(&world.site, exposure, &wanted.door)).transpose();
+        let port = is_local
+            .then(|| ports.assign(&snapshot.settings.site, exposure, &wanted.door))
+            .transpose();
         let refusal = refusal.or(port.clone().err());
         let mut resolved = ResolvedExposure {
             exposure,
@@ -87,12 +88,12 @@ pub(crate) fn plan<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) 
     assign_routes(builder, &all);
     if !retained.is_empty() {
         for (host, host_specs) in &mut builder.host_specs {
-            unreadable::keep_order(world, host, &mut host_specs.routes);
+            unreadable::keep_order(snapshot, host, &mut host_specs.routes);
         }
     }
     let mut listings = listing::ServiceEndpoints::default();
     for resolved in &all[retained.len()..] {
-        let service = listings.add(world, resolved);
+        let service = listings.add(snapshot, resolved);
         status::report(builder, resolved, service);
     }
     listings.finish(builder);
@@ -105,7 +106,7 @@ impl<'a> ResolvedExposure<'a> {
         by_config: &ByConfig<'a>,
         is_shared: bool,
     ) -> Result<(), Cause> {
-        let (world, exposure) = (builder.world, self.exposure);
+        let (snapshot, exposure) = (builder.snapshot, self.exposure);
         let source = keys::Source::of(builder, exposure, &self.wanted)?;
         // A leased port is served only once it is recorded, so that a restart cannot move it.
         if exposure.spec.port.is_none()
@@ -115,7 +116,8 @@ impl<'a> ResolvedExposure<'a> {
             return Ok(());
         }
         let replicas = by_config.get(&self.wanted.config).map(Vec::as_slice).unwrap_or_default();
-        let placed: Vec<_> = replicas.iter().filter_map(|one| self.replica(world, one)).collect();
+        let placed: Vec<_> =
+            replicas.iter().filter_map(|one| self.replica(snapshot, one)).collect();
         let chosen = match exposure.spec.mode {
             Mode::Ingress => subscribers::choose(builder, self, &placed),
             _ => placed.iter().collect(),
@@ -135,9 +137,11 @@ impl<'a> ResolvedExposure<'a> {
             } else if host.has(Feature::Doors) {
                 let keys =
                     source.as_ref().map(|source| source.seal(builder, exposure, host)).transpose();
-                keys.map(|keys| self.route(&world.site, Some(RouteConfig { keys, ..door })))
+                keys.map(|keys| {
+                    self.route(&snapshot.settings.site, Some(RouteConfig { keys, ..door }))
+                })
             } else if door.is_plain() && !is_shared {
-                Ok(self.route(&world.site, None))
+                Ok(self.route(&snapshot.settings.site, None))
             } else {
                 Err(Cause::new(
                     Reason::Unsupported,
@@ -149,15 +153,15 @@ impl<'a> ResolvedExposure<'a> {
         Ok(())
     }
 
-    fn replica(&self, world: &'a World, instance: &'a NodeInstance) -> Option<Replica<'a>> {
-        let host = world.host(&instance.spec.host)?;
-        let config = world.configs.get(&self.wanted.config);
+    fn replica(&self, snapshot: &'a Snapshot, instance: &'a NodeInstance) -> Option<Replica<'a>> {
+        let host = snapshot.host(&instance.spec.host)?;
+        let config = snapshot.objects.configs.get(&self.wanted.config);
         let config = config.filter(|_| !self.exposure.spec.publish_not_ready_addresses);
         let withheld = config.and_then(|config| {
             // A host that serves already goes on while a peer there is replaced.
             let is_new = || own_route(host, self.exposure).is_none_or(unreadable::is_shut);
-            peers::unreachable(world, config, instance)
-                .or_else(|| peers::still_arriving(world, config, instance).filter(|_| is_new()))
+            peers::unreachable(snapshot, config, instance)
+                .or_else(|| peers::still_arriving(snapshot, config, instance).filter(|_| is_new()))
         });
         Some(Replica { instance, host, withheld })
     }
@@ -199,7 +203,7 @@ fn keep_within_bounds(all: &mut [ResolvedExposure]) {
 
 /// Wherever a port is open, each Exposure on it holds its place, so that no laxer one gets its requests.
 fn assign_routes(builder: &mut PlanBuilder, all: &[ResolvedExposure]) {
-    let world: &World = builder.world;
+    let snapshot: &Snapshot = builder.snapshot;
     let mut open = BTreeMap::<Option<u16>, BTreeSet<&str>>::new();
     for resolved in all.iter().filter(|resolved| resolved.port.is_some()) {
         let served = resolved
@@ -219,10 +223,10 @@ fn assign_routes(builder: &mut PlanBuilder, all: &[ResolvedExposure]) {
             .flatten()
             .filter(|host| !resolved.hosts.get(*host).is_some_and(Result::is_ok))
         {
-            builder
-                .host_spec(host)
-                .routes
-                .push(Route { port, ..resolved.route(&world.site, Some(door.clone())) });
+            builder.host_spec(host).routes.push(Route {
+                port,
+                ..resolved.route(&snapshot.settings.site, Some(door.clone()))
+            });
         }
     }
 }
@@ -241,7 +245,7 @@ fn place(resolved: &ResolvedExposure, all: &[ResolvedExposure]) -> Option<(u16, 
 }
 
 /// The Secrets that Exposures need.
-pub(crate) fn references(world: &World) -> impl Iterator<Item = Key> {
-    let with_tls = world.exposures.values().filter(|exposure| exposure.spec.has_tls());
-    with_tls.map(|exposure| exposure.spec.certificate().unwrap_or_else(|| authority_key(world)))
+pub(crate) fn references(snapshot: &Snapshot) -> impl Iterator<Item = Key> {
+    let with_tls = snapshot.objects.exposures.values().filter(|exposure| exposure.spec.has_tls());
+    with_tls.map(|exposure| exposure.spec.certificate().unwrap_or_else(|| authority_key(snapshot)))
 }

@@ -8,19 +8,19 @@ use nodeboot_api::{
 };
 
 use super::{ResolvedExposure, keys};
-use crate::{World, Write, builder::PlanBuilder};
+use crate::{Snapshot, Write, builder::PlanBuilder};
 
 /// A host's name and address, and what it says.
 type Report<'a> = (&'a str, IpAddr, &'a RouteStatus);
 
 /// Of the hosts that have been given the route and are not silent.
 pub(super) fn reports<'a>(
-    world: &'a World,
+    snapshot: &'a Snapshot,
     resolved: &'a ResolvedExposure,
 ) -> impl Iterator<Item = Report<'a>> {
     resolved.hosts.iter().filter_map(|(name, route)| {
         let route = route.as_ref().ok()?;
-        let status = world.host(name).filter(|host| !host.is_silent())?.status.as_ref()?;
+        let status = snapshot.host(name).filter(|host| !host.is_silent())?.status.as_ref()?;
         let report = status
             .routes
             .iter()
@@ -34,7 +34,7 @@ pub(super) fn report(
     resolved: &ResolvedExposure,
     service: Option<String>,
 ) {
-    let (world, exposure) = (builder.world, resolved.exposure);
+    let (snapshot, exposure) = (builder.snapshot, resolved.exposure);
     let mut status = ExposureStatus {
         port: resolved.port,
         audience: resolved
@@ -44,7 +44,7 @@ pub(super) fn report(
             .as_ref()
             .map(|guard| guard.audience.clone())
             .unwrap_or_default(),
-        ca: keys::published_ca(world, exposure).unwrap_or_default(),
+        ca: keys::published_ca(snapshot, exposure).unwrap_or_default(),
         service: service.unwrap_or_default(),
         conditions: exposure
             .status
@@ -54,7 +54,7 @@ pub(super) fn report(
         ..ExposureStatus::default()
     };
     let reported = status.conditions.cause(ConditionType::Ready);
-    let best = reports(world, resolved).min_by_key(|(host, _, report)| {
+    let best = reports(snapshot, resolved).min_by_key(|(host, _, report)| {
         let state = report.subscriber.as_ref().map(|subscriber| subscriber.state);
         // While several hosts fail to reach a relay, the status goes on quoting one of them.
         let is_quoted =
@@ -64,7 +64,7 @@ pub(super) fn report(
         let is_open = report.listening || state == Some(SubscriberState::Registered);
         (report.fault.is_some(), !is_open, is_idle, !is_quoted)
     });
-    let fault = fault(world, resolved, best);
+    let fault = fault(snapshot, resolved, best);
     if exposure.spec.mode != Mode::Ingress {
         status.conditions.remove(ConditionType::IngressRegistered);
     }
@@ -94,7 +94,7 @@ pub(super) fn report(
         builder.now,
     );
     // Until all its hosts have caught up, the conditions speak of the spec before.
-    let heard_of = reports(world, resolved).filter_map(|(_, _, report)| report.generation).min();
+    let heard_of = reports(snapshot, resolved).filter_map(|(_, _, report)| report.generation).min();
     status.conditions.observe(heard_of.or(exposure.metadata.generation));
     if exposure.status.as_ref() != Some(&status) {
         builder.push(Write::Status(Exposure { status: Some(status), ..exposure.clone() }.into()));
@@ -102,7 +102,7 @@ pub(super) fn report(
 }
 
 /// What would fail a caller.
-fn fault(world: &World, resolved: &ResolvedExposure, best: Option<Report>) -> Option<Cause> {
+fn fault(snapshot: &Snapshot, resolved: &ResolvedExposure, best: Option<Report>) -> Option<Cause> {
     let said = match best {
         Some((host, _, report)) => Some(report.fault.as_ref()?.about(host)),
         None => None,
@@ -111,7 +111,7 @@ fn fault(world: &World, resolved: &ResolvedExposure, best: Option<Report>) -> Op
         || resolved.hosts.iter().find_map(|(host, route)| Some(route.as_ref().err()?.about(host)));
     let no_replica = || {
         let is_too_old = |name: &&&str| {
-            world.host(name).is_some_and(|host| !host.has(Feature::NotReadyAddresses))
+            snapshot.host(name).is_some_and(|host| !host.has(Feature::NotReadyAddresses))
         };
         let state = match (
             resolved.wanted.door.publish_not_ready_addresses,
@@ -158,7 +158,7 @@ fn describe_ingress(
         .hosts
         .iter()
         .find(|(_, route)| route.is_ok())
-        .and_then(|(name, _)| builder.world.host(name));
+        .and_then(|(name, _)| builder.snapshot.host(name));
     let subscriber = match (best, told) {
         (Some((_, _, report)), _) => {
             report.subscriber.clone().unwrap_or(in_state(SubscriberState::Closed))

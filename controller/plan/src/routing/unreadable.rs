@@ -13,7 +13,7 @@ use nodeboot_api::{
 use serde_json::{Value, from_value};
 
 use super::{ResolvedExposure, door::Wanted, ports};
-use crate::World;
+use crate::Snapshot;
 
 /// An unreadable Exposure, as far as its routes tell.
 pub(super) struct Retained<'a> {
@@ -23,23 +23,23 @@ pub(super) struct Retained<'a> {
     hosts: BTreeMap<&'a str, &'a Route>,
 }
 
-pub(super) fn exposures(world: &World) -> Vec<Retained<'_>> {
-    let keys = world.unreadable.iter().filter(|(kind, _)| *kind == Kind::Exposure);
+pub(super) fn exposures(snapshot: &Snapshot) -> Vec<Retained<'_>> {
+    let keys = snapshot.objects.unreadable.iter().filter(|(kind, _)| *kind == Kind::Exposure);
     keys.filter_map(|object| {
         let name = object.1.name.as_str();
-        let (_, route) = routes(world, name).min_by_key(|(_, route)| is_shut(route))?;
-        let spec = world.unreadable_specs.get(object).unwrap_or(&Value::Null);
-        let hosts = routes(world, name)
+        let (_, route) = routes(snapshot, name).min_by_key(|(_, route)| is_shut(route))?;
+        let spec = snapshot.objects.unreadable_specs.get(object).unwrap_or(&Value::Null);
+        let hosts = routes(snapshot, name)
             .filter(|(_, route)| !is_shut(route) && is_guarded_as_asked(route.door.as_ref(), spec));
-        Some(Retained { stand_in: stand_in(world, route), route, hosts: hosts.collect() })
+        Some(Retained { stand_in: stand_in(snapshot, route), route, hosts: hosts.collect() })
     })
     .collect()
 }
 
-fn stand_in(world: &World, route: &Route) -> Exposure {
+fn stand_in(snapshot: &Snapshot, route: &Route) -> Exposure {
     let port = Some(route.port).filter(|port| *port > 0);
     let is_leased = ports::LEASED_PORTS.contains(&route.port)
-        && world.exposures.values().all(|other| ports::recorded(other) != port);
+        && snapshot.objects.exposures.values().all(|other| ports::recorded(other) != port);
     let spec = ExposureSpec {
         mode: if port.is_some() { Mode::Local } else { Mode::Ingress },
         port: route.port.try_into().ok().filter(|_| !is_leased),
@@ -65,13 +65,13 @@ impl Retained<'_> {
     }
 }
 
-pub(super) fn is_config(world: &World, key: &Key) -> bool {
-    world.unreadable.contains(&(Kind::NodeConfig, key.clone()))
+pub(super) fn is_config(snapshot: &Snapshot, key: &Key) -> bool {
+    snapshot.objects.unreadable.contains(&(Kind::NodeConfig, key.clone()))
 }
 
 /// The port and protocol of the service, whose NodeConfig is unreadable, that an Exposure serves.
 pub(super) fn service(
-    world: &World,
+    snapshot: &Snapshot,
     exposure: &Exposure,
     config: &Key,
     service: &str,
@@ -90,11 +90,11 @@ pub(super) fn service(
         };
         !is_shut(route) && route.config == *config && generation == exposure.metadata.generation
     };
-    let spec = world.unreadable_specs.get(&(Kind::NodeConfig, config.clone()));
+    let spec = snapshot.objects.unreadable_specs.get(&(Kind::NodeConfig, config.clone()));
     let mut services = spec.and_then(|spec| spec["services"].as_array()).into_iter().flatten();
     let expose = services.find(|one| one["name"] == service).map(|one| &one["expose"]);
     let expose = expose.filter(|_| exposure.labels().contains_key(OWNER_LABEL));
-    let (_, route) = routes(world, &name)
+    let (_, route) = routes(snapshot, &name)
         .find(|(_, route)| is_current(route))
         .filter(|(_, route)| {
             expose.is_none_or(|json| is_guarded_as_asked(route.door.as_ref(), json))
@@ -133,8 +133,8 @@ fn is_guarded_as_asked(door: Option<&RouteConfig>, spec: &Value) -> bool {
 }
 
 /// An Exposure's routes, each with its host's name.
-fn routes<'a>(world: &'a World, name: &str) -> impl Iterator<Item = (&'a str, &'a Route)> {
-    world.hosts.iter().filter_map(move |(key, host)| {
+fn routes<'a>(snapshot: &'a Snapshot, name: &str) -> impl Iterator<Item = (&'a str, &'a Route)> {
+    snapshot.objects.hosts.iter().filter_map(move |(key, host)| {
         Some((key.name.as_str(), host.spec.routes.iter().find(|route| route.exposure == name)?))
     })
 }
@@ -145,8 +145,8 @@ pub(super) fn is_shut(route: &Route) -> bool {
 
 /// A host prefers its earlier routes, which are the older Exposures'. An unreadable one's age is
 /// not known, so the order stays as it is.
-pub(super) fn keep_order(world: &World, host: &str, routes: &mut [Route]) {
-    let before = world.host(host).into_iter().flat_map(|host| &host.spec.routes);
+pub(super) fn keep_order(snapshot: &Snapshot, host: &str, routes: &mut [Route]) {
+    let before = snapshot.host(host).into_iter().flat_map(|host| &host.spec.routes);
     let places: BTreeMap<_, _> = before.map(|route| &route.exposure).zip(0..).collect();
     routes.sort_by_cached_key(|route| places.get(&route.exposure).copied().unwrap_or(usize::MAX));
 }

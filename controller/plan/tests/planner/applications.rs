@@ -17,7 +17,7 @@ fn shop(services: &[&str]) -> String {
 
 fn fleet() -> Fleet {
     let mut fleet = Fleet::cluster(&["a", "b", "c"]);
-    fleet.world.application_image =
+    fleet.snapshot.settings.application_image =
         Some(Artifact { url: "/os".into(), hash: Some(HASH.into()), ..<_>::default() });
     ["a", "b", "c"].into_iter().for_each(|host| fleet.room(host).bridges = vec!["br0".into()]);
     fleet
@@ -26,7 +26,7 @@ fn fleet() -> Fleet {
 impl Fleet {
     /// By name.
     fn all<T>(&self, of: impl Fn(&NodeInstance) -> T) -> Vec<T> {
-        self.world.instances.values().map(of).collect()
+        self.snapshot.objects.instances.values().map(of).collect()
     }
 
     fn placed(&self) -> String {
@@ -34,7 +34,7 @@ impl Fleet {
     }
 
     fn shop(&self) -> ApplicationStatus {
-        self.world.applications[&Key::parse("shop")].status.clone().unwrap()
+        self.snapshot.objects.applications[&Key::parse("shop")].status.clone().unwrap()
     }
 
     fn shop_cause(&self) -> String {
@@ -71,7 +71,7 @@ fn a_host_local_network_keeps_its_services_together_and_a_bridge_lets_them_sprea
     );
 
     let mut tenant = fleet();
-    tenant.world.privileged = Some([].into());
+    tenant.snapshot.kubernetes.privileged = Some([].into());
     assert!(
         tenant
             .declare(&shop(&[&chain[0]]))
@@ -112,7 +112,8 @@ fn a_name_leads_only_to_replicas_in_reach_and_is_no_part_of_a_revision() {
         .declare(&shop(&["name: p, CODE", "name: Q, replicaCount: 2", "name: r, networks: [br0]"]))
         .settle();
     assert_eq!(peers(&fleet), ["p [192.168.1.0]", "Q [192.168.0.0, 192.168.0.1]"]);
-    fleet.world.instances.get_mut(&Key::parse("shop-q-0")).unwrap().spec.host = "c".into();
+    fleet.snapshot.objects.instances.get_mut(&Key::parse("shop-q-0")).unwrap().spec.host =
+        "c".into();
     assert_eq!(peers(fleet.plan())[1], "Q [192.168.0.1]");
     assert_eq!(fleet.all(|one| one.spec.incarnation), [1; 4]);
 }
@@ -146,7 +147,7 @@ fn a_new_default_image_replaces_no_vm_and_comes_with_the_next_change() {
             .all(|one| (one.spec.incarnation, one.spec.vm.clone().unwrap().image.from.url))
             .remove(0)
     };
-    fleet.declare(&shop(&["name: p"])).settle().world.application_image =
+    fleet.declare(&shop(&["name: p"])).settle().snapshot.settings.application_image =
         Some(Artifact { url: "/new".into(), ..<_>::default() });
     assert_eq!(state(fleet.declare(&shop(&["name: p, cpus: 2"])).pass(20)), (1, "/os".into()));
     assert_eq!(state(fleet.declare(&shop(&["name: p, CODE"])).pass(20)), (2, "/new".into()));
@@ -205,7 +206,7 @@ fn a_service_that_cannot_be_run_keeps_its_vm_and_holds_up_no_other() {
         fleet.shop_cause(),
         "Unsupported: service p: osType is Windows, and only Linux containers can be run"
     );
-    fleet.world.application_image = None;
+    fleet.snapshot.settings.application_image = None;
     assert!(
         fleet
             .declare(&shop(&["name: q, CODE"]))
@@ -227,7 +228,7 @@ fn nothing_of_somebody_elses_is_taken_over_or_removed() {
     fleet.delete(Kind::Application, "shop").settle();
     assert_eq!(
         (
-            fleet.world.applications.len(),
+            fleet.snapshot.objects.applications.len(),
             fleet.all(|one| one.spec.vm.clone().unwrap().containers.len())
         ),
         (0, vec![0])
@@ -238,7 +239,8 @@ fn nothing_of_somebody_elses_is_taken_over_or_removed() {
     fleet
         .declare(&endpoint)
         .settle()
-        .world
+        .snapshot
+        .objects
         .exposures
         .values_mut()
         .for_each(|one| one.metadata.labels = None);
@@ -252,10 +254,11 @@ fn an_uninstall_destroys_no_vm_of_an_application() {
         .declare(&shop(&["name: p"]))
         .settle()
         .delete(Kind::Application, "shop")
-        .world
+        .snapshot
+        .kubernetes
         .uninstalling = true;
     assert_eq!(
-        (fleet.settle().all(|one| one.spec.state), fleet.world.applications.len()),
+        (fleet.settle().all(|one| one.spec.state), fleet.snapshot.objects.applications.len()),
         (vec![State::Present], 0)
     );
 }
@@ -281,7 +284,8 @@ impl Fleet {
     fn serving_p(&self) -> String {
         let serves =
             |host: &NodeHost| host.spec.routes.iter().any(|one| one.config.name == "shop-p");
-        self.world
+        self.snapshot
+            .objects
             .hosts
             .iter()
             .filter(|(_, host)| serves(host))
@@ -292,9 +296,9 @@ impl Fleet {
     /// Passes time while the status of one instance stays as it is.
     fn pass_without(&mut self, name: &str) -> &mut Self {
         let key = Key::parse(name);
-        let status = self.world.instances[&key].status.clone();
+        let status = self.snapshot.objects.instances[&key].status.clone();
         for _ in 0..20 {
-            self.listen(5).plan().act().world.instances.get_mut(&key).unwrap().status =
+            self.listen(5).plan().act().snapshot.objects.instances.get_mut(&key).unwrap().status =
                 status.clone();
         }
         self.plan()
@@ -311,10 +315,11 @@ fn a_service_that_a_drain_parts_from_its_peer_takes_no_traffic_until_that_serves
     assert_eq!([fleet.placed(), fleet.serving_p()], ["ba", ""]);
     let why = "shop-p-0 cannot reach `q`, which is moving from a to b";
     assert!(fleet.shop_cause().contains(why), "{}", fleet.shop_cause());
-    let exposure = fleet.world.exposures.values().next().unwrap().status.clone().unwrap();
+    let exposure =
+        fleet.snapshot.objects.exposures.values().next().unwrap().status.clone().unwrap();
     let cause = exposure.conditions.cause(ConditionType::Ready).unwrap();
     assert!(cause.reason == Reason::PeerUnreachable && cause.message.contains(why));
-    let config = fleet.world.configs[&Key::parse("shop-p")].status.clone().unwrap();
+    let config = fleet.snapshot.objects.configs[&Key::parse("shop-p")].status.clone().unwrap();
     assert_eq!(config.conditions.cause(ConditionType::Serving).unwrap().reason, cause.reason);
 
     for _ in 0..10 {
@@ -333,7 +338,7 @@ fn a_peer_that_is_starting_or_on_a_bridge_holds_no_traffic_back() {
     let mut local = fleet();
     assert_eq!(local.declare(&shop(&[&p, "name: q"])).plan().serving_p(), "a");
     local.pass(20).declare(&shop(&[&p, "name: q, CODE"])).pass(20);
-    let q = local.world.instances.get_mut(&Key::parse("shop-q-0")).unwrap();
+    let q = local.snapshot.objects.instances.get_mut(&Key::parse("shop-q-0")).unwrap();
     assert_eq!((q.spec.incarnation, q.status.take().is_some()), (2, true));
     assert_eq!(local.plan().serving_p(), "a");
 
@@ -348,7 +353,7 @@ fn a_drain_moves_no_service_away_from_one_that_has_volumes() {
     let services = [&format!("name: p, {SERVES}"), "name: q, volumes: [{name: data, size: 1Gi}]"];
     fleet.declare(&shop(&services)).pass(20).set("a", Availability::Drained).pass(60);
     assert_eq!([fleet.placed(), fleet.serving_p()], ["aa", "a"]);
-    let status = fleet.world.configs[&Key::parse("shop-p")].status.clone().unwrap();
+    let status = fleet.snapshot.objects.configs[&Key::parse("shop-p")].status.clone().unwrap();
     let cause = status.conditions.cause(ConditionType::Moving).unwrap().to_string();
     assert!(cause.starts_with("DrainBlocked") && cause.contains("shop-q-0"), "{cause}");
 }
@@ -359,8 +364,8 @@ fn a_name_still_leads_to_a_service_whose_node_config_is_unreadable() {
     let before =
         fleet.declare(&shop(&["name: p, CODE", "name: q"])).pass(20).all(NodeInstance::peers);
     let key = Key::parse("shop-q");
-    fleet.world.remove(Kind::NodeConfig, &key);
-    fleet.world.unreadable.insert((Kind::NodeConfig, key));
+    fleet.snapshot.objects.remove(Kind::NodeConfig, &key);
+    fleet.snapshot.objects.unreadable.insert((Kind::NodeConfig, key));
     assert_eq!((before[0].len(), fleet.pass(20).all(NodeInstance::peers)), (2, before));
     assert!(fleet.shop_cause().starts_with("Unreadable: service q"));
 }
@@ -375,7 +380,7 @@ fn retain_holds_though_a_services_node_config_cannot_be_told() {
         let mut fleet = fleet();
         fleet.declare(&with("Delete")).settle().declare(&with(reclaim));
         assert_eq!(fleet.delete(Kind::Application, "shop").erased(is_the_update).len(), erased);
-        assert!(fleet.world.applications.is_empty());
+        assert!(fleet.snapshot.objects.applications.is_empty());
     }
 }
 

@@ -21,7 +21,7 @@ impl Fleet {
             ca: "CA".into(),
             ca_hashes: vec![],
         };
-        fleet.world.cluster = Some(Cluster {
+        fleet.snapshot.settings.cluster = Some(Cluster {
             namespace: "system".into(),
             key: SigningKey::from_seed([1; 32]).unwrap(),
             silence: Duration::from_secs(SILENCE),
@@ -46,7 +46,7 @@ impl Fleet {
     }
 
     pub fn host(&mut self, name: &str) -> &mut NodeHost {
-        self.world.hosts.get_mut(&Key::global(name)).unwrap()
+        self.snapshot.objects.hosts.get_mut(&Key::global(name)).unwrap()
     }
 
     pub fn status(&mut self, name: &str) -> &mut NodeHostStatus {
@@ -79,9 +79,14 @@ impl Fleet {
     pub fn listen(&mut self, seconds: u64) -> &mut Self {
         for _ in 0..seconds / 5 {
             self.now += Duration::from_secs(5);
-            let heard = self.world.hosts.keys().filter(|host| !self.cut_off.contains(&host.name));
+            let heard = self
+                .snapshot
+                .objects
+                .hosts
+                .keys()
+                .filter(|host| !self.cut_off.contains(&host.name));
             for lease in heard.map(|host| format!("host.{host}")).chain(["leader".into()]) {
-                self.world.heartbeats.observe_lease(&lease, self.now);
+                self.snapshot.heartbeats.observe_lease(&lease, self.now);
             }
         }
         self
@@ -94,9 +99,13 @@ impl Fleet {
     }
 
     pub fn report_hosts(&mut self) {
-        let (world, is_heard) = (&mut self.world, |key: &Key| !self.cut_off.contains(&key.name));
-        for (_, host) in
-            world.hosts.iter_mut().filter(|(key, _)| world.cluster.is_some() && is_heard(key))
+        let (snapshot, is_heard) =
+            (&mut self.snapshot, |key: &Key| !self.cut_off.contains(&key.name));
+        for (_, host) in snapshot
+            .objects
+            .hosts
+            .iter_mut()
+            .filter(|(key, _)| snapshot.settings.cluster.is_some() && is_heard(key))
         {
             let (old, status) = (host.clone(), host.status.as_mut().unwrap());
             let report = |order: &Prewarm| {
@@ -118,7 +127,7 @@ impl Fleet {
             status.routes = served.map(report_route).collect();
             status.heeded = old.spec.tombstones.iter().map(|stone| stone.uid.clone()).collect();
             status.conditions.set(ConditionType::Ready, true, Reason::Ready, self.now);
-            world.heartbeats.observe_host(Some(&old), host, self.now);
+            snapshot.heartbeats.observe_host(Some(&old), host, self.now);
         }
     }
 }

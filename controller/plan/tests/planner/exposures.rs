@@ -25,7 +25,7 @@ impl Fleet {
     }
 
     fn exposure(&self, name: &str) -> ExposureStatus {
-        self.world.exposures[&Key::global(name)].status.clone().unwrap()
+        self.snapshot.objects.exposures[&Key::global(name)].status.clone().unwrap()
     }
 
     fn trouble(&self, name: &str) -> String {
@@ -132,7 +132,7 @@ fn a_guard_that_is_not_yet_in_place_everywhere_is_never_said_to_be() {
         web(&format!("spec: {{services: [{{name: own, port: 80, expose: {{{expose}}}}}]}}"))
     };
     let mut tenant = Fleet::cluster(&["a"]);
-    tenant.world.privileged = Some([].into());
+    tenant.snapshot.kubernetes.privileged = Some([].into());
     assert_eq!(tenant.declare(&with("")).settle().host("a").spec.routes.len(), 1);
     assert_eq!(
         tenant
@@ -178,7 +178,7 @@ fn one_host_dials_the_relay_and_the_url_outlives_that_host_and_the_object() {
     let mut fleet = serving();
     let ingress = "mode: ingress, ingressRef: edge, path: /app, auth: {allowedDIDs: ['*']}";
     assert!(fleet.expose("x", ingress).trouble("x").contains("--relay edge="));
-    fleet.world.relays.insert("edge".into(), "relay.test:8080".into());
+    fleet.snapshot.settings.relays.insert("edge".into(), "relay.test:8080".into());
     let first = fleet.settle().exposure("x");
     let IngressStatus { host, did, relay, url } = first.ingress.clone().unwrap();
     // The public URL must be the same in every release.
@@ -205,7 +205,7 @@ fn one_host_dials_the_relay_and_the_url_outlives_that_host_and_the_object() {
         Reason::Closed
     );
     assert_eq!((suspended.phase, suspended.address), (ExposurePhase::Pending, String::new()));
-    let exposure = fleet.world.exposures.get_mut(&Key::global("x")).unwrap();
+    let exposure = fleet.snapshot.objects.exposures.get_mut(&Key::global("x")).unwrap();
     exposure.metadata.annotations = Some([(KEY_ANNOTATION.into(), "2".into())].into());
     assert_ne!(fleet.settle().exposure("x").audience, did);
     assert!(
@@ -241,7 +241,11 @@ fn a_service_lists_the_hosts_that_answer_and_takes_over_nobody_elses() {
         json!([{"addresses": ["10.0.0.2"], "conditions": {"ready": true}}])
     );
 
-    fleet.world.listings.insert(EndpointsKind::Service, [(Key::parse("door"), None)].into());
+    fleet
+        .snapshot
+        .kubernetes
+        .endpoints
+        .insert(EndpointsKind::Service, [(Key::parse("door"), None)].into());
     assert_eq!(
         (published(fleet.settle(), EndpointsKind::Service), fleet.exposure("door").service),
         (None, String::new())
@@ -285,7 +289,7 @@ impl Fleet {
     fn reach_relay_from(&mut self, hosts: &[&str], seconds: u64) -> String {
         for _ in 0..seconds / 5 {
             self.listen(5).report_hosts();
-            for (key, host) in &mut self.world.hosts {
+            for (key, host) in &mut self.snapshot.objects.hosts {
                 let routes = &mut host.status.as_mut().unwrap().routes;
                 for route in routes.iter_mut().filter(|_| !hosts.contains(&key.name.as_str())) {
                     let subscriber = route.subscriber.as_mut().unwrap();
@@ -296,7 +300,8 @@ impl Fleet {
             }
             self.plan();
         }
-        let dialling = self.world.hosts.iter().filter(|(_, host)| !host.spec.routes.is_empty());
+        let dialling =
+            self.snapshot.objects.hosts.iter().filter(|(_, host)| !host.spec.routes.is_empty());
         dialling.map(|(key, _)| key.name.as_str()).collect()
     }
 }
@@ -332,7 +337,7 @@ fn a_host_that_can_reach_the_relay_takes_over_and_nothing_flaps_when_none_can() 
 fn a_host_whose_replica_does_not_serve_never_takes_over_the_relay() {
     let mut fleet = serving();
     fleet.expose("x", "mode: ingress, ingressAddress: r.test");
-    let (now, replicas) = (fleet.now, &mut fleet.world.instances);
+    let (now, replicas) = (fleet.now, &mut fleet.snapshot.objects.instances);
     let status = replicas.values_mut().find(|one| one.spec.host == "b").unwrap().status.as_mut();
     status.unwrap().conditions.set(ConditionType::Serving, false, Reason::ServiceNotAnswering, now);
     assert_eq!(fleet.reach_relay_from(&["b"], 120), "a");
@@ -366,7 +371,7 @@ fn a_mode_of_a_later_release_is_refused_in_a_manifest_and_never_served() {
 
     let mut fleet = serving();
     fleet.expose("open", "port: 80").expose("x", "port: 80, path: /admin");
-    let exposure = fleet.world.exposures.get_mut(&Key::global("x")).unwrap();
+    let exposure = fleet.snapshot.objects.exposures.get_mut(&Key::global("x")).unwrap();
     exposure.spec.mode = serde_json::from_value("mesh".into()).unwrap();
     assert!(fleet.settle().trouble("x").starts_with("Invalid: spec.mode"));
     assert!(fleet.door("a", "x").unwrap().shut && fleet.exposure("x").address.is_empty());
@@ -399,9 +404,9 @@ fn every_field_has_a_limit_and_no_problem_quotes_what_is_over_it() {
 impl Fleet {
     /// As the controller notes an object that it cannot decode.
     fn make_unreadable(&mut self, kind: Kind, key: Key, spec: Value) -> Object {
-        let object = self.world.remove(kind, &key).unwrap();
-        self.world.unreadable.insert((kind, key.clone()));
-        self.world.unreadable_specs.insert((kind, key), spec);
+        let object = self.snapshot.objects.remove(kind, &key).unwrap();
+        self.snapshot.objects.unreadable.insert((kind, key.clone()));
+        self.snapshot.objects.unreadable_specs.insert((kind, key), spec);
         object
     }
 
@@ -411,7 +416,7 @@ impl Fleet {
         for action in &chores {
             if let ClusterAction::Publish { kind, key, object } = action {
                 let content = object["metadata"]["annotations"][EndpointsKind::CONTENT].as_str();
-                let known = self.world.listings.entry(*kind).or_default();
+                let known = self.snapshot.kubernetes.endpoints.entry(*kind).or_default();
                 known.insert(key.clone(), content.map(str::to_owned));
             }
         }
@@ -419,7 +424,7 @@ impl Fleet {
     }
 
     fn routes(&self) -> Vec<Vec<Route>> {
-        self.world.hosts.values().map(|host| host.spec.routes.clone()).collect()
+        self.snapshot.objects.hosts.values().map(|host| host.spec.routes.clone()).collect()
     }
 }
 
@@ -437,14 +442,14 @@ fn with_every_kind_of_route() -> Fleet {
 #[test]
 fn the_exposures_of_an_unreadable_node_config_serve_on() {
     let mut fleet = with_every_kind_of_route();
-    let (routes, exposures) = (fleet.routes(), fleet.world.exposures.clone());
+    let (routes, exposures) = (fleet.routes(), fleet.snapshot.objects.exposures.clone());
     let config = fleet.make_unreadable(Kind::NodeConfig, Key::parse("web"), json!({"later": 1}));
     assert_eq!((fleet.pass(60).routes(), fleet.publish()), (routes, 0));
-    assert_eq!(fleet.world.exposures, exposures);
+    assert_eq!(fleet.snapshot.objects.exposures, exposures);
 
     assert!(fleet.expose("ssh", "").trouble("ssh").starts_with("Unreadable: NodeConfig web"));
     assert!(fleet.door("a", "ssh").is_none());
-    fleet.world.insert(config);
+    fleet.snapshot.objects.insert(config);
     assert!(fleet.settle().exposure("ssh").ready);
 }
 
@@ -453,7 +458,7 @@ fn an_unreadable_exposure_keeps_its_routes_its_port_and_its_service() {
     let mut fleet = with_every_kind_of_route();
     let (routes, leased) = (fleet.routes(), fleet.exposure("leased").port.unwrap());
     for name in ["admin", "leased", "ssh", "relayed"] {
-        let mut spec = json!(fleet.world.exposures[&Key::global(name)].spec);
+        let mut spec = json!(fleet.snapshot.objects.exposures[&Key::global(name)].spec);
         spec["later"] = 1.into();
         fleet.make_unreadable(Kind::Exposure, Key::global(name), spec);
     }
@@ -464,7 +469,7 @@ fn an_unreadable_exposure_keeps_its_routes_its_port_and_its_service() {
         assert!(fleet.expose("late", fields).trouble("late").starts_with("PortTaken"));
     }
 
-    fleet.world.remove(Kind::Exposure, &Key::global("admin"));
+    fleet.snapshot.objects.remove(Kind::Exposure, &Key::global("admin"));
     assert!(fleet.settle().exposure("late").ready && fleet.door("a", "admin").is_none());
 }
 

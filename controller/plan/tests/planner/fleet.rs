@@ -2,14 +2,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use nodeboot_api::*;
-use nodeboot_plan::{Plan, Stamp, World, Write, reconcile};
+use nodeboot_plan::{Objects, Plan, SiteSettings, Snapshot, Stamp, Write, reconcile};
 
 use crate::crypto::RepeatableCrypto;
 
 pub const HASH: &str = "sha256:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa";
 
 pub struct Fleet {
-    pub world: World,
+    pub snapshot: Snapshot,
     pub now: Timestamp,
     uids: u32,
     pub crypto: RepeatableCrypto,
@@ -39,9 +39,9 @@ pub fn web(fields: &str) -> String {
 
 impl Fleet {
     pub fn of(hosts: &[&str]) -> Self {
-        let world = World { site: "site".into(), ..World::default() };
+        let snapshot = Snapshot::new(SiteSettings { site: "site".into(), ..<_>::default() });
         let mut fleet = Self {
-            world,
+            snapshot,
             now: Timestamp::UNIX_EPOCH,
             uids: 0,
             crypto: <_>::default(),
@@ -62,34 +62,37 @@ impl Fleet {
         fleet
     }
 
-    fn stamped(&mut self, change: impl FnOnce(&mut World, &mut Stamp)) {
+    fn stamped(&mut self, change: impl FnOnce(&mut Snapshot, &mut Stamp)) {
         let mut new_uid = || {
             self.uids += 1;
             self.uids.to_string()
         };
-        change(&mut self.world, &mut Stamp { now: self.now, new_uid: &mut new_uid });
+        change(&mut self.snapshot, &mut Stamp { now: self.now, new_uid: &mut new_uid });
     }
 
     pub fn write(&mut self, write: Write) {
-        self.stamped(|world, stamp| world.apply(write, stamp));
+        self.stamped(|snapshot, stamp| snapshot.objects.apply(write, stamp));
     }
 
     pub fn declare(&mut self, yaml: &str) -> &mut Self {
         for object in manifest::parse("test", yaml).unwrap().objects {
-            self.stamped(|world, stamp| world.declare(object, stamp));
+            self.stamped(|snapshot, stamp| snapshot.objects.declare(object, stamp));
         }
         self
     }
 
     pub fn delete(&mut self, kind: Kind, name: &str) -> &mut Self {
-        let found =
-            self.world.objects().find(|object| object.kind() == kind && object.key().name == name);
+        let found = self
+            .snapshot
+            .objects
+            .all()
+            .find(|object| object.kind() == kind && object.key().name == name);
         found.into_iter().for_each(|object| self.write(Write::Delete(object)));
         self
     }
 
     pub fn next_plan(&self) -> Plan {
-        reconcile(&self.world, self.now, &self.crypto)
+        reconcile(&self.snapshot, self.now, &self.crypto)
     }
 
     pub fn writes(&self) -> Vec<Write> {
@@ -111,8 +114,12 @@ impl Fleet {
     pub fn act(&mut self) -> &mut Self {
         self.report_hosts();
         self.keep_volumes();
-        for instance in
-            self.world.instances.values_mut().filter(|one| !self.cut_off.contains(&one.spec.host))
+        for instance in self
+            .snapshot
+            .objects
+            .instances
+            .values_mut()
+            .filter(|one| !self.cut_off.contains(&one.spec.host))
         {
             let (spec, old) = (&instance.spec, instance.status.clone().unwrap_or_default());
             let Some(vm) = &spec.vm else { continue };
@@ -178,7 +185,7 @@ impl Fleet {
 
     /// Hosts make the volumes that their VMs have, and erase those that they are told to.
     fn keep_volumes(&mut self) {
-        let World { hosts, instances, .. } = &mut self.world;
+        let Objects { hosts, instances, .. } = &mut self.snapshot.objects;
         for (key, host) in hosts.iter_mut().filter(|(key, _)| !self.cut_off.contains(&key.name)) {
             let (discards, status) = (&host.spec.discards, host.status.as_mut().unwrap());
             status.volumes.retain(|stored| discards.iter().all(|order| order.volume != stored.id));
@@ -199,8 +206,8 @@ impl Fleet {
 
     pub fn settle(&mut self) -> &mut Self {
         for _ in 0..50 {
-            let before = self.world.clone();
-            if self.plan().act().world == before {
+            let before = self.snapshot.clone();
+            if self.plan().act().snapshot == before {
                 return self;
             }
         }
@@ -208,8 +215,13 @@ impl Fleet {
     }
 
     pub fn each<T>(&self, of: impl Fn(&NodeInstance) -> T) -> Vec<T> {
-        let by_ordinal: BTreeMap<_, _> =
-            self.world.instances.values().map(|one| (one.spec.ordinal, of(one))).collect();
+        let by_ordinal: BTreeMap<_, _> = self
+            .snapshot
+            .objects
+            .instances
+            .values()
+            .map(|one| (one.spec.ordinal, of(one)))
+            .collect();
         by_ordinal.into_values().collect()
     }
 
@@ -218,7 +230,7 @@ impl Fleet {
     }
 
     pub fn conditions(&self) -> &Conditions {
-        &self.world.configs[&Key::parse("web")].status.as_ref().unwrap().conditions
+        &self.snapshot.objects.configs[&Key::parse("web")].status.as_ref().unwrap().conditions
     }
 
     /// The cause of one of the NodeConfig's conditions, or nothing if it is absent.

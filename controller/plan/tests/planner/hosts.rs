@@ -19,7 +19,7 @@ fn on_a(spec: &str) -> Fleet {
 }
 
 fn absent(fleet: &Fleet) -> usize {
-    fleet.world.instances.values().filter(|one| one.spec.state == State::Absent).count()
+    fleet.snapshot.objects.instances.values().filter(|one| one.spec.state == State::Absent).count()
 }
 
 #[test]
@@ -113,7 +113,17 @@ fn an_outage_of_most_hosts_replaces_nothing_nor_do_its_stragglers_at_once() {
 fn a_controller_that_was_deaf_starts_counting_anew() {
     let mut fleet = on_a("onHostLoss: Replace");
     fleet.cut(&["a", "b", "c"]).now += Duration::from_secs(LOSS);
-    assert!(fleet.plan().listen(10).plan().world.hosts.values().all(|host| !host.is_silent()));
+    assert!(
+        fleet
+            .plan()
+            .listen(10)
+            .plan()
+            .snapshot
+            .objects
+            .hosts
+            .values()
+            .all(|host| !host.is_silent())
+    );
 
     fleet.cut(&["a"]).pass(SILENCE + LOSS - 30).now += Duration::from_secs(LOSS);
     assert_eq!(fleet.settle().pass(LOSS - 10).hosts(), ["a"]);
@@ -130,9 +140,9 @@ fn a_host_with_no_heartbeat_at_all_is_of_the_first_release_and_is_not_judged() {
 #[test]
 fn a_deleted_node_host_keeps_its_instances_for_as_long_as_it_is_heard() {
     let mut fleet = on_a("");
-    fleet.world.remove(Kind::NodeHost, &Key::global("a"));
+    fleet.snapshot.objects.remove(Kind::NodeHost, &Key::global("a"));
     for _ in 0..LOSS / 10 {
-        fleet.world.heartbeats.observe_lease("host.a", fleet.now);
+        fleet.snapshot.heartbeats.observe_lease("host.a", fleet.now);
         assert_eq!(fleet.listen(10).plan().hosts(), ["a"]);
     }
     assert_eq!(fleet.pass(SILENCE).hosts(), ["b"]);
@@ -154,7 +164,7 @@ fn an_orphan_whose_instance_runs_on_another_machine_is_stopped() {
             superseded: false,
             owner: "earlier".into(),
         }];
-        let instance = fleet.world.instances.values_mut().next().unwrap();
+        let instance = fleet.snapshot.objects.instances.values_mut().next().unwrap();
         let conditions = &mut instance.status.as_mut().unwrap().conditions;
         conditions.set(ConditionType::Running, true, Reason::Ready, fleet.now);
         Vec::from_iter(fleet.plan().host("b").spec.tombstones.iter().map(|stone| stone.uid.clone()))

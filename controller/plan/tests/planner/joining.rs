@@ -14,7 +14,8 @@ impl Fleet {
     /// Plans and acts until nothing changes. No budget refuses an eviction.
     fn settle_with_chores(&mut self) -> &mut Self {
         while let [action, ..] = &self.settle().next_plan().chores[..] {
-            let (nodes, tokens) = (&mut self.world.nodes, &mut self.world.tokens);
+            let (nodes, tokens) =
+                (&mut self.snapshot.kubernetes.nodes, &mut self.snapshot.kubernetes.tokens);
             match action.clone() {
                 ClusterAction::Mint { token, expires, .. } => {
                     _ = tokens.insert(token.secret_name(), expires)
@@ -40,7 +41,7 @@ impl Fleet {
 
     fn register(&mut self, ordinal: usize, is_ready: bool) -> &mut Self {
         let node = ClusterNode { ready_since: is_ready.then_some(self.now), ..<_>::default() };
-        self.world.nodes.insert(self.node(ordinal), node);
+        self.snapshot.kubernetes.nodes.insert(self.node(ordinal), node);
         self.settle_with_chores()
     }
 }
@@ -61,12 +62,12 @@ fn each_vm_has_a_token_of_its_own_until_it_registers_or_has_had_long_enough() {
     let mut fleet = Fleet::cluster(&["a"]);
     assert_eq!(fleet.declare(&workers("one")).plan().next_plan().chores, []);
     assert_eq!(
-        (fleet.settle_with_chores().world.tokens.len(), fleet.reason()),
+        (fleet.settle_with_chores().snapshot.kubernetes.tokens.len(), fleet.reason()),
         (3, Reason::NodeNotReady)
     );
-    assert_eq!(fleet.register(0, false).world.tokens.len(), 2);
+    assert_eq!(fleet.register(0, false).snapshot.kubernetes.tokens.len(), 2);
     fleet.now += Duration::from_secs(15 * 60);
-    assert_eq!(fleet.settle_with_chores().world.tokens.len(), 0);
+    assert_eq!(fleet.settle_with_chores().snapshot.kubernetes.tokens.len(), 0);
 }
 
 #[test]
@@ -77,7 +78,7 @@ fn a_roll_out_drains_one_node_at_a_time_and_waits_for_the_new_one() {
         matches!(&fleet.next_plan().chores[..], [ClusterAction::Drain { node, .. }] if *node == fleet.node(2))
     );
     assert_eq!(
-        (fleet.settle_with_chores().incarnations(), fleet.world.nodes.len()),
+        (fleet.settle_with_chores().incarnations(), fleet.snapshot.kubernetes.nodes.len()),
         (vec![1, 1, 2], 2)
     );
     assert_eq!(fleet.register(2, false).incarnations(), [1, 1, 2]);
@@ -100,14 +101,21 @@ fn a_delete_drains_first_and_an_orphan_keeps_its_node() {
         fleet.delete(Kind::NodeConfig, "web").settle().each(|one| one.spec.state),
         [State::Present; 3]
     );
-    assert_eq!((fleet.settle_with_chores().world.nodes.len(), fleet.world.instances.len()), (0, 0));
+    assert_eq!(
+        (
+            fleet.settle_with_chores().snapshot.kubernetes.nodes.len(),
+            fleet.snapshot.objects.instances.len()
+        ),
+        (0, 0)
+    );
 
     let mut fleet = joined();
-    fleet.delete(Kind::NodeConfig, "web").world.uninstalling = true;
+    fleet.delete(Kind::NodeConfig, "web").snapshot.kubernetes.uninstalling = true;
     assert!(
         fleet
             .settle_with_chores()
-            .world
+            .snapshot
+            .kubernetes
             .nodes
             .values()
             .map(|node| node.drain.is_none())

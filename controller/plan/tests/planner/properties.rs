@@ -31,7 +31,7 @@ fn happening() -> impl Strategy<Value = Happening> {
 
 fn check(fleet: &Fleet, write: &Write, replicas: u32) {
     let Write::Update(Object::NodeInstance(new)) = write else { return };
-    let old = &fleet.world.instances[&Key::of(&**new)];
+    let old = &fleet.snapshot.objects.instances[&Key::of(&**new)];
     if new.spec.state == State::Absent {
         assert!(old.spec.ordinal >= replicas || old.is_leaving(), "destroyed unasked");
     }
@@ -76,7 +76,7 @@ proptest! {
         prop_assert!(fleet.each(|one| one.built().unwrap().revision.clone()).windows(2).all(|pair| pair[0] == pair[1]));
         prop_assert_eq!(fleet.writes(), []);
         fleet.delete(Kind::NodeConfig, "web").settle();
-        prop_assert!(fleet.world.objects().all(|object| object.kind() == Kind::NodeHost));
+        prop_assert!(fleet.snapshot.objects.all().all(|object| object.kind() == Kind::NodeHost));
     }
 }
 
@@ -107,18 +107,19 @@ fn in_a_cluster() -> impl Strategy<Value = InACluster> {
 
 /// What no write may do, whichever others arrive with it.
 fn check_in_a_cluster(fleet: &Fleet, writes: &[Write], replicas: u32, on_loss: &str) {
-    let world = &fleet.world;
+    let snapshot = &fleet.snapshot;
     let is_up = |one: &&NodeInstance| {
         one.spec.ordinal < replicas && !one.is_leaving() && one.holds(ConditionType::Ready)
     };
     let mut taken_down = 0;
     for write in writes {
         let Object::NodeInstance(new) = write.object() else { continue };
-        let Some(old) = world.instances.get(&Key::of(&**new)).filter(|old| old.spec.vm.is_some())
+        let Some(old) =
+            snapshot.objects.instances.get(&Key::of(&**new)).filter(|old| old.spec.vm.is_some())
         else {
             continue;
         };
-        let host = &world.hosts[&Key::global(&old.spec.host)];
+        let host = &snapshot.objects.hosts[&Key::global(&old.spec.host)];
         if matches!(write, Write::Finalizers(_) | Write::Delete(_))
             || new.spec.host != old.spec.host
         {
@@ -141,7 +142,7 @@ fn check_in_a_cluster(fleet: &Fleet, writes: &[Write], replicas: u32, on_loss: &
             || new.spec.state != old.spec.state;
         taken_down += u32::from(goes_down && is_up(&old));
     }
-    let down = replicas - world.instances.values().filter(is_up).count() as u32;
+    let down = replicas - snapshot.objects.instances.values().filter(is_up).count() as u32;
     assert!(taken_down == 0 || down + taken_down <= 2, "over the budget");
 }
 
@@ -176,12 +177,12 @@ proptest! {
                 }
             }
             for host in HOSTS {
-                let here = fleet.world.instances.values().filter(|one| one.spec.host == host);
+                let here = fleet.snapshot.objects.instances.values().filter(|one| one.spec.host == host);
                 prop_assert!(here.flat_map(|one| &one.spec.vm).map(|vm| vm.shape.cpus).sum::<u32>() <= 8, "overbooked");
             }
         }
         HOSTS.iter().for_each(|host| _ = fleet.set(host, Availability::Active));
         prop_assert_eq!(fleet.cut(&[]).declare(&config(9, 1, declared)).pass(10).reason(), Reason::Ready);
-        prop_assert_eq!((fleet.world.instances.len(), fleet.writes()), (declared as usize, vec![]));
+        prop_assert_eq!((fleet.snapshot.objects.instances.len(), fleet.writes()), (declared as usize, vec![]));
     }
 }

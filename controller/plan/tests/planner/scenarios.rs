@@ -107,11 +107,17 @@ fn only_an_explicit_delete_tells_a_host_to_destroy() {
     };
     assert_eq!(states_after(|fleet| _ = fleet.delete(Kind::NodeConfig, "web")), [State::Absent]);
     assert_eq!(
-        states_after(|fleet| _ = fleet.world.remove(Kind::NodeConfig, &Key::parse("web"))),
+        states_after(
+            |fleet| _ = fleet.snapshot.objects.remove(Kind::NodeConfig, &Key::parse("web"))
+        ),
         [State::Present]
     );
     assert_eq!(
-        states_after(|fleet| fleet.delete(Kind::NodeConfig, "web").world.uninstalling = true),
+        states_after(|fleet| fleet
+            .delete(Kind::NodeConfig, "web")
+            .snapshot
+            .kubernetes
+            .uninstalling = true),
         []
     );
 }
@@ -142,27 +148,33 @@ fn orphans_survive_their_namespace_and_are_not_doubled_while_their_host_is_silen
     let mut fleet = Fleet::of(&["a", "b"]);
     let kept =
         |selector| web(&format!("spec: {{deletionPolicy: Orphan, hostSelector: {selector}}}"));
-    fleet.world.hosts.get_mut(&Key::global("b")).unwrap().metadata.labels =
+    fleet.snapshot.objects.hosts.get_mut(&Key::global("b")).unwrap().metadata.labels =
         Some([("is".into(), "b".into())].into());
     fleet
         .declare(&kept("{matchLabels: {is: b}}"))
         .settle()
-        .world
+        .snapshot
+        .kubernetes
         .terminating
         .insert("default".into());
     assert_eq!(fleet.delete(Kind::NodeInstance, "web-0").plan().each(|one| one.spec.state), []);
-    fleet.delete(Kind::NodeConfig, "web").plan().world.terminating.clear();
+    fleet.delete(Kind::NodeConfig, "web").plan().snapshot.kubernetes.terminating.clear();
     assert_eq!(fleet.declare(&kept("{}")).plan().each(|one| one.spec.host.clone()), ["b"]);
-    assert_eq!(fleet.world.hosts[&Key::global("b")].spec.left_behind, []);
+    assert_eq!(fleet.snapshot.objects.hosts[&Key::global("b")].spec.left_behind, []);
 }
 
 #[test]
 fn a_node_host_that_comes_back_at_once_loses_no_vm() {
     let mut fleet = Fleet::of(&["a"]);
-    let host =
-        fleet.declare(&web("")).settle().world.remove(Kind::NodeHost, &Key::global("a")).unwrap();
+    let host = fleet
+        .declare(&web(""))
+        .settle()
+        .snapshot
+        .objects
+        .remove(Kind::NodeHost, &Key::global("a"))
+        .unwrap();
     fleet.writes().into_iter().for_each(|write| fleet.write(write));
-    fleet.world.insert(host);
+    fleet.snapshot.objects.insert(host);
     assert_eq!(
         fleet
             .plan()

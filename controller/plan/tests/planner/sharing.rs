@@ -58,13 +58,14 @@ fn nobody_is_sent_to_a_host_for_another_namespaces_image_or_to_a_silent_one() {
 fn with_no_replica_one_host_resolves_the_url_and_the_others_are_held_to_it() {
     let mut fleet = Fleet::cluster(&["a", "b", "c"]);
     let orders = |fleet: &Fleet| {
-        let all = fleet.world.hosts.values().flat_map(|host| &host.spec.prewarm);
+        let all = fleet.snapshot.objects.hosts.values().flat_map(|host| &host.spec.prewarm);
         all.map(|order| (order.image.digest.is_some(), order.sources.is_some())).collect::<Vec<_>>()
     };
     let warm = |on| web(&format!("osImage: {{url: /a}}\nspec: {{replicas: 0, prewarm: {on}}}"));
     assert_eq!(orders(fleet.declare(&warm(true)).plan()), [(false, false)]);
     assert_eq!(orders(fleet.settle()), [(true, false), (true, true), (true, true)]);
-    let status = fleet.world.configs[&Key::parse("web")].status.clone().unwrap().prewarm.unwrap();
+    let status =
+        fleet.snapshot.objects.configs[&Key::parse("web")].status.clone().unwrap().prewarm.unwrap();
     assert_eq!((status.hosts, status.ready), (3, 3));
     assert_eq!(orders(fleet.declare(&warm(false)).plan()), []);
 }

@@ -14,7 +14,7 @@ fn declare(fleet: &mut Fleet, mut fields: Value) {
     fields["osImage"]["url"] = fields["osImage"].get("url").cloned().unwrap_or("/a".into());
     fields["osImage"]["hash"] = HASH.into();
     let mut config: NodeConfig = serde_json::from_value(fields).unwrap();
-    match fleet.world.configs.get(&Key::parse("web")) {
+    match fleet.snapshot.objects.configs.get(&Key::parse("web")) {
         None => fleet.write(Write::Create(config.into())),
         Some(old) => {
             config.metadata = old.metadata.clone();
@@ -103,19 +103,22 @@ fn a_roll_out_of_elided_instances_writes_what_one_of_whole_instances_does() {
     for (init, cpus) in [("#", 1), ("#", 2), ("-", 2)] {
         declare(&mut fleet, fields(init, cpus));
         for _ in 0..10 {
-            let mut view = fleet.world.clone();
-            view.instances.values_mut().for_each(elision::elide);
+            let mut view = fleet.snapshot.clone();
+            view.objects.instances.values_mut().for_each(elision::elide);
             assert!(
-                view.instances.values().all(|one| serde_json::to_vec(one).unwrap().len() < 4 * KIB)
+                view.objects
+                    .instances
+                    .values()
+                    .all(|one| serde_json::to_vec(one).unwrap().len() < 4 * KIB)
             );
             let mut writes = reconcile(&view, fleet.now, &fleet.crypto).writes;
             for write in &mut writes {
                 if let Write::Update(Object::NodeInstance(instance)) = write {
-                    let stored = fleet.world.instances[&Key::of(&**instance)].clone();
+                    let stored = fleet.snapshot.objects.instances[&Key::of(&**instance)].clone();
                     elision::restore(instance, stored);
                 }
             }
-            assert!(writes == reconcile(&fleet.world, fleet.now, &fleet.crypto).writes);
+            assert!(writes == reconcile(&fleet.snapshot, fleet.now, &fleet.crypto).writes);
             writes.into_iter().for_each(|write| fleet.write(write));
             fleet.act();
         }

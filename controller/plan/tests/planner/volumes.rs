@@ -1,7 +1,7 @@
 //! Data goes only when a user still wants that, whichever writes fail.
 
 use nodeboot_api::*;
-use nodeboot_plan::{Write, notices};
+use nodeboot_plan::{Write, events_for};
 
 use crate::fleet::{Fleet, web};
 
@@ -24,7 +24,7 @@ impl Fleet {
                 .into_iter()
                 .filter(|write| !is_refused(write))
                 .for_each(|write| self.write(write));
-            let orders = self.world.hosts.values().flat_map(|host| &host.spec.discards);
+            let orders = self.snapshot.objects.hosts.values().flat_map(|host| &host.spec.discards);
             erased.extend(orders.map(|order| order.volume.key().name));
             self.act();
         }
@@ -32,7 +32,7 @@ impl Fleet {
     }
 
     fn volume(&self) -> NodeVolumeStatus {
-        self.world.volumes[&Key::parse("web-0.data")].status.clone().unwrap()
+        self.snapshot.objects.volumes[&Key::parse("web-0.data")].status.clone().unwrap()
     }
 }
 
@@ -43,7 +43,7 @@ fn a_scale_down_or_a_delete_erases_what_is_declared_so() {
     let mut fleet = running(2, "reclaim: Delete");
     assert_eq!(fleet.declare(&db(1, "reclaim: Delete")).erased(|_| false), ["web-1.data"]);
     assert_eq!(fleet.delete(Kind::NodeConfig, "web").erased(|_| false), ["web-0.data"]);
-    assert!(fleet.world.volumes.is_empty() && fleet.world.configs.is_empty());
+    assert!(fleet.snapshot.objects.volumes.is_empty() && fleet.snapshot.objects.configs.is_empty());
 }
 
 #[test]
@@ -54,7 +54,12 @@ fn retain_holds_though_the_node_volume_cannot_be_told() {
         |fleet| _ = fleet.declare(&web("spec: {replicas: 0}")),
         |fleet| _ = fleet.declare(&db(1, "reclaim: Retain")).delete(Kind::NodeConfig, "web"),
         |fleet| {
-            fleet.declare(&db(1, "reclaim: Retain")).world.terminating.insert("default".into());
+            fleet
+                .declare(&db(1, "reclaim: Retain"))
+                .snapshot
+                .kubernetes
+                .terminating
+                .insert("default".into());
             fleet.delete(Kind::NodeVolume, "web-0.data").delete(Kind::NodeConfig, "web");
         },
     ];
@@ -63,7 +68,7 @@ fn retain_holds_though_the_node_volume_cannot_be_told() {
         end(&mut fleet);
         assert_eq!(fleet.erased(is_the_update), NONE);
         assert_eq!(fleet.erased(|_| false), NONE);
-        assert!(fleet.world.instances.is_empty());
+        assert!(fleet.snapshot.objects.instances.is_empty());
     }
 }
 
@@ -88,7 +93,7 @@ fn a_scale_down_that_is_undone_before_the_vm_is_gone_keeps_the_data() {
 fn deleting_a_volume_in_use_shows_and_can_be_called_off_once() {
     let mut fleet = running(1, "");
     fleet.delete(Kind::NodeVolume, "web-0.data");
-    let told = fleet.writes().into_iter().flat_map(|write| notices(&fleet.world, &write));
+    let told = fleet.writes().into_iter().flat_map(|write| events_for(&fleet.snapshot, &write));
     let warnings: Vec<_> = told.map(|notice| (notice.is_warning, notice.cause.reason)).collect();
     assert_eq!(warnings, [(true, Reason::VolumeDeleted); 2]);
     assert_eq!(fleet.settle().volume().phase, VolumePhase::Terminating);
@@ -96,7 +101,7 @@ fn deleting_a_volume_in_use_shows_and_can_be_called_off_once() {
     let message = fleet.says(ConditionType::VolumeDeletionPending);
     let (name, value) =
         message.rsplit(' ').next().unwrap().trim_end_matches('`').split_once('=').unwrap();
-    let config = fleet.world.configs.get_mut(&Key::parse("web")).unwrap();
+    let config = fleet.snapshot.objects.configs.get_mut(&Key::parse("web")).unwrap();
     config.metadata.annotations = Some([(name.into(), value.into())].into());
     assert_eq!(fleet.erased(|_| false), NONE);
     assert_eq!(fleet.delete(Kind::NodeInstance, "web-0").erased(|_| false), NONE);
@@ -142,11 +147,14 @@ fn data_from_another_site_is_adopted_or_passed_over_only_when_the_user_says_so()
     };
     let mut fleet = with_copies(&[("b", "old", false)]);
     assert!(fleet.declare(&db(1, "")).settle().cause().contains("b has web-0.data@old"));
-    assert_eq!((fleet.reason(), fleet.world.instances.len()), (Reason::VolumeConflict, 0));
+    assert_eq!(
+        (fleet.reason(), fleet.snapshot.objects.instances.len()),
+        (Reason::VolumeConflict, 0)
+    );
     let adopt = db(1, "onForeignData: Adopt");
-    fleet.world.privileged = Some([].into());
+    fleet.snapshot.kubernetes.privileged = Some([].into());
     assert_eq!(fleet.declare(&adopt).plan().reason(), Reason::NotPrivileged);
-    fleet.world.privileged = None;
+    fleet.snapshot.kubernetes.privileged = None;
     assert_eq!(fleet.plan().each(source), [("b".into(), Some("old".into()))]);
 
     let mut fleet = with_copies(&[("b", "old", false), ("a", "older", false)]);

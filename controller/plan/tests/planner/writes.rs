@@ -18,15 +18,15 @@ impl Fleet {
         let mut count = 0;
         for _ in 0..seconds {
             self.now += Duration::from_secs(1);
-            self.world.writes.expire(self.now);
+            self.snapshot.writes.expire(self.now);
             for write in self.writes() {
-                let target = Target::of_write(&self.world, &write);
+                let target = Target::of_write(&self.snapshot, &write);
                 if is_refused(&write) {
                     count += 1;
                     let why = format!("\"{}\" exceeds the quota", write.object().key().name);
-                    self.world.writes.note_failure(&target, &why, self.now);
+                    self.snapshot.writes.note_failure(&target, &why, self.now);
                 } else {
-                    self.world.writes.note_success(&target);
+                    self.snapshot.writes.note_success(&target);
                     self.write(write);
                 }
             }
@@ -40,7 +40,7 @@ impl Fleet {
         let mut writes = self.writes();
         writes.retain(|write| write.object().kind() == Kind::NodeInstance);
         for write in &writes {
-            self.world.writes.begin(&Target::of_write(&self.world, write), Some(write));
+            self.snapshot.writes.begin(&Target::of_write(&self.snapshot, write), Some(write));
         }
         writes
     }
@@ -60,7 +60,7 @@ fn refused_writes_settle_below_one_a_second_and_end_when_the_cause_does() {
     fleet.refusing(230, |write| {
         creates_an_instance(write) && !write.object().key().name.starts_with("c7-")
     });
-    assert_eq!(fleet.world.instances.len(), 300);
+    assert_eq!(fleet.snapshot.objects.instances.len(), 300);
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn a_pending_replacement_counts_against_the_budget() {
     let two = |init| web(&format!("initFile: echo {init}\nspec: {{replicas: 2}}"));
     fleet.declare(&two("old")).settle().declare(&two("new")).plan();
     // The lower ordinal's files come first, so it is the one to go.
-    let slower = fleet.act().world.instances.get_mut(&Key::parse("web-1")).unwrap();
+    let slower = fleet.act().snapshot.objects.instances.get_mut(&Key::parse("web-1")).unwrap();
     slower.status.as_mut().unwrap().next = None;
     assert_eq!(
         Vec::from_iter(fleet.hang().iter().map(|write| write.object().key().name)),
@@ -154,7 +154,13 @@ fn services_that_are_never_made_take_no_other_namespaces_turn() {
         format!("services: [{}]", each.collect::<Vec<_>>().join(", "))
     };
     (0..5).for_each(|n| _ = fleet.declare(&config("busy", &format!("c{n}"), &services(64))));
-    fleet.declare(&config("quiet", "one", &services(1))).settle().world.listings.clear();
+    fleet
+        .declare(&config("quiet", "one", &services(1)))
+        .settle()
+        .snapshot
+        .kubernetes
+        .endpoints
+        .clear();
     let is_the_quiet_ones = |action: &ClusterAction| matches!(action, ClusterAction::Publish { key, .. } if key.namespace == "quiet");
     assert!(fleet.next_plan().chores.iter().any(is_the_quiet_ones));
 }

@@ -1,12 +1,28 @@
-//! The controller's settings, which a standalone host has none of.
+//! What the planner is told by flags and keys, which does not change while it runs.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use nodeboot_api::{Membership, Span};
+use nodeboot_api::{Artifact, Membership, Span};
 use nodeboot_trust::SigningKey;
 
 /// So that a few can be lost before a host counts as silent.
 const HEARTBEATS_IN_A_SILENCE: u32 = 4;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SiteSettings {
+    /// The id of the cluster or standalone host.
+    pub site: String,
+    /// What the VMs of an Application boot, unless it says otherwise.
+    pub application_image: Option<Artifact>,
+    /// The addresses of the relays that `ingressRef` may name.
+    pub relays: BTreeMap<String, String>,
+    /// A standalone host's, in place of a cluster's key.
+    pub own_key: Option<SigningKey>,
+    /// A standalone host's, whose status does not list them.
+    pub own_bridges: Vec<String>,
+    /// Absent on a standalone host.
+    pub cluster: Option<Cluster>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cluster {
