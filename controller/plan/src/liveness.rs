@@ -2,57 +2,20 @@
 //!
 //! Every time here is by the controller's own clock, so a host's clock may be wrong.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
 use nodeboot_api::{Availability, Cause, ConditionType, NodeHost, NodeInstance, Phase, Reason};
 
-use crate::{Write, builder::PlanBuilder, target::Verb};
-
-/// The leader renews its own Lease every two seconds, so this long without any Lease means
-/// that its own watch has stalled.
-const WATCH_STALE_AFTER: Duration = Duration::from_secs(6);
-
-/// When the controller last saw each Lease renewed.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Heartbeats {
-    last: BTreeMap<String, Timestamp>,
-    /// When each host that had been silent came back.
-    returned: BTreeMap<String, Timestamp>,
-    /// The latest stretch of time in which the watch on Leases had no gap.
-    listening: Option<(Timestamp, Timestamp)>,
-}
-
-impl Heartbeats {
-    /// Any Lease shows that the API server is in reach.
-    pub fn observe_lease(&mut self, name: &str, now: Timestamp) {
-        self.listening = Some((self.listening_since(now).unwrap_or(now), now));
-        if let Some(host) = name.strip_prefix(NodeHost::LEASE_PREFIX) {
-            self.last.insert(host.to_owned(), now);
-        }
-    }
-
-    /// A host that writes its status anew is alive, whatever its Lease says.
-    pub fn observe_host(&mut self, old: Option<&NodeHost>, new: &NodeHost, now: Timestamp) {
-        if has_heartbeat(new) && !old.is_some_and(has_heartbeat) {
-            self.last.insert(new.name_any(), now);
-            self.returned
-                .extend(old.filter(|old| old.is_silent()).map(|old| (old.name_any(), now)));
-        }
-    }
-
-    fn listening_since(&self, now: Timestamp) -> Option<Timestamp> {
-        self.listening
-            .filter(|(_, until)| now <= *until + WATCH_STALE_AFTER)
-            .map(|(since, _)| since)
-    }
-}
-
-/// A host that has never had a Ready condition has no heartbeat, and never counts as silent.
-fn has_heartbeat(host: &NodeHost) -> bool {
-    host.status.as_ref().is_some_and(|status| status.conditions.holds(ConditionType::Ready))
-}
+use crate::{
+    Write,
+    builder::PlanBuilder,
+    model::{
+        heartbeats::{WATCH_STALE_AFTER, has_heartbeat},
+        target::Verb,
+    },
+};
 
 /// True once the host has sent no heartbeat for `wait`, counted from `from` at the earliest.
 fn has_been_silent(

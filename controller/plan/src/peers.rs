@@ -6,7 +6,7 @@ use nodeboot_api::{
     Cause, ConditionType, Key, NodeConfig, NodeInstance, PeerAddresses, Phase, Reason,
 };
 
-use crate::{Snapshot, Write, builder::PlanBuilder, moves};
+use crate::{Snapshot, Write, builder::PlanBuilder, model::is_moving};
 
 /// A client tries only a few, and each change is a write to every instance that lists it.
 const MOST_ADDRESSES: usize = 8;
@@ -132,7 +132,7 @@ fn peers_in_group<'a>(
 }
 
 fn is_beside(instance: &NodeInstance, replica: &NodeInstance) -> bool {
-    replica.spec.host == instance.spec.host && !moves::is_under_way(replica)
+    replica.spec.host == instance.spec.host && !is_moving(replica)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -9,7 +9,7 @@ use nodeboot_api::{
     Application, ApplicationService, Artifact, Cause, Key, Kind, NodeConfig, OWNER_LABEL, Reason,
 };
 
-use crate::{Snapshot, Write, builder::PlanBuilder, revision};
+use crate::{Snapshot, Write, builder::PlanBuilder, model::is_owned_by, template::revision};
 
 const REGION_LABEL: &str = "topology.kubernetes.io/region";
 /// On a NodeConfig whose image is the default one, of now or of earlier.
@@ -148,26 +148,6 @@ pub(crate) fn updated(existing: &NodeConfig, wanted: &NodeConfig) -> NodeConfig 
     config
 }
 
-fn is_owned_by(config: &NodeConfig, application: &Application) -> bool {
-    config
-        .owner_references()
-        .iter()
-        .any(|owner| Some(&owner.uid) == application.metadata.uid.as_ref())
-}
-
-/// The service that a NodeConfig was made from, as it is declared now.
-pub(crate) fn service_of<'a>(
-    snapshot: &'a Snapshot,
-    config: &NodeConfig,
-) -> Option<&'a ApplicationService> {
-    let key = Key::of(config);
-    let mut owners = config.owner_references().iter();
-    let application =
-        owners.find_map(|owner| snapshot.objects.applications.get(&key.sibling(&owner.name)))?;
-    let mut services = application.spec.services.iter();
-    services.find(|one| is_owned_by(config, application) && application.config_key(one) == key)
-}
-
 fn owned_by<'a>(
     snapshot: &'a Snapshot,
     application: &Application,
@@ -178,7 +158,7 @@ fn owned_by<'a>(
         .configs
         .range(first.clone()..)
         .take_while(move |(key, _)| key.namespace == first.namespace);
-    in_namespace.map(|(_, config)| config).filter(|config| is_owned_by(config, application))
+    in_namespace.map(|(_, config)| config).filter(|config| is_owned_by(*config, application))
 }
 
 /// The NodeConfigs of services that it no longer has.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 use nodeboot_api::{Application, NodeConfig, shortened};
 
-use crate::{Snapshot, revision};
+use crate::{Snapshot, template::revision};
 
 /// A name is a bridge's if a host has such a bridge. Once a VM is on it, it stays what it was.
 pub(super) fn find_bridges(snapshot: &Snapshot, config: &mut NodeConfig) {

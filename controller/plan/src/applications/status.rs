@@ -5,8 +5,15 @@ use nodeboot_api::{
     ExposurePhase, Key, Kind, NodeConfig, Reason, ServiceStatus,
 };
 
-use super::{Compiled, is_owned_by};
-use crate::{Snapshot, Write, builder::PlanBuilder, exposures, peers};
+use super::Compiled;
+use crate::{
+    Snapshot, Write,
+    builder::PlanBuilder,
+    conditions::{conclude, with_write_failure},
+    exposures::generated,
+    model::is_owned_by,
+    peers,
+};
 
 /// What stands between a service and Ready, and whether it may pass by itself.
 type Obstacle = (Cause, bool);
@@ -39,8 +46,8 @@ pub(super) fn report(
         application.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
     let gravest = obstacles.into_iter().min_by_key(|(_, may_pass)| *may_pass);
     let own = (Kind::Application, &Key::of(application));
-    let gravest = crate::status::with_write_failure(builder, own, &mut conditions, gravest);
-    crate::status::conclude(&mut conditions, gravest, builder.now);
+    let gravest = with_write_failure(builder, own, &mut conditions, gravest);
+    conclude(&mut conditions, gravest, builder.now);
     conditions.observe(application.metadata.generation);
     let ready = services.iter().filter(|service| service.cause.is_none()).count();
     let status = Some(ApplicationStatus {
@@ -62,9 +69,9 @@ fn of_service(
 ) -> (ServiceStatus, Option<Obstacle>) {
     let key = application.config_key(service);
     let config =
-        snapshot.objects.configs.get(&key).filter(|config| is_owned_by(config, application));
+        snapshot.objects.configs.get(&key).filter(|config| is_owned_by(*config, application));
     let exposures: Vec<_> =
-        config.iter().flat_map(|config| exposures::of_services(snapshot, config)).collect();
+        config.iter().flat_map(|config| generated::of_services(snapshot, config)).collect();
     let obstacle = match (wanted, config) {
         (Err(cause), _) => Some((cause, false)),
         (Ok(wanted), Some(config)) if config.spec == wanted.spec => {

@@ -1,0 +1,394 @@
+//! Chooses a host for each instance.
+
+pub(crate) mod groups;
+mod load;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt},
+};
+use nodeboot_api::{
+    Availability, Cause, Firmware, Interface, Key, NodeConfig, NodeHost, NodeHostStatus,
+    NodeInstance, Orphan, Reason, Settings, Shape, Spread, VolumeId,
+};
+
+use self::{
+    groups::Group,
+    load::{Load, Refusal},
+};
+use crate::{
+    Snapshot,
+    model::write_tracker::Booking,
+    template::{Template, revision},
+};
+
+/// The hosts, and what has been promised of each, this plan's own placements included.
+pub(crate) struct Scheduler<'a> {
+    snapshot: &'a Snapshot,
+    hosts: BTreeMap<&'a str, Candidate<'a>>,
+    groups: BTreeMap<Key, Group<'a>>,
+}
+
+struct Candidate<'a> {
+    host: &'a NodeHost,
+    status: &'a NodeHostStatus,
+    booked: Load,
+    /// Why it takes no new VM at all, if it takes none.
+    closed: Option<&'static str>,
+}
+
+/// How many replicas of one NodeConfig each host has.
+pub(crate) type Siblings<'a> = BTreeMap<&'a str, u32>;
+
+pub(crate) fn siblings<'a>(instances: &[&'a NodeInstance]) -> Siblings<'a> {
+    let mut counts = Siblings::new();
+    let hosts = instances.iter().flat_map(|instance| hosts_of(instance));
+    hosts.for_each(|host| *counts.entry(host).or_default() += 1);
+    counts
+}
+
+/// An instance that is moving reserves resources on both.
+fn hosts_of(instance: &NodeInstance) -> impl Iterator<Item = &str> {
+    [instance.spec.host.as_str()].into_iter().chain(instance.spec.moving_to.as_deref())
+}
+
+/// Which hosts a NodeConfig may use at all, however full they are.
+struct Match<'m> {
+    selector: Option<Selector>,
+    architecture: Option<&'m str>,
+}
+
+impl Match<'_> {
+    fn refusal<'c>(&self, candidate: &Candidate<'c>) -> Option<Refusal<'c>> {
+        let architecture = candidate.status.architecture.as_str();
+        if self.selector.as_ref().is_some_and(|one| !one.matches(candidate.host.labels())) {
+            return Some(("not matching hostSelector", ""));
+        }
+        self.architecture
+            .filter(|wanted| *wanted != architecture)
+            .map(|_| ("of architecture ", architecture))
+    }
+}
+
+impl<'a> Scheduler<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let candidate = |(key, host): (&'a Key, &'a NodeHost)| {
+            let status = host.status.as_ref()?;
+            let closed = match host.spec.availability {
+                Availability::Active => host.is_silent().then_some("silent"),
+                Availability::Cordoned => Some("cordoned"),
+                Availability::Maintenance => Some("in maintenance"),
+                Availability::Drained => Some("drained"),
+                Availability::Other(_) => Some("of an unknown availability"),
+            };
+            let booked = Load::of_resources(status.taken);
+            Some((key.name.as_str(), Candidate { host, status, booked, closed }))
+        };
+        let mut scheduler = Self {
+            snapshot,
+            hosts: snapshot.objects.hosts.iter().filter_map(candidate).collect(),
+            groups: groups::all(snapshot),
+        };
+        for (key, instance) in &snapshot.objects.instances {
+            let Some(vm) = &instance.spec.vm else { continue };
+            let mut load = Load::of_vm(snapshot, key, &vm.shape);
+            // A VM that is to shrink has its old size until it has restarted.
+            if let Some(built) = instance.built() {
+                load += &Load::of_vm(snapshot, key, &built.shape).beyond(&load);
+            }
+            hosts_of(instance).for_each(|host| scheduler.book(host, &load));
+        }
+        for (key, Booking { config, host, shape }) in snapshot.writes.bookings() {
+            let stored = snapshot
+                .objects
+                .instances
+                .get(key)
+                .filter(|one| hosts_of(one).any(|has| has == host));
+            let booked = stored.and_then(|one| one.spec.vm.as_ref());
+            let booked = booked.map(|vm| Load::of_vm(snapshot, key, &vm.shape)).unwrap_or_default();
+            scheduler.book(host, &Load::of_vm(snapshot, key, shape).beyond(&booked));
+            let group = snapshot.objects.configs.get(config).and_then(groups::key);
+            if let Some(group) = group.and_then(|key| scheduler.groups.get_mut(&key)) {
+                group.host.get_or_insert(host);
+            }
+        }
+        for volume in snapshot.objects.volumes.values().map(|volume| &volume.spec) {
+            scheduler.book(&volume.host, &Load::of_volume(&volume.pool, volume.size.0));
+        }
+        scheduler
+    }
+
+    fn book(&mut self, host: &str, load: &Load) {
+        if let Some(candidate) = self.hosts.get_mut(host) {
+            candidate.booked += load;
+        }
+    }
+
+    fn matching(&self, settings: &Settings, siblings: &Siblings) -> Match<'a> {
+        // Replicas share one image, and so one architecture.
+        let of_siblings = || {
+            let host = siblings.keys().find_map(|name| self.hosts.get(name))?;
+            Some(host.status.architecture.as_str())
+        };
+        Match {
+            selector: settings.host_selector.clone().and_then(|one| one.try_into().ok()),
+            architecture: settings.architecture.map(|one| one.machine()).or_else(of_siblings),
+        }
+    }
+
+    /// The hosts that match a NodeConfig and are not being emptied.
+    pub fn hosts_for(&self, settings: &Settings, siblings: &Siblings) -> Vec<&'a str> {
+        let matching = self.matching(settings, siblings);
+        let fits = |one: &Candidate| {
+            one.host.spec.availability != Availability::Drained && matching.refusal(one).is_none()
+        };
+        self.hosts.iter().filter(|(_, one)| fits(one)).map(|(name, _)| *name).collect()
+    }
+
+    /// Why an instance that was placed before its group changed cannot reach the others.
+    pub fn apart(&self, config: &NodeConfig, instance: &NodeInstance) -> Option<Cause> {
+        let (own, home) =
+            (instance.spec.host.as_str(), self.groups.get(&groups::key(config)?)?.host?);
+        let message = || {
+            format!(
+                "it is on {own}, and its placementGroup on {home}\nhint: delete the NodeInstance, and it is made anew there"
+            )
+        };
+        (own != home && self.is_open(own))
+            .then(|| Cause::new(Reason::Unschedulable, message()).about(Key::of(instance)))
+    }
+
+    /// Says so if replicas share a host while another has room, and at least two fewer.
+    pub fn imbalance(&self, template: &Template, siblings: &Siblings) -> Option<Cause> {
+        let settings = template.config.settings();
+        let placed = siblings.iter().filter(|(name, _)| self.hosts.contains_key(*name));
+        let (crowded, most) = placed.max_by_key(|(name, count)| (**count, Reverse(**name)))?;
+        if *most < 2 || !settings.placement_group.is_empty() {
+            return None;
+        }
+        let (matching, interfaces) =
+            (self.matching(settings, siblings), revision::interfaces(settings, 0));
+        let key = template.config.instance_key(0);
+        let wanted = Load::of_vm(self.snapshot, &key, &template.shape(self.snapshot, 0));
+        let count = |name: &str| siblings.get(name).copied().unwrap_or_default();
+        let (other, _) = self.hosts.iter().find(|(name, one)| {
+            count(name) + 2 <= *most
+                && one.closed.is_none()
+                && matching.refusal(one).is_none()
+                && one.lacks(template, &interfaces).is_none()
+                && wanted.shortage(one.status, &one.booked).is_none()
+        })?;
+        let hint = match settings.volumes.is_empty() {
+            true => "delete a NodeInstance there, and it is placed anew",
+            false => "their volumes keep them there; new replicas are spread",
+        };
+        let message = format!(
+            "{most} replicas are on {crowded}, and {} on {other}\nhint: {hint}",
+            count(other)
+        );
+        Some(Cause::new(Reason::NotSpread, message))
+    }
+
+    /// Whether a host still takes new VMs.
+    pub fn is_open(&self, host: &str) -> bool {
+        self.hosts.get(host).is_some_and(|candidate| candidate.closed.is_none())
+    }
+
+    /// Chooses a host and reserves its resources on it.
+    pub fn place(
+        &mut self,
+        template: &Template,
+        ordinal: u32,
+        siblings: &mut Siblings<'a>,
+        with_image: &BTreeSet<&str>,
+    ) -> Result<&'a str, Cause> {
+        let (key, settings) = (template.config.instance_key(ordinal), template.config.settings());
+        let wanted = Load::of_vm(self.snapshot, &key, &template.shape(self.snapshot, ordinal));
+        let (matching, revision) = (self.matching(settings, siblings), template.revision(ordinal));
+        let interfaces = revision::interfaces(settings, ordinal);
+        let (home, adopts) = match self.orphans_host(&key) {
+            Some(host) => (Some(host), true),
+            None => (self.volumes_host(template, &key)?, false),
+        };
+
+        let group_key = groups::key(template.config);
+        let group =
+            group_key.as_ref().and_then(|key| self.groups.get(key)).copied().unwrap_or_default();
+        let mut refusals = BTreeMap::<Refusal, u32>::new();
+        let mut best = None;
+        for (name, candidate) in &self.hosts {
+            let replicas_here = siblings.get(name).copied().unwrap_or_default();
+            let superseded = candidate.orphan(self.snapshot, &key).filter(|one| one.superseded);
+            let holds_superseded_vm = superseded.is_some_and(|one| one.revision != revision)
+                || candidate.host.spec.tombstones.iter().any(|tombstone| tombstone.instance == key);
+            let is_crowded = settings.spread == Spread::Required && replicas_here > 0;
+            let when = |holds: bool, why| holds.then_some((why, ""));
+            let refusal = when(home.is_some_and(|home| home != *name), "without its data")
+                .or(candidate.closed.map(|why| (why, "")))
+                .or_else(|| matching.refusal(candidate))
+                .or_else(|| {
+                    let for_a_new_vm = candidate
+                        .lacks(template, &interfaces)
+                        .or(when(
+                            group.host.is_some_and(|host| host != *name),
+                            "without the rest of its placementGroup",
+                        ))
+                        .or(when(holds_superseded_vm, "holding its superseded VM"))
+                        .or(when(is_crowded, "running another replica"))
+                        .or_else(|| wanted.shortage(candidate.status, &candidate.booked));
+                    for_a_new_vm.filter(|_| !adopts)
+                });
+            if let Some(why) = refusal {
+                *refusals.entry(why).or_default() += 1;
+                continue;
+            }
+            // A superseded VM would be adopted, with a disk that has fallen behind.
+            let free = candidate.status.capacity.memory.0.saturating_sub(candidate.booked.memory);
+            let score = (
+                superseded.is_none(),
+                free >= group.memory,
+                Reverse(replicas_here),
+                with_image.contains(name),
+            );
+            best = best.max(Some((score, free, Reverse(*name))));
+        }
+        let Some((_, _, Reverse(name))) = best else { return Err(unschedulable(&refusals)) };
+        self.book(name, &wanted);
+        group_key
+            .and_then(|key| self.groups.get_mut(&key))
+            .into_iter()
+            .for_each(|group| group.host = Some(name));
+        *siblings.entry(name).or_default() += 1;
+        Ok(name)
+    }
+
+    /// Reserves resources for a VM to change shape where it is.
+    pub fn resize(
+        &mut self,
+        host: &str,
+        instance: &Key,
+        from: &Shape,
+        to: &Shape,
+    ) -> Result<(), Cause> {
+        let Some(candidate) = self.hosts.get_mut(host).filter(|_| from != to) else {
+            return Ok(());
+        };
+        let more = Load::of_vm(self.snapshot, instance, to).beyond(&Load::of_vm(
+            self.snapshot,
+            instance,
+            from,
+        ));
+        if let Some((why, name)) = more.shortage(candidate.status, &candidate.booked) {
+            let message = format!("it cannot grow on {host}, a host {why}{name}");
+            return Err(Cause::new(Reason::Unschedulable, message));
+        }
+        candidate.booked += &more;
+        Ok(())
+    }
+
+    /// Books a moving VM's new shape in place of its old one, which its new host may never have had room for.
+    pub fn rebook(&mut self, host: &str, instance: &Key, from: &Shape, to: &Shape) -> bool {
+        let Some(candidate) = self.hosts.get_mut(host) else { return false };
+        let (old, new) =
+            (Load::of_vm(self.snapshot, instance, from), Load::of_vm(self.snapshot, instance, to));
+        let fits = new.shortage(candidate.status, &candidate.booked.clone().beyond(&old)).is_none();
+        candidate.booked += &new.beyond(&old);
+        fits
+    }
+
+    fn orphans_host(&self, instance: &Key) -> Option<&'a str> {
+        let has_it = |candidate: &Candidate| {
+            candidate.orphan(self.snapshot, instance).is_some_and(|orphan| !orphan.superseded)
+                || candidate.host.spec.left_behind.contains(instance)
+        };
+        self.hosts.iter().find(|(_, candidate)| has_it(candidate)).map(|(name, _)| *name)
+    }
+
+    /// The host that has the instance's volumes, by their records or, failing those, by their files.
+    fn volumes_host(&self, template: &Template, instance: &Key) -> Result<Option<&'a str>, Cause> {
+        let mut home = None;
+        for volume in &template.config.settings().volumes {
+            let id = VolumeId {
+                site: self.snapshot.settings.site.clone(),
+                instance: instance.clone(),
+                name: volume.name.clone(),
+            };
+            // Such an order would erase the new volume too.
+            let is_to_discard =
+                |one: &Candidate| one.host.spec.discards.iter().any(|order| order.volume == id);
+            let record = self.snapshot.objects.volumes.get(&id.key());
+            if record.is_some_and(|record| record.metadata.deletion_timestamp.is_some())
+                || self.hosts.values().any(is_to_discard)
+            {
+                let message = format!("waiting for NodeVolume {} to be deleted", id.key());
+                return Err(Cause::new(Reason::Pending, message));
+            }
+            let Some(record) = record else {
+                let to_adopt = template.adoptions.get(&id.key()).map(|from| from.host.as_str());
+                let has_it = |(name, candidate): &(&&str, &Candidate)| {
+                    to_adopt == Some(**name)
+                        || candidate.status.volumes.iter().any(|stored| stored.id == id)
+                };
+                home = home.or(self.hosts.iter().find(has_it).map(|(name, _)| *name));
+                continue;
+            };
+            let (key, host) = (id.key(), record.spec.host.as_str());
+            if !self.hosts.contains_key(host) {
+                let message = format!(
+                    "its volume is on {host}, which is gone; delete NodeVolume {key} to start with an empty one"
+                );
+                return Err(Cause::new(Reason::VolumeLost, message));
+            }
+            home = home.or(Some(host));
+        }
+        Ok(home)
+    }
+}
+
+impl Candidate<'_> {
+    fn orphan(&self, snapshot: &Snapshot, instance: &Key) -> Option<&Orphan> {
+        self.status
+            .orphans
+            .iter()
+            .find(|one| one.instance == *instance && one.site == snapshot.settings.site)
+    }
+
+    /// A host that does not say what it has finds out for itself.
+    fn lacks<'i>(&self, template: &Template, interfaces: &'i [Interface]) -> Option<Refusal<'i>> {
+        if let Some(feature) = template.features.missing_on(self.host) {
+            return Some(("with a daemon too old for ", feature));
+        }
+        let (settings, room) = (template.config.settings(), self.status.room.as_ref()?);
+        if !settings.containers.is_empty() && room.lacks_container_runtime {
+            return Some(("with no container runtime (crun)", ""));
+        }
+        if settings.firmware == Firmware::Uefi && !room.uefi {
+            return Some(("with no UEFI firmware", ""));
+        }
+        interfaces.iter().filter(|one| one.prefix.is_none()).find_map(
+            |Interface { link, bridged, .. }| {
+                let (links, why) = match bridged {
+                    true => (&room.bridges, "with no bridge "),
+                    false => (&room.networks, "with no network "),
+                };
+                (!links.contains(link)).then_some((why, link.as_str()))
+            },
+        )
+    }
+}
+
+fn unschedulable(refusals: &BTreeMap<Refusal, u32>) -> Cause {
+    let groups: Vec<String> =
+        refusals.iter().map(|((why, name), count)| format!("{count} {why}{name}")).collect();
+    let message = if groups.is_empty() {
+        "there is no NodeHost; start `nodeboot daemon --kubeconfig FILE` on one".to_owned()
+    } else {
+        format!("no host fits: {}", groups.join(", "))
+    };
+    Cause::new(Reason::Unschedulable, message)
+}
