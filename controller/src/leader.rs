@@ -201,7 +201,7 @@ impl<'a> LeaderLoop<'a> {
         let chores =
             chores.into_iter().map(|one| (Target::of_action(snapshot, &one), Request::Action(one)));
         let statuses =
-            self.view.unreported().map(|(target, one)| (target, Request::Unreadable(one)));
+            self.view.unreported().map(|(target, one)| (target, Request::Unreadable(one.into())));
         let requests: Vec<_> = writes.chain(chores).chain(statuses).collect();
 
         self.batch = (requests.iter().map(|(target, _)| target.clone()).collect(), Instant::now());

@@ -15,7 +15,7 @@ pub enum Request {
     /// With the Events to record if it succeeds.
     Write(Write, Vec<PlannedEvent>),
     Action(ClusterAction),
-    Unreadable(StatusUpdate),
+    Unreadable(Box<StatusUpdate>),
 }
 
 pub struct Outcome {

@@ -18,9 +18,11 @@ const BYTES_OF_A_WRITE: usize = 64 << 10;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WriteTracker {
     pending: BTreeMap<(Resource, Key), Pending>,
-    /// With no key, the failure of the whole scope.
-    failures: BTreeMap<Owner, BTreeMap<(Resource, Verb, Option<Key>), Failure>>,
+    failures: BTreeMap<Owner, Failures>,
 }
+
+/// With no key, the failure of the whole scope.
+type Failures = BTreeMap<(Resource, Verb, Option<Key>), Failure>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Pending {

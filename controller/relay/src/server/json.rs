@@ -144,7 +144,10 @@ impl Carrier {
         let (id, message) = match frame {
             Frame::Response(response) => {
                 let caller = lock(&self.waiting).remove(&response.request_id);
-                return drop(caller.map(|caller| caller.send((response, payload))));
+                if let Some(caller) = caller {
+                    let _ = caller.send((response, payload));
+                }
+                return;
             }
             Frame::Data { subscription_id, data } => (subscription_id, Message::Binary(data)),
             Frame::Event { subscription_id, .. } => {
