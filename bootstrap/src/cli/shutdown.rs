@@ -9,7 +9,7 @@ use nodeboot_machine::{Error, Found, Hypervisor, Identity, Power};
 
 use crate::{
     durable,
-    instance::{Home, Record},
+    instance::{InstanceDir, Record},
 };
 
 /// A guest that is still booting does not hear the first press of its power button.
@@ -67,8 +67,9 @@ enum Progress {
 impl From<Found> for Guest {
     fn from(Found { identity, folder }: Found) -> Self {
         let of_its_spec = || {
-            let record: Record = durable::read(&Home(folder.parent()?.into()).record()).ok()??;
-            Some(record.claimant()?.spec.stop_timeout.0)
+            let record: Record =
+                durable::read(&InstanceDir(folder.parent()?.into()).record()).ok()??;
+            Some(record.owner()?.spec.stop_timeout.0)
         };
         Self { identity, stop_timeout: of_its_spec().unwrap_or(DEFAULT_STOP_TIMEOUT) }
     }

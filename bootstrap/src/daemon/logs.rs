@@ -14,8 +14,8 @@ use tokio::sync::mpsc::Sender;
 use crate::{
     durable,
     fetch::open_payload,
-    host::Surroundings,
-    instance::{Home, Mask, Record},
+    host::HostContext,
+    instance::{InstanceDir, Mask, Record},
 };
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
@@ -32,15 +32,15 @@ pub struct Reading {
 
 impl Reading {
     /// Blocks until the log ends, its VM is gone, or nobody listens.
-    pub fn run(&self, host: &Surroundings, out: &Sender<String>) -> anyhow::Result<()> {
-        let home = Home::of(&host.data_dir, &self.identity);
+    pub fn run(&self, host: &HostContext, out: &Sender<String>) -> anyhow::Result<()> {
+        let dir = InstanceDir::of(&host.data_dir, &self.identity);
         let (folder, mask) = if self.previous {
-            ensure!(home.previous().0.exists(), "it has had no earlier VM");
-            (home.previous(), Mask::default())
+            ensure!(dir.previous().0.exists(), "it has had no earlier VM");
+            (dir.previous(), Mask::default())
         } else {
-            let built = durable::read::<Record>(&home.record())?.and_then(|record| record.built);
+            let built = durable::read::<Record>(&dir.record())?.and_then(|record| record.built);
             let vm = built.context("it has no VM yet\nhint: `nodeboot get` says why")?.vm;
-            (home.vm(), Mask::of(&open_payload(host, &self.identity.namespace, &vm.sealed)?))
+            (dir.vm(), Mask::of(&open_payload(host, &self.identity.namespace, &vm.sealed)?))
         };
         let inode = |path: &std::path::Path| fs::metadata(path).ok().map(|about| about.ino());
         let (path, own_folder) = (folder.log(self.log), File::open(&folder.0)?);

@@ -29,7 +29,7 @@ use tokio::{
 
 use crate::{
     durable,
-    host::{Host, Surroundings, Terms},
+    host::{CapacityPolicy, Host, HostContext},
     options::{HostOptions, pair},
 };
 
@@ -65,7 +65,7 @@ pub struct Daemon {
     #[arg(long, hide = true)]
     detach: bool,
     #[command(flatten)]
-    terms: Terms,
+    capacity: CapacityPolicy,
     #[command(flatten)]
     options: HostOptions,
 }
@@ -122,17 +122,23 @@ impl Daemon {
         let toward = config
             .as_ref()
             .and_then(|config| config.cluster_url.host()?.trim_matches(['[', ']']).parse().ok());
-        let mut surroundings =
-            Surroundings::open(data_dir, name, self.options, self.file_roots, self.terms, toward)?;
-        surroundings.maintenance = cluster::recall_maintenance(data_dir)?.into();
-        let stored = store::load(data_dir, &surroundings.site, &surroundings.name)?;
-        if let Some(why) = surroundings.hypervisor.platform()?.why_emulated {
+        let mut context = HostContext::open(
+            data_dir,
+            name,
+            self.options,
+            self.file_roots,
+            self.capacity,
+            toward,
+        )?;
+        context.maintenance = cluster::recall_maintenance(data_dir)?.into();
+        let stored = store::load(data_dir, &context.site, &context.name)?;
+        if let Some(why) = context.hypervisor.platform()?.why_emulated {
             tracing::warn!("VMs are emulated, which is slow, because {why}");
         }
 
-        let host = Host::start(surroundings).await?;
+        let host = Host::start(context).await?;
         #[cfg(target_env = "gnu")]
-        tokio::spawn(heap::trim_after(host.surroundings.board.subscribe()));
+        tokio::spawn(heap::trim_after(host.context.store.subscribe()));
         cluster::serve_stored_routes(&host)?;
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let proxy = host.start_proxy(proxy, async { _ = stopped.await })?;
@@ -146,7 +152,7 @@ impl Daemon {
             let served = nodeboot_metrics::serve(address, host.clone()).await;
             served.with_context(|| format!("cannot listen on {address}"))?;
         }
-        tracing::info!("host {} is up, at {}", host.surroundings.name, host.surroundings.address);
+        tracing::info!("host {} is up, at {}", host.context.name, host.context.address);
         if self.detach {
             let _ = writeln!(std::io::stdout(), "ready");
         }

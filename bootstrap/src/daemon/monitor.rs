@@ -6,13 +6,13 @@ use crate::host::{Authority, Host};
 
 impl Subject for Host {
     fn unreadiness(&self) -> Option<String> {
-        let away = self.surroundings.board.read(|now| Vec::from_iter(now.out_of_reach.clone()));
+        let away = self.context.store.read(|now| Vec::from_iter(now.out_of_reach.clone()));
         (!away.is_empty()).then(|| format!("out of reach: {}", away.join(", ")))
     }
 
     fn metrics(&self) -> Vec<Metric> {
-        let host = &self.surroundings;
-        let mut metrics = host.board.read(|now| {
+        let host = &self.context;
+        let mut metrics = host.store.read(|now| {
             let declared = || now.reports.iter().filter(|(_, report)| report.orphan.is_none());
             let phases = declared().map(|(identity, report)| {
                 let authority = format!("{:?}", host.authority(&identity.site)).to_lowercase();

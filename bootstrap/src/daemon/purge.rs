@@ -13,27 +13,27 @@ use super::{
 };
 use crate::{
     host::{Authority, Host, ensure_detached},
-    instance::Order,
+    instance::Command,
     protocol::ClusterLink,
 };
 
 pub async fn run(host: &Arc<Host>, standalone: &Arc<Standalone>, name: &str) -> anyhow::Result<()> {
-    let board = &host.surroundings.board;
+    let store = &host.context.store;
     let recorded: Vec<_> =
         standalone.subscribe().borrow().objects.volumes.values().map(|one| one.id()).collect();
-    if let Some(id) = board.read(|now| names::volume(now, &recorded, name))? {
+    if let Some(id) = store.read(|now| names::volume(now, &recorded, name))? {
         let record = recorded.contains(&id).then_some(standalone);
         return volume(host, record, id).await;
     }
-    let identity = board.read(|now| names::find_instance(now, name))?;
+    let identity = store.read(|now| names::find_instance(now, name))?;
     let missing = "there is no such orphan or volume\nhint: `nodeboot get` lists them";
     vm(host, &identity.context(missing)?).await
 }
 
 async fn vm(host: &Arc<Host>, identity: &Identity) -> anyhow::Result<()> {
-    let own = &host.surroundings;
+    let own = &host.context;
     let is_the_clusters = |one: &Identity| own.authority(&one.site) == Authority::Cluster;
-    let (link, is_orphan) = own.board.read(|now| {
+    let (link, is_orphan) = own.store.read(|now| {
         (now.cluster.clone(), now.reports.get(identity).is_some_and(|one| one.orphan.is_some()))
     });
     let has_left = matches!(link, ClusterLink::Standalone | ClusterLink::Refused(_));
@@ -44,8 +44,8 @@ async fn vm(host: &Arc<Host>, identity: &Identity) -> anyhow::Result<()> {
             "it is the cluster's\nhint: remove it there; or if this host has left the cluster, restart the daemon without its kubeconfig"
         );
     }
-    host.order(identity, Order::Purge).await?;
-    let has_others = own.board.read(|now| {
+    host.command(identity, Command::Purge).await?;
+    let has_others = own.store.read(|now| {
         now.reports.iter().any(|(one, report)| is_the_clusters(one) && report.instance.is_some())
     });
     if is_the_clusters(identity) && has_left && !has_others {
@@ -61,13 +61,13 @@ async fn volume(
     record: Option<&Arc<Standalone>>,
     id: VolumeId,
 ) -> anyhow::Result<()> {
-    ensure_detached(&id, &host.surroundings.board).map_err(|cause| {
+    ensure_detached(&id, &host.context.store).map_err(|cause| {
         let command = if record.is_some() { "down" } else { "purge" };
         anyhow!("{}\nhint: remove that first, with `nodeboot {command}`", cause.message)
     })?;
     let Some(standalone) = record else {
-        let own = host.surroundings.clone();
-        return Ok(spawn_blocking(move || own.volumes.delete(&id, &own.board)).await??);
+        let own = host.context.clone();
+        return Ok(spawn_blocking(move || own.volumes.delete(&id, &own.store)).await??);
     };
     let (key, mut snapshots) = (id.key(), standalone.subscribe());
     let objects = vec![(Kind::NodeVolume, key.clone())];

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     host::{Authority, Host},
-    instance::Order,
+    instance::Command,
     protocol::{Reply, Request, SocketPath},
 };
 
@@ -77,7 +77,7 @@ impl Call {
     }
 
     fn find(&self, name: &str) -> anyhow::Result<Identity> {
-        self.host.surroundings.board.read(|now| names::instance(now, name))
+        self.host.context.store.read(|now| names::instance(now, name))
     }
 
     async fn answer(&mut self) -> anyhow::Result<()> {
@@ -123,12 +123,12 @@ impl Call {
                 .await
             }
             Request::Cluster => {
-                let link = self.host.surroundings.board.read(|now| now.cluster.clone());
+                let link = self.host.context.store.read(|now| now.cluster.clone());
                 self.reply(Reply::Cluster(link)).await
             }
             Request::Locate { instance } => {
                 let (identity, uri) =
-                    (self.find(&instance)?, self.host.surroundings.options.connect.clone());
+                    (self.find(&instance)?, self.host.context.options.connect.clone());
                 self.reply(Reply::Located { identity, uri }).await
             }
             Request::Logs { instance, console, previous, follow } => {
@@ -138,10 +138,10 @@ impl Call {
                     .context(instance)
             }
             Request::Stop { instance } => {
-                self.host.order(&self.find(&instance)?, Order::Stop).await.context(instance)
+                self.host.command(&self.find(&instance)?, Command::Stop).await.context(instance)
             }
             Request::Start { instance } => {
-                self.host.order(&self.find(&instance)?, Order::Start).await.context(instance)
+                self.host.command(&self.find(&instance)?, Command::Start).await.context(instance)
             }
             Request::Replace { instance } => {
                 self.replace(self.find(&instance)?).await.context(instance)
@@ -159,19 +159,18 @@ impl Call {
 
     /// No event tells of files that an operator has copied into a pool.
     async fn find_copied_volumes(&self) -> anyhow::Result<()> {
-        let host = self.host.surroundings.clone();
-        if spawn_blocking(move || host.volumes.publish(&host.board)).await? {
+        let host = self.host.context.clone();
+        if spawn_blocking(move || host.volumes.publish(&host.store)).await? {
             self.standalone.change(IfUnsaved::CarryOn, |_| Ok(())).await?;
         }
         Ok(())
     }
 
     fn planned(&self, changes: Vec<nodeboot_plan::Change>, applied: bool) -> Reply {
-        let surroundings = &self.host.surroundings;
-        let why =
-            surroundings.hypervisor.platform().ok().and_then(|platform| platform.why_emulated);
+        let context = &self.host.context;
+        let why = context.hypervisor.platform().ok().and_then(|platform| platform.why_emulated);
         let note = why.map(|why| format!("VMs are emulated, which is slow, because {why}"));
-        Reply::Planned { changes, applied, options: surroundings.options.fingerprint(), note }
+        Reply::Planned { changes, applied, options: context.options.fingerprint(), note }
     }
 
     async fn apply(&mut self, objects: Vec<Object>, may_replace: bool) -> anyhow::Result<()> {
@@ -196,13 +195,13 @@ impl Call {
 
     /// Running `up` again is how a user says that the cause has been mended.
     async fn retry_failed(&self, instances: Vec<Key>) -> anyhow::Result<()> {
-        let surroundings = &self.host.surroundings;
+        let context = &self.host.context;
         let identities = instances.into_iter().map(|Key { namespace, name }| Identity {
-            site: surroundings.site.clone(),
+            site: context.site.clone(),
             namespace,
             name,
         });
-        let failed: Vec<Identity> = surroundings.board.read(|now| {
+        let failed: Vec<Identity> = context.store.read(|now| {
             let has_failed = |report: &crate::instance::Report| {
                 let status = &report.status;
                 matches!(status.phase, Phase::Failed | Phase::Fetching)
@@ -214,7 +213,7 @@ impl Call {
         });
         if !failed.is_empty() {
             futures::future::join_all(
-                failed.iter().map(|identity| self.host.order(identity, Order::Retry)),
+                failed.iter().map(|identity| self.host.command(identity, Command::Retry)),
             )
             .await;
             self.standalone.change(IfUnsaved::CarryOn, |_| Ok(())).await?;
@@ -235,11 +234,12 @@ impl Call {
     }
 
     fn clusters_instances(&self) -> Vec<Object> {
-        let surroundings = &self.host.surroundings;
-        surroundings.board.read(|now| {
-            let theirs = now.reports.iter().filter(|(identity, _)| {
-                surroundings.authority(&identity.site) == Authority::Cluster
-            });
+        let context = &self.host.context;
+        context.store.read(|now| {
+            let theirs = now
+                .reports
+                .iter()
+                .filter(|(identity, _)| context.authority(&identity.site) == Authority::Cluster);
             let with_status = |report: &crate::instance::Report| {
                 Some(
                     NodeInstance {
@@ -255,7 +255,7 @@ impl Call {
 
     async fn logs(&mut self, reading: Reading) -> anyhow::Result<()> {
         let ((sender, mut texts), host) = (tokio::sync::mpsc::channel(2), self.host.clone());
-        let reader = spawn_blocking(move || reading.run(&host.surroundings, &sender));
+        let reader = spawn_blocking(move || reading.run(&host.context, &sender));
         loop {
             let text = tokio::select! {
                 text = texts.recv() => text,
@@ -268,7 +268,7 @@ impl Call {
 
     async fn replace(&mut self, identity: Identity) -> anyhow::Result<()> {
         let key = Key::new(&identity.namespace, &identity.name);
-        if self.host.surroundings.authority(&identity.site) == Authority::Cluster {
+        if self.host.context.authority(&identity.site) == Authority::Cluster {
             bail!(
                 "it is the cluster's\nhint: run `kubectl delete nodeinstance -n {} {}`",
                 key.namespace,

@@ -46,11 +46,11 @@ impl Standalone {
         labels: BTreeMap<String, String>,
     ) -> anyhow::Result<Arc<Self>> {
         let saved = Mutex::new(store::lasting(&snapshot));
-        let planning = &host.surroundings.options.planning;
+        let planning = &host.context.options.planning;
         snapshot.settings.application_image = planning.application_image(&std::env::current_dir()?);
-        snapshot.settings.own_key = Some(host.surroundings.signing_key.clone());
+        snapshot.settings.own_key = Some(host.context.signing_key.clone());
         snapshot.settings.relays = planning.relays();
-        let mut own = NodeHost::new(&host.surroundings.name, NodeHostSpec::default());
+        let mut own = NodeHost::new(&host.context.name, NodeHostSpec::default());
         own.metadata.labels = Some(labels);
         store::stamped(|stamp| snapshot.objects.declare(own.into(), stamp));
         let snapshot = watch::Sender::new(Arc::new(snapshot));
@@ -61,7 +61,7 @@ impl Standalone {
             wake_at: Mutex::default(),
             changed: Notify::new(),
         });
-        let changes = standalone.host.surroundings.board.subscribe();
+        let changes = standalone.host.context.store.subscribe();
         standalone.change(IfUnsaved::CarryOn, |_| Ok(())).await?;
         tokio::spawn(standalone.clone().follow(changes));
         Ok(standalone)
@@ -102,7 +102,7 @@ impl Standalone {
 
             let lasting = store::lasting(&snapshot);
             if lasting != *saved {
-                match durable::write(&store::path(&this.host.surroundings.data_dir), &lasting) {
+                match durable::write(&store::path(&this.host.context.data_dir), &lasting) {
                     Ok(()) => *saved = lasting,
                     Err(error) if if_unsaved == IfUnsaved::Refuse => return Err(error.into()),
                     Err(error) => {
@@ -127,8 +127,8 @@ impl Standalone {
     }
 
     fn take_in_statuses(&self, snapshot: &mut Snapshot) {
-        let surroundings = &self.host.surroundings;
-        surroundings.board.read(|now| {
+        let context = &self.host.context;
+        context.store.read(|now| {
             for instance in snapshot.objects.instances.values_mut() {
                 let report = now.reports.get(&identity(instance));
                 if let Some(status) = report.and_then(|report| report.status_for(instance)) {
@@ -136,14 +136,14 @@ impl Standalone {
                 }
             }
             for host in snapshot.objects.hosts.values_mut() {
-                host.status = Some(surroundings.status(Authority::Standalone, now));
+                host.status = Some(context.status(Authority::Standalone, now));
             }
         });
     }
 
     fn hand_over(&self, snapshot: &Snapshot) {
         self.host.assign(Authority::Standalone, snapshot.objects.instances.values(), |_| false);
-        if let Some(own) = snapshot.objects.hosts.get(&Key::global(&self.host.surroundings.name)) {
+        if let Some(own) = snapshot.objects.hosts.get(&Key::global(&self.host.context.name)) {
             self.host.serve(Authority::Standalone, &own.spec.routes);
             self.host.discard(Authority::Standalone, &own.spec.discards);
         }

@@ -5,7 +5,7 @@ use nodeboot_images::{Content, PeerSource, Pulled, Request, Requester};
 
 use super::Progress;
 use crate::{
-    host::{Authority, Surroundings},
+    host::{Authority, HostContext},
     sharing::PeerClient,
 };
 
@@ -30,7 +30,7 @@ pub fn status_of(pulled: &Pulled) -> ArtifactStatus {
 }
 
 pub fn open_payload(
-    host: &Surroundings,
+    host: &HostContext,
     namespace: &str,
     sealed: &Sealed,
 ) -> Result<Payload, Cause> {
@@ -48,7 +48,7 @@ pub fn open_payload(
 }
 
 pub struct Fetcher<'a> {
-    pub host: &'a Surroundings,
+    pub host: &'a HostContext,
     pub authority: Authority,
     /// For its namespace and credentials.
     pub payload: &'a Payload,

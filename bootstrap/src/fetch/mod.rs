@@ -158,11 +158,11 @@ fn run<T>(
     pace: Duration,
     wake: impl Fn(),
 ) {
-    let told = Cell::new(Instant::now());
+    let version = Cell::new(Instant::now());
     let transfer = &|content, transfer| {
         let Some(shared) = shared.upgrade() else { return false };
-        if told.get().elapsed() >= pace {
-            told.set(Instant::now());
+        if version.get().elapsed() >= pace {
+            version.set(Instant::now());
             with(&shared, |shared| shared.progress = Some((content, transfer)));
             wake();
         }

@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use nodeboot_api::Size;
 use nodeboot_images::Collection;
 
-use super::Surroundings;
+use super::HostContext;
 
 /// For a cache that `nodeboot-images` filled, or a disk that VMs did.
 const CHECK_EVERY: Duration = Duration::from_secs(600);
 
-pub async fn run(host: Arc<Surroundings>) {
+pub async fn run(host: Arc<HostContext>) {
     loop {
         let _ = tokio::time::timeout(CHECK_EVERY, host.cache_grew.notified()).await;
         let host = host.clone();
@@ -20,7 +20,7 @@ pub async fn run(host: Arc<Surroundings>) {
     }
 }
 
-fn collect(host: &Surroundings) -> anyhow::Result<()> {
+fn collect(host: &HostContext) -> anyhow::Result<()> {
     let (size, free) = (host.cache.bytes_on_disk(), host.cache.free_space()?);
     let mark = host.options.cache_high_water.unwrap_or(Size(size.0.midpoint(free.0)));
     if size > mark {

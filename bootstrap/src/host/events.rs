@@ -19,14 +19,14 @@ use crate::instance::{Inbox, Message};
 const RECONNECT_EVERY: Duration = Duration::from_secs(1);
 
 /// Subscribes to libvirt's events, and does so again whenever libvirtd has been away.
-pub async fn hear(host: &Arc<Host>) -> anyhow::Result<()> {
+pub async fn subscribe(host: &Arc<Host>) -> anyhow::Result<()> {
     let (sender, mut events) = mpsc::unbounded_channel();
     let subscribe = {
-        let surroundings = host.surroundings.clone();
+        let context = host.context.clone();
         move || {
-            let (surroundings, sender) = (surroundings.clone(), sender.clone());
+            let (context, sender) = (context.clone(), sender.clone());
             spawn_blocking(move || {
-                surroundings.hypervisor.subscribe(Box::new(move |event| drop(sender.send(event))))
+                context.hypervisor.subscribe(Box::new(move |event| drop(sender.send(event))))
             })
         }
     };
@@ -46,7 +46,7 @@ pub async fn hear(host: &Arc<Host>) -> anyhow::Result<()> {
                 Event::Closed => {}
             }
             tracing::warn!("libvirt has gone away");
-            host.surroundings.board.set_reach("libvirt", false);
+            host.context.store.set_reach("libvirt", false);
             drop(subscription);
             subscription = loop {
                 match subscribe().await {
@@ -54,7 +54,7 @@ pub async fn hear(host: &Arc<Host>) -> anyhow::Result<()> {
                     _ => tokio::time::sleep(RECONNECT_EVERY).await,
                 }
             };
-            host.surroundings.board.set_reach("libvirt", true);
+            host.context.store.set_reach("libvirt", true);
             tracing::info!("libvirt is back");
             host.tell(|_| true, || Message::Look);
         }

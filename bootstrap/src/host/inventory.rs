@@ -13,7 +13,7 @@ use std::{
 use nodeboot_api::{Allocatable, Size};
 use nodeboot_machine::{ContainerRuntime, Platform};
 
-use super::Surroundings;
+use super::HostContext;
 
 /// None of it has an event.
 const TAKE_EVERY: Duration = Duration::from_secs(10);
@@ -23,7 +23,7 @@ const MOST_IMAGES: usize = 200;
 /// How much of the host VMs may be promised.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Capacity")]
-pub struct Terms {
+pub struct CapacityPolicy {
     /// CPUs to keep from a cluster's VMs
     #[arg(long, env = "NODEBOOT_RESERVE_CPUS", value_name = "COUNT", default_value = "0")]
     reserve_cpus: u32,
@@ -52,7 +52,7 @@ fn promised(total: u64, reserve: u64, overcommit: f64) -> u64 {
     (total.saturating_sub(reserve) as f64 * overcommit) as u64
 }
 
-impl Terms {
+impl CapacityPolicy {
     pub fn memory(&self, platform: &Platform) -> Size {
         Size::mib(promised(platform.memory, self.reserve_memory.0, self.overcommit_memory) >> 20)
     }
@@ -70,20 +70,20 @@ impl Terms {
     }
 }
 
-pub async fn run(host: Arc<Surroundings>) {
+pub async fn run(host: Arc<HostContext>) {
     loop {
         tokio::time::sleep(TAKE_EVERY).await;
         take(&host).await;
     }
 }
 
-pub async fn take(host: &Arc<Surroundings>) {
+pub async fn take(host: &Arc<HostContext>) {
     let host = host.clone();
     let taken = tokio::task::spawn_blocking(move || {
-        host.volumes.publish(&host.board);
+        host.volumes.publish(&host.store);
         let (room, images) =
             (allocatable(&host), host.cache.lendable(MOST_IMAGES).unwrap_or_default());
-        host.board.change(|now| {
+        host.store.change(|now| {
             let differs = (&now.room, &now.images) != (&room, &images);
             (now.room, now.images) = (room, images);
             differs
@@ -92,11 +92,12 @@ pub async fn take(host: &Arc<Surroundings>) {
     let _ = taken.await;
 }
 
-fn allocatable(host: &Surroundings) -> Option<Allocatable> {
-    let (platform, terms) = (host.hypervisor.platform().ok()?, &host.terms);
-    let cpus = promised(platform.cpus.into(), terms.reserve_cpus.into(), terms.overcommit_cpus);
-    let (disk, disk_is_full) = terms.disk(&host.data_dir);
-    let pools = host.volumes.pools().map(|(name, folder)| match terms.disk(folder) {
+fn allocatable(host: &HostContext) -> Option<Allocatable> {
+    let (platform, capacity) = (host.hypervisor.platform().ok()?, &host.capacity);
+    let cpus =
+        promised(platform.cpus.into(), capacity.reserve_cpus.into(), capacity.overcommit_cpus);
+    let (disk, disk_is_full) = capacity.disk(&host.data_dir);
+    let pools = host.volumes.pools().map(|(name, folder)| match capacity.disk(folder) {
         (size, false) => (name.clone(), size),
         (_, true) => (name.clone(), Size(0)),
     });

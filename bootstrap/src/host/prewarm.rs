@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Authority, Surroundings};
+use super::{Authority, HostContext};
 use crate::fetch::{Fetch, Fetcher, Files, Progress, open_payload};
 
 /// As `nodeboot-images warm` does.
@@ -18,7 +18,7 @@ const AT_ONCE: usize = 4;
 /// In the cache's holds, beside the domains' names.
 const HOLDER: &str = "prewarm";
 
-pub async fn run(host: Arc<Surroundings>, mut orders: watch::Receiver<Option<Vec<Prewarm>>>) {
+pub async fn run(host: Arc<HostContext>, mut orders: watch::Receiver<Option<Vec<Prewarm>>>) {
     let (woken, mut fetches) = (Arc::new(Notify::new()), Vec::<(Prewarm, Fetch<Files>)>::new());
     if orders.wait_for(Option::is_some).await.is_err() {
         return;
@@ -57,7 +57,7 @@ pub async fn run(host: Arc<Surroundings>, mut orders: watch::Receiver<Option<Vec
     }
 }
 
-fn pull(host: &Surroundings, order: &Prewarm, progress: Progress) -> Result<Files, Cause> {
+fn pull(host: &HostContext, order: &Prewarm, progress: Progress) -> Result<Files, Cause> {
     let namespace = order.config.namespace.clone();
     let payload = match &order.sealed {
         Some(sealed) => open_payload(host, &namespace, sealed)?,
@@ -70,7 +70,7 @@ fn pull(host: &Surroundings, order: &Prewarm, progress: Progress) -> Result<File
     Ok(Files { image: fetcher.image(&order.image)?, init_file, containers })
 }
 
-async fn publish(host: &Arc<Surroundings>, fetches: &[(Prewarm, Fetch<Files>)]) {
+async fn publish(host: &Arc<HostContext>, fetches: &[(Prewarm, Fetch<Files>)]) {
     // One whose digest is not known yet is kept by being open.
     let files = fetches.iter().flat_map(|(order, _)| {
         [&order.image].into_iter().chain(&order.init_file).chain(&order.containers)
@@ -86,5 +86,5 @@ async fn publish(host: &Arc<Surroundings>, fetches: &[(Prewarm, Fetch<Files>)]) 
         files: fetch.status(),
     };
     let reports = fetches.iter().map(report).collect();
-    host.board.change(|now| std::mem::replace(&mut now.prewarm, reports) != now.prewarm);
+    host.store.change(|now| std::mem::replace(&mut now.prewarm, reports) != now.prewarm);
 }

@@ -2,7 +2,7 @@
 
 use nodeboot_api::{Feature, NodeHostStatus, Resources, StoredVolume};
 
-use super::{Authority, HostState, Surroundings, volumes::identity_of};
+use super::{Authority, HostContext, HostState, volumes::identity_of};
 
 const FEATURES: [Feature; 8] = [
     Feature::Doors,
@@ -15,7 +15,7 @@ const FEATURES: [Feature; 8] = [
     Feature::NotReadyAddresses,
 ];
 
-impl Surroundings {
+impl HostContext {
     pub fn status(&self, authority: Authority, now: &HostState) -> NodeHostStatus {
         // The host's operator sees everything. A cluster is not told of the host's own VMs.
         let sees =
@@ -43,7 +43,7 @@ impl Surroundings {
         };
         if let Ok(platform) = self.hypervisor.platform() {
             status.capacity =
-                Resources { cpus: platform.cpus, memory: self.terms.memory(platform) };
+                Resources { cpus: platform.cpus, memory: self.capacity.memory(platform) };
             status.architecture.clone_from(&platform.architecture);
             status.virt_type = platform.virt_type.to_string();
         }

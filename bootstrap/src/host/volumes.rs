@@ -13,7 +13,7 @@ use anyhow::{Context, ensure};
 use nodeboot_api::{Attachment, Cause, Key, Reason, Size, StoredVolume, VolumeId};
 use nodeboot_machine::Identity;
 
-use super::board::Board;
+use super::store::StatusStore;
 use crate::{durable, instance::Report};
 
 pub struct Volumes {
@@ -33,9 +33,9 @@ fn id_of(identity: &Identity, volume: &str) -> VolumeId {
     VolumeId { site: identity.site.clone(), instance, name: volume.to_owned() }
 }
 
-pub fn ensure_detached(volume: &VolumeId, board: &Board) -> Result<(), Cause> {
+pub fn ensure_detached(volume: &VolumeId, store: &StatusStore) -> Result<(), Cause> {
     let has_it = |report: &Report| report.attached.contains(&volume.name);
-    match board.read(|now| now.reports.get(&identity_of(volume)).is_some_and(has_it)) {
+    match store.read(|now| now.reports.get(&identity_of(volume)).is_some_and(has_it)) {
         true => Err(Cause::new(Reason::Pending, format!("the VM of {} has it", volume.instance))),
         false => Ok(()),
     }
@@ -138,7 +138,7 @@ impl Volumes {
         &self,
         identity: &Identity,
         volumes: &mut [Attachment],
-        board: &Board,
+        store: &StatusStore,
     ) -> Result<(), Cause> {
         if volumes.is_empty() {
             return Ok(());
@@ -149,7 +149,7 @@ impl Volumes {
                 if self.find(identity, &volume.name).is_none()
                     && let Some((foreign, data)) = self.to_adopt(identity, volume)
                 {
-                    ensure_detached(&foreign, board)?;
+                    ensure_detached(&foreign, store)?;
                     adopt(&data, &data.with_file_name(file_name(identity, &volume.name)), &id)?;
                 }
                 make(&self.path(identity, volume)?, &id, volume.size)?;
@@ -157,7 +157,7 @@ impl Volumes {
                 Ok(())
             })
         });
-        self.publish(board);
+        self.publish(store);
         provided
     }
 
@@ -166,21 +166,21 @@ impl Volumes {
         self.pools.iter().filter_map(|(name, folder)| Some((name.as_ref()?, folder)))
     }
 
-    pub fn delete(&self, volume: &VolumeId, board: &Board) -> Result<(), Cause> {
+    pub fn delete(&self, volume: &VolumeId, store: &StatusStore) -> Result<(), Cause> {
         let identity = identity_of(volume);
-        ensure_detached(volume, board)?;
+        ensure_detached(volume, store)?;
         for pool in self.pools.values() {
             let data = pool.join(file_name(&identity, &volume.name));
             let files = ["raw", "new", "json"].map(|extension| data.with_extension(extension));
             files.iter().filter(|path| path.exists()).try_for_each(fs::remove_file)?;
             durable::sync_folder(pool)?;
         }
-        self.publish(board);
+        self.publish(store);
         Ok(())
     }
 
     /// Says whether the list has changed.
-    pub fn publish(&self, board: &Board) -> bool {
+    pub fn publish(&self, store: &StatusStore) -> bool {
         let _alone = self.listing.lock().unwrap_or_else(PoisonError::into_inner);
         let stored = self.files().filter_map(|data| {
             let id = durable::read(&data.with_extension("json")).ok()??;
@@ -189,7 +189,7 @@ impl Volumes {
         let by_id: BTreeMap<VolumeId, Size> = stored.collect();
         let volumes: Vec<_> =
             by_id.into_iter().map(|(id, size)| StoredVolume { id, size, claimed: false }).collect();
-        board.change(|now| std::mem::replace(&mut now.volumes, volumes) != now.volumes)
+        store.change(|now| std::mem::replace(&mut now.volumes, volumes) != now.volumes)
     }
 }
 

@@ -13,8 +13,8 @@ use nodeboot_machine::{Base, Error, Log, Power};
 
 use super::{
     machine::{cause_of, describe},
-    record::Built,
-    step::{Fit, Step, Wish},
+    record::StoredVm,
+    step::{DesiredState, Drift, Step},
     worker::Worker,
 };
 use crate::fetch::status_of;
@@ -47,17 +47,17 @@ impl Worker {
         }
     }
 
-    fn built(&self) -> Result<&Built, Cause> {
+    fn built(&self) -> Result<&StoredVm, Cause> {
         self.record.built.as_ref().ok_or_else(no_vm)
     }
 
-    fn define(&self, built: &Built) -> Result<(), Cause> {
+    fn define(&self, built: &StoredVm) -> Result<(), Cause> {
         let machine = describe(&self.host, &self.record.identity, built)?;
         self.host.hypervisor.define(&machine).map_err(cause_of)
     }
 
     /// Puts `built` on record, or leaves the record as it was.
-    fn commit(&mut self, built: Built) -> Result<(), Cause> {
+    fn commit(&mut self, built: StoredVm) -> Result<(), Cause> {
         let before = self.record.built.replace(built);
         self.save().inspect_err(|_| self.record.built = before)
     }
@@ -67,7 +67,7 @@ impl Worker {
         self.save()?;
         let (host, identity) = (&*self.host, &self.record.identity);
         let prepared = self.fetch(false).and_then(|fetch| fetch.result.as_ref());
-        let (instance, prepared) = self.record.claimant().zip(prepared).ok_or_else(no_vm)?;
+        let (instance, prepared) = self.record.owner().zip(prepared).ok_or_else(no_vm)?;
         let mut vm = instance.spec.vm.clone().ok_or_else(no_vm)?;
         vm.shape.disk = Some(prepared.disk);
         let seed = prepared.seed(
@@ -77,8 +77,8 @@ impl Worker {
             instance.spec.ordinal,
             uuid::Uuid::new_v4().to_string(),
         )?;
-        host.volumes.provide(identity, &mut vm.shape.volumes, &host.board)?;
-        let mut built = Built {
+        host.volumes.provide(identity, &mut vm.shape.volumes, &host.store)?;
+        let mut built = StoredVm {
             owner: instance.uid().unwrap_or_default(),
             incarnation: instance.spec.incarnation,
             vm,
@@ -125,7 +125,7 @@ impl Worker {
     fn start(&mut self) -> Result<(), Cause> {
         let (host, identity, built) = (&self.host, &self.record.identity, self.built()?);
         if !built.vm.shape.volumes.is_empty() {
-            host.volumes.publish(&host.board);
+            host.volumes.publish(&host.store);
             host.volumes.check(identity, &built.vm.shape.volumes)?;
         }
         super::containers::format_volumes(host, identity, built)?;
@@ -161,18 +161,19 @@ impl Worker {
     }
 
     fn stop(&mut self) -> Result<(), Cause> {
-        let restarts = self.wish() == Wish::Run && self.record.fit() == Some(Fit::Misshapen);
+        let restarts = self.desired() == DesiredState::Running
+            && self.record.drift() == Some(Drift::NeedsRestart);
         if let Some(vm) =
-            self.record.claimant().and_then(|one| one.spec.vm.as_ref()).filter(|_| restarts)
+            self.record.owner().and_then(|one| one.spec.vm.as_ref()).filter(|_| restarts)
         {
             // It is not stopped for a shape that it could not start in.
             self.host.volumes.check(&self.record.identity, &vm.shape.volumes)?;
         }
         let since = *self.stopping_since.get_or_insert_with(Instant::now);
         let patience =
-            self.record.claimant().map_or(STOP_TIMEOUT, |instance| instance.spec.stop_timeout.0);
-        let for_good = self.wish() == Wish::Destroy || self.facts().prepared;
-        // Such a guest may not be listening, and has nothing to lose or to say goodbye to.
+            self.record.owner().map_or(STOP_TIMEOUT, |instance| instance.spec.stop_timeout.0);
+        let for_good = self.desired() == DesiredState::Absent || self.inputs().prepared;
+        // Init never started and there are no volumes, so skip the graceful shutdown.
         let never_began = self.record.built.as_ref().is_some_and(|built| {
             built.awaits_init() && !self.guest.started && built.vm.shape.volumes.is_empty()
         });
@@ -194,21 +195,18 @@ impl Worker {
     }
 
     fn reshape(&mut self) -> Result<(), Cause> {
-        let wanted = self
-            .record
-            .claimant()
-            .and_then(|instance| instance.spec.vm.as_ref())
-            .ok_or_else(no_vm)?;
+        let wanted =
+            self.record.owner().and_then(|instance| instance.spec.vm.as_ref()).ok_or_else(no_vm)?;
         let mut built = self.built()?.clone();
         let had = std::mem::replace(&mut built.vm.shape, wanted.shape.clone());
         let Shape { disk, volumes, .. } = &mut built.vm.shape;
         for volume in volumes.iter_mut() {
             volume.exists |= had.volumes.iter().any(|had| had.name == volume.name);
         }
-        self.host.volumes.provide(&self.record.identity, volumes, &self.host.board)?;
+        self.host.volumes.provide(&self.record.identity, volumes, &self.host.store)?;
         *disk = had.disk.max(*disk);
         if let Some(larger) = disk.filter(|_| *disk > had.disk) {
-            self.home.vm().grow_root(larger.0).map_err(cause_of)?;
+            self.dir.vm().grow_root(larger.0).map_err(cause_of)?;
         }
         self.define(&built)?;
         self.commit(built)
@@ -224,11 +222,11 @@ impl Worker {
         if let Err(error) = self.host.hypervisor.remove_unused_networks(&wanted) {
             self.log(&error);
         }
-        let is_replaced = self.wish() != Wish::Destroy && self.record.built.is_some();
+        let is_replaced = self.desired() != DesiredState::Absent && self.record.built.is_some();
         if is_replaced && let Err(error) = self.keep_logs() {
             self.log(&format_args!("its logs cannot be kept: {error}"));
         }
-        self.home.vm().remove().map_err(cause_of)?;
+        self.dir.vm().remove().map_err(cause_of)?;
         if let Some(built) = self.record.built.take() {
             let next = self.record.to_fetch()[0].map(|vm| &vm.revision);
             if next != Some(&built.vm.revision) {
@@ -242,7 +240,7 @@ impl Worker {
     }
 
     fn keep_logs(&self) -> Result<(), Cause> {
-        let (vm, previous, mask) = (self.home.vm(), self.home.previous(), self.mask()?);
+        let (vm, previous, mask) = (self.dir.vm(), self.dir.previous(), self.mask()?);
         DirBuilder::new().recursive(true).mode(0o700).create(&previous.0)?;
         let logs = [Log::Console, Log::Init].into_iter().filter(|log| vm.log(*log).exists());
         logs.map(|log| (previous.log(log), mask.apply(&vm.log_tail(log, KEPT_LOG))))
@@ -253,7 +251,7 @@ impl Worker {
     /// No worker restarts an orphan, so libvirt is asked to bring it back when the host boots.
     /// One that is off stays off: its instance may run on another host by now.
     pub(super) fn follow_orphanhood(&mut self) -> Result<(), Cause> {
-        let is_orphan = self.wish() == Wish::LeaveAlone;
+        let is_orphan = self.desired() == DesiredState::Orphaned;
         let Some(built) = self.record.built.as_mut().filter(|_| self.power.flatten().is_some())
         else {
             return Ok(());

@@ -7,8 +7,8 @@ use nodeboot_machine::{
     VolumeMount,
 };
 
-use super::{machine::cause_of, record::Built, worker::Worker};
-use crate::host::Surroundings;
+use super::{machine::cause_of, record::StoredVm, worker::Worker};
+use crate::host::HostContext;
 
 /// By then a quarter of a minute has passed, in which a service that it waits for could have come up.
 const EXITS_OF_A_FAILURE: u32 = 5;
@@ -77,9 +77,9 @@ fn options<'a>(container: &'a VmContainer, image: &Pulled) -> ContainerOptions<'
 
 /// Formats each volume that a container mounts, if it is empty. The VM must be off.
 pub fn format_volumes(
-    host: &Surroundings,
+    host: &HostContext,
     identity: &Identity,
-    built: &Built,
+    built: &StoredVm,
 ) -> Result<(), Cause> {
     let mounts = || built.vm.containers.iter().flat_map(|one| &one.volume_mounts);
     for volume in &built.vm.shape.volumes {
@@ -124,12 +124,12 @@ impl Worker {
         let has_containers =
             self.record.built.as_ref().is_some_and(|built| !built.vm.containers.is_empty());
         let wanted =
-            self.record.claimant().map(|instance| instance.peers()).filter(|_| has_containers);
+            self.record.owner().map(|instance| instance.peers()).filter(|_| has_containers);
         if let Some(peers) = wanted.filter(|peers| self.told_peers.as_ref() != Some(peers)) {
             let each = peers.iter().flat_map(|peer| {
                 peer.addresses.iter().map(|address| (peer.name.as_str(), *address))
             });
-            self.home.vm().tell_peers(each).map_err(cause_of)?;
+            self.dir.vm().tell_peers(each).map_err(cause_of)?;
             self.told_peers = Some(peers);
         }
         Ok(())

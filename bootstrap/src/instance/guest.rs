@@ -13,8 +13,8 @@ use super::{
     Mask, containers,
     machine::interfaces,
     probe::{Prober, Targets},
-    record::Built,
-    step::Wish,
+    record::StoredVm,
+    step::DesiredState,
     worker::Worker,
 };
 use crate::{excerpt::last_lines, fetch::open_payload};
@@ -51,10 +51,10 @@ impl Worker {
     }
 
     pub(super) fn look_at_guest(&mut self, is_up: bool) {
-        if self.record.built.is_none() || self.wish() == Wish::LeaveAlone {
+        if self.record.built.is_none() || self.desired() == DesiredState::Orphaned {
             return;
         }
-        let folder = self.home.vm();
+        let folder = self.dir.vm();
         if is_up {
             // Before the read, so that nothing is written unheard in between.
             self.host.reports.tell_once(&folder.log(Log::Report), &self.inbox);
@@ -102,13 +102,13 @@ impl Worker {
     }
 
     fn set_booting(&self, is_booting: bool) {
-        if let Err(error) = GuestReport::set_booting(&self.home.vm(), is_booting) {
+        if let Err(error) = GuestReport::set_booting(&self.dir.vm(), is_booting) {
             self.log(&format_args!("cannot note its boot: {error}"));
         }
     }
 
     fn wait_for_boot(&mut self, up_for: Duration) -> Option<(Phase, Cause)> {
-        let spec = &self.record.claimant()?.spec;
+        let spec = &self.record.owner()?.spec;
         let serves = !spec.ports.is_empty()
             && spec.ports.iter().all(|port| self.guest.prober.fault(*port).is_none());
         let timeout = spec.init_timeout;
@@ -133,13 +133,13 @@ impl Worker {
     }
 
     fn awaits_init(&self) -> bool {
-        self.record.built.as_ref().is_some_and(Built::awaits_init)
+        self.record.built.as_ref().is_some_and(StoredVm::awaits_init)
     }
 
     fn watch_the_clock(&mut self) {
         let timeout = self
             .record
-            .claimant()
+            .owner()
             .map(|instance| instance.spec.init_timeout)
             .filter(|_| self.awaits_init());
         let built = self.record.built.as_mut().filter(|built| built.meant_to_run);
@@ -175,7 +175,7 @@ impl Worker {
     fn ending(&self, log: Log) -> String {
         // The first line may be cut, and with it a secret that would then not be masked.
         const READ: u64 = 4096;
-        let tail = self.home.vm().log_tail(log, READ);
+        let tail = self.dir.vm().log_tail(log, READ);
         let text = self.shown(&tail);
         let whole = text.lines().skip(usize::from(tail.len() as u64 == READ));
         let name = if log == Log::Init { "output" } else { "console" };
@@ -185,7 +185,12 @@ impl Worker {
         }
     }
 
-    fn address_of(&self, link: &Interface, built: &Built, report: &GuestReport) -> Option<IpAddr> {
+    fn address_of(
+        &self,
+        link: &Interface,
+        built: &StoredVm,
+        report: &GuestReport,
+    ) -> Option<IpAddr> {
         if let Some(fixed) = link.address {
             return Some(fixed.addr());
         }
@@ -215,8 +220,8 @@ impl Worker {
     }
 
     fn probe_services(&mut self) {
-        let init_is_done = self.record.built.as_ref().is_some_and(Built::init_is_done);
-        let instance = self.record.claimant().filter(|_| self.stopping_since.is_none());
+        let init_is_done = self.record.built.as_ref().is_some_and(StoredVm::init_is_done);
+        let instance = self.record.owner().filter(|_| self.stopping_since.is_none());
         let targets =
             instance.map(|one| Targets::of(&one.spec, &self.guest.addresses, init_is_done));
         self.guest.prober.follow(targets.unwrap_or_default(), &self.inbox);

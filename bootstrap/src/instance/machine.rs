@@ -3,8 +3,8 @@
 use nodeboot_api::{Cause, Firmware, Reason, Vm};
 use nodeboot_machine::{Error, Identity, Interface, Link, Machine, Volume};
 
-use super::record::{Built, Home};
-use crate::host::Surroundings;
+use super::record::{InstanceDir, StoredVm};
+use crate::host::HostContext;
 
 pub fn cause_of(error: Error) -> Cause {
     let reason = match error {
@@ -34,13 +34,17 @@ pub fn interfaces(identity: &Identity, vm: &Vm) -> Vec<Interface> {
     vm.interfaces.iter().enumerate().map(translate).collect()
 }
 
-pub fn describe(host: &Surroundings, identity: &Identity, built: &Built) -> Result<Machine, Cause> {
+pub fn describe(
+    host: &HostContext,
+    identity: &Identity,
+    built: &StoredVm,
+) -> Result<Machine, Cause> {
     let volumes = built.vm.shape.volumes.iter().map(|attachment| {
         Ok(Volume { name: attachment.name.clone(), path: host.volumes.path(identity, attachment)? })
     });
     Ok(Machine {
         identity: identity.clone(),
-        folder: Home::of(&host.data_dir, identity).vm(),
+        folder: InstanceDir::of(&host.data_dir, identity).vm(),
         base_format: built.base_format,
         cpus: built.vm.shape.cpus,
         memory: built.vm.shape.memory.0,

@@ -23,7 +23,7 @@ use std::{
 pub use mask::Mask;
 use nodeboot_api::NodeInstance;
 
-pub use record::{Home, Record};
+pub use record::{InstanceDir, Record};
 pub use status::Report;
 use tokio::sync::{mpsc, oneshot};
 pub use worker::Worker;
@@ -45,11 +45,11 @@ pub enum Message {
     /// A caller could not connect to this port of the guest.
     Refused(u16),
     /// Is answered once the status shows its effect.
-    Order(Order, oneshot::Sender<Result<(), String>>),
+    Command(Command, oneshot::Sender<Result<(), String>>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Order {
+pub enum Command {
     Stop,
     Start,
     /// Tries again what has failed.

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     fetch::{Fetcher, Files, Progress, open_payload},
-    host::Surroundings,
+    host::HostContext,
 };
 
 pub struct Prepared {
@@ -32,7 +32,7 @@ impl AsRef<Files> for Prepared {
 }
 
 pub fn prepare(
-    host: &Surroundings,
+    host: &HostContext,
     identity: &Identity,
     vm: &Vm,
     sources: Option<&Sources>,
@@ -91,7 +91,7 @@ impl Prepared {
 
     pub fn seed(
         &self,
-        host: &Surroundings,
+        host: &HostContext,
         identity: &Identity,
         vm: &Vm,
         ordinal: u32,

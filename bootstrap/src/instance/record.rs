@@ -12,7 +12,7 @@ use nodeboot_api::{ArtifactStatus, Digest, InitStatus, NodeInstance, State, Vm};
 use nodeboot_machine::{Folder, Format, Identity};
 use serde::{Deserialize, Serialize};
 
-use super::step::{Fit, Wish};
+use super::step::{DesiredState, Drift};
 use crate::durable;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct Record {
     pub instance: Option<Arc<NodeInstance>>,
     /// By `nodeboot stop`.
     pub stopped: bool,
-    pub built: Option<Built>,
+    pub built: Option<StoredVm>,
     /// The files of the revision before, which the cache keeps for a revert.
     pub previous: Vec<Digest>,
     /// The UID of an instance that was made anew elsewhere, and may run here no more.
@@ -34,7 +34,7 @@ pub struct Record {
 /// A VM whose files are whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Built {
+pub struct StoredVm {
     /// The UID of the NodeInstance that it belongs to.
     pub owner: String,
     pub incarnation: u32,
@@ -60,7 +60,7 @@ pub struct Built {
     pub autostart: bool,
 }
 
-impl Built {
+impl StoredVm {
     pub fn awaits_init(&self) -> bool {
         self.has_init && self.result.is_none()
     }
@@ -111,7 +111,7 @@ impl Record {
     }
 
     /// The instance, unless the VM that exists is not its to run.
-    pub fn claimant(&self) -> Option<&NodeInstance> {
+    pub fn owner(&self) -> Option<&NodeInstance> {
         let owns = |instance: &&NodeInstance| {
             self.built
                 .as_ref()
@@ -123,55 +123,55 @@ impl Record {
             .filter(|one| self.superseded.is_none() || one.metadata.uid != self.superseded)
     }
 
-    pub fn wish(&self) -> Wish {
-        match self.claimant().map(|instance| instance.spec.state) {
+    pub fn desired(&self) -> DesiredState {
+        match self.owner().map(|instance| instance.spec.state) {
             None if self
                 .built
                 .iter()
                 .any(|built| Some(&built.owner) == self.superseded.as_ref()) =>
             {
-                Wish::KeepOff
+                DesiredState::Superseded
             }
-            None => Wish::LeaveAlone,
-            Some(State::Absent) => Wish::Destroy,
-            Some(State::Other(_)) => Wish::LeaveAlone,
-            Some(State::Present) if self.stopped => Wish::Rest,
-            Some(State::Present) => Wish::Run,
+            None => DesiredState::Orphaned,
+            Some(State::Absent) => DesiredState::Absent,
+            Some(State::Other(_)) => DesiredState::Orphaned,
+            Some(State::Present) if self.stopped => DesiredState::Stopped,
+            Some(State::Present) => DesiredState::Running,
         }
     }
 
-    pub fn fit(&self) -> Option<Fit> {
+    pub fn drift(&self) -> Option<Drift> {
         let built = self.built.as_ref()?;
         let wanted =
-            self.claimant().and_then(|one| Some((one.spec.incarnation, one.spec.vm.as_ref()?)));
+            self.owner().and_then(|one| Some((one.spec.incarnation, one.spec.vm.as_ref()?)));
         Some(match wanted {
-            Some((incarnation, _)) if incarnation > built.incarnation => Fit::Outdated,
+            Some((incarnation, _)) if incarnation > built.incarnation => Drift::NeedsReplacement,
             // A lower incarnation comes from a restored etcd, and is ignored.
             Some((incarnation, vm))
                 if incarnation == built.incarnation
                     && built.vm.shape.must_restart_for(&vm.shape) =>
             {
-                Fit::Misshapen
+                Drift::NeedsRestart
             }
-            _ => Fit::Exact,
+            _ => Drift::InSync,
         })
     }
 
     /// The VM that has yet to be made, and the one that will follow it.
     pub fn to_fetch(&self) -> [Option<&Vm>; 2] {
-        let Some(instance) = self.claimant().filter(|one| one.spec.state == State::Present) else {
+        let Some(instance) = self.owner().filter(|one| one.spec.state == State::Present) else {
             return [None, None];
         };
-        let to_make = self.fit().is_none_or(|fit| fit == Fit::Outdated);
+        let to_make = self.drift().is_none_or(|drift| drift == Drift::NeedsReplacement);
         [instance.spec.vm.as_ref().filter(|_| to_make), instance.spec.next.as_deref()]
     }
 }
 
 /// An instance's folder.
 #[derive(Clone)]
-pub struct Home(pub PathBuf);
+pub struct InstanceDir(pub PathBuf);
 
-impl Home {
+impl InstanceDir {
     pub fn all_in(data_dir: &Path) -> PathBuf {
         data_dir.join("instances")
     }

@@ -10,8 +10,8 @@ use nodeboot_api::{
 use nodeboot_machine::Power;
 
 use super::{
-    record::Built,
-    step::{Fit, Wish, next_step},
+    record::StoredVm,
+    step::{DesiredState, Drift, next_step},
     worker::Worker,
 };
 
@@ -45,13 +45,13 @@ impl Worker {
     pub(super) fn publish(&mut self) {
         let report = self.report(Timestamp::now());
         self.conditions = report.status.conditions.clone();
-        self.host.board.post(&self.record.identity, report);
+        self.host.store.post(&self.record.identity, report);
     }
 
     fn report(&self, now: Timestamp) -> Report {
-        let (record, wish) = (&self.record, self.wish());
+        let (record, desired) = (&self.record, self.desired());
         let wanted = record
-            .claimant()
+            .owner()
             .filter(|one| one.spec.state == State::Present)
             .and_then(|one| one.spec.vm.as_ref());
         let vms = || record.built.iter().map(|built| &built.vm).chain(wanted);
@@ -59,7 +59,7 @@ impl Worker {
             .next()
             .map(|vm| Resources { cpus: vm.shape.cpus, memory: vm.shape.memory })
             .unwrap_or_default();
-        let is_orphan = self.unrecorded || record.built.is_some() && record.claimant().is_none();
+        let is_orphan = self.unrecorded || record.built.is_some() && record.owner().is_none();
         let orphan = is_orphan.then(|| Orphan {
             site: record.identity.site.clone(),
             instance: Key::new(&record.identity.namespace, &record.identity.name),
@@ -75,32 +75,33 @@ impl Worker {
                 .map(|built| built.vm.sealed.values.clone())
                 .unwrap_or_default(),
             resources,
-            superseded: wish == Wish::KeepOff,
+            superseded: desired == DesiredState::Superseded,
             owner: record.built.as_ref().map(|built| built.owner.clone()).unwrap_or_default(),
         });
         let built = record.built.as_ref().filter(|_| !is_orphan);
         let is_on = self.power == Some(Some(Power::On))
             && self.stopping_since.is_none()
-            && wish == Wish::Run;
+            && desired == DesiredState::Running;
         Report {
             instance: record.instance.clone(),
             status: self.status(built, orphan.as_ref(), is_on, now),
             orphan,
             resources,
             root_disk: vms().next().and_then(|vm| vm.shape.disk).unwrap_or_default(),
-            is_live: wish == Wish::Run || !matches!(self.power, Some(None | Some(Power::Off))),
+            is_live: desired == DesiredState::Running
+                || !matches!(self.power, Some(None | Some(Power::Off))),
             attached: vms()
                 .flat_map(|vm| &vm.shape.volumes)
                 .map(|volume| volume.name.clone())
                 .collect(),
-            takes_callers: is_on && built.is_some_and(Built::init_is_done),
+            takes_callers: is_on && built.is_some_and(StoredVm::init_is_done),
             answering: self.guest.prober.answering(),
         }
     }
 
     fn status(
         &self,
-        built: Option<&Built>,
+        built: Option<&StoredVm>,
         orphan: Option<&Orphan>,
         is_on: bool,
         now: Timestamp,
@@ -121,7 +122,7 @@ impl Worker {
         };
 
         let mut conditions = self.conditions.clone();
-        let is_running = is_on && self.record.fit() == Some(Fit::Exact) && orphan.is_none();
+        let is_running = is_on && self.record.drift() == Some(Drift::InSync) && orphan.is_none();
         let faults = instance.spec.ports.iter().filter_map(|port| self.guest.prober.fault(*port));
         let not_serving = match phase {
             Phase::Ready => faults.min_by_key(|cause| cause.reason != Reason::ProbeFailed),
@@ -180,21 +181,21 @@ impl Worker {
         }
     }
 
-    fn state(&self, built: Option<&Built>) -> (Phase, Cause) {
-        let facts = self.facts();
+    fn state(&self, built: Option<&StoredVm>) -> (Phase, Cause) {
+        let inputs = self.inputs();
         let is = |phase, reason, message: &str| (phase, Cause::new(reason, message));
         // VMs outlive libvirtd, so while it is away one that was running is taken to run still.
-        let is_undisturbed = facts.power == Some(Power::On) && next_step(facts).is_none();
-        match &self.trouble {
-            Some(trouble) if facts.wish == Wish::Destroy => {
-                return (Phase::Terminating, trouble.cause.clone());
+        let is_undisturbed = inputs.power == Some(Power::On) && next_step(inputs).is_none();
+        match &self.failure {
+            Some(failure) if inputs.desired == DesiredState::Absent => {
+                return (Phase::Terminating, failure.cause.clone());
             }
-            Some(trouble)
-                if trouble.step.is_some() || trouble.cause.reason == Reason::NameTaken =>
+            Some(failure)
+                if failure.step.is_some() || failure.cause.reason == Reason::NameTaken =>
             {
-                return (Phase::Failed, trouble.cause.clone());
+                return (Phase::Failed, failure.cause.clone());
             }
-            Some(trouble) if !is_undisturbed => return (Phase::Unknown, trouble.cause.clone()),
+            Some(failure) if !is_undisturbed => return (Phase::Unknown, failure.cause.clone()),
             _ => {}
         }
         if let Some(cause) = self.fetch(false).and_then(|fetch| fetch.obstacle()) {
@@ -205,24 +206,24 @@ impl Worker {
             };
             return (phase, cause.clone());
         }
-        match (facts.wish, built.zip(facts.vm), facts.power) {
-            (Wish::Destroy | Wish::LeaveAlone | Wish::KeepOff, ..) => {
+        match (inputs.desired, built.zip(inputs.vm), inputs.power) {
+            (DesiredState::Absent | DesiredState::Orphaned | DesiredState::Superseded, ..) => {
                 is(Phase::Terminating, Reason::Terminating, "shutting down")
             }
-            (Wish::Rest, ..) if !self.record.stopped => {
+            (DesiredState::Stopped, ..) if !self.record.stopped => {
                 is(Phase::Pending, Reason::Maintenance, "its host is in Maintenance")
             }
-            (_, None, _) if facts.prepared => {
+            (_, None, _) if inputs.prepared => {
                 is(Phase::Starting, Reason::Starting, "making the VM")
             }
             (_, None, _) => is(Phase::Fetching, Reason::Fetching, "fetching its files"),
-            (_, Some((_, Fit::Outdated)), _) => {
+            (_, Some((_, Drift::NeedsReplacement)), _) => {
                 is(Phase::Starting, Reason::Replacing, "replacing the VM")
             }
-            (_, Some((_, Fit::Misshapen)), _) => {
+            (_, Some((_, Drift::NeedsRestart)), _) => {
                 is(Phase::Starting, Reason::Restarting, "restarting the VM in its new shape")
             }
-            (Wish::Rest, ..) => is(
+            (DesiredState::Stopped, ..) => is(
                 Phase::Pending,
                 Reason::Stopped,
                 "stopped by `nodeboot stop`\nhint: run `nodeboot start`",
@@ -248,7 +249,7 @@ impl Worker {
         }
     }
 
-    fn init_state(&self, built: &Built) -> (Phase, Cause) {
+    fn init_state(&self, built: &StoredVm) -> (Phase, Cause) {
         let failed = |reason, message: String| (Phase::Failed, Cause::new(reason, message));
         match (built.result.as_ref().map(|result| result.exit_code), &self.guest.timed_out) {
             _ if built.init_is_done() => self

@@ -13,30 +13,30 @@
 use nodeboot_machine::Power;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Wish {
-    Run,
+pub enum DesiredState {
+    Running,
     /// By `nodeboot stop`, or because the host is in Maintenance.
-    Rest,
-    Destroy,
+    Stopped,
+    Absent,
     /// No object speaks for the VM.
-    LeaveAlone,
+    Orphaned,
     /// Its instance was made anew elsewhere. Its disk is kept.
-    KeepOff,
+    Superseded,
 }
 
 /// How a VM that exists compares with the one that is asked for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fit {
-    Exact,
-    Misshapen,
-    Outdated,
+pub enum Drift {
+    InSync,
+    NeedsRestart,
+    NeedsReplacement,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Facts {
-    pub wish: Wish,
+pub struct Inputs {
+    pub desired: DesiredState,
     /// Absent until the VM's files are whole and on record.
-    pub vm: Option<Fit>,
+    pub vm: Option<Drift>,
     /// Absent when no domain is defined.
     pub power: Option<Power>,
     /// It is off with its memory saved, as libvirt-guests leaves it.
@@ -60,22 +60,22 @@ pub enum Step {
     Remove,
 }
 
-pub fn next_step(facts: Facts) -> Option<Step> {
-    let Facts { wish, vm, power, is_saved, has_files, prepared, may_start } = facts;
+pub fn next_step(inputs: Inputs) -> Option<Step> {
+    let Inputs { desired, vm, power, is_saved, has_files, prepared, may_start } = inputs;
     let is_up = power.is_some_and(|power| power != Power::Off);
     let once_off = |step| Some(if is_up { Step::Stop } else { step });
-    match (wish, vm) {
-        (Wish::LeaveAlone, Some(_)) => None,
-        (Wish::KeepOff, Some(_)) => is_up.then_some(Step::Stop),
+    match (desired, vm) {
+        (DesiredState::Orphaned, Some(_)) => None,
+        (DesiredState::Superseded, Some(_)) => is_up.then_some(Step::Stop),
         // It has writes in memory, and would wake up to disks that were changed under it.
         (_, Some(_)) if is_saved => Some(Step::Restore),
-        (Wish::Run | Wish::Rest, None) if prepared => once_off(Step::Create),
+        (DesiredState::Running | DesiredState::Stopped, None) if prepared => once_off(Step::Create),
         (_, None) if !has_files && power.is_none() => None,
-        (_, None) | (Wish::Destroy, _) => once_off(Step::Remove),
-        (_, Some(Fit::Outdated)) if prepared => once_off(Step::Remove),
-        (_, Some(Fit::Misshapen)) => once_off(Step::Reshape),
-        (Wish::Rest, _) => is_up.then_some(Step::Stop),
-        (Wish::Run, _) => match power {
+        (_, None) | (DesiredState::Absent, _) => once_off(Step::Remove),
+        (_, Some(Drift::NeedsReplacement)) if prepared => once_off(Step::Remove),
+        (_, Some(Drift::NeedsRestart)) => once_off(Step::Reshape),
+        (DesiredState::Stopped, _) => is_up.then_some(Step::Stop),
+        (DesiredState::Running, _) => match power {
             None => may_start.then_some(Step::Define),
             Some(Power::Off) => may_start.then_some(Step::Start),
             Some(Power::Stalled) => may_start.then_some(Step::Resume),
@@ -93,7 +93,7 @@ mod tests {
     /// A host with one instance. Disks and domains carry the incarnation that they were made for.
     #[derive(Debug)]
     struct Model {
-        wish: Wish,
+        desired: DesiredState,
         wanted: (u32, u32),
         fetched: u32,
         record: Option<(u32, u32)>,
@@ -105,7 +105,7 @@ mod tests {
 
     #[derive(Clone, Copy, Debug)]
     enum Happening {
-        Wish(Wish),
+        DesiredState(DesiredState),
         Replace,
         Reshape,
         Fetched,
@@ -119,15 +119,15 @@ mod tests {
     type Effect = fn(&mut Model);
 
     impl Model {
-        fn facts(&self) -> Facts {
-            let fit = |(incarnation, shape)| match () {
-                () if incarnation < self.wanted.0 => Fit::Outdated,
-                () if shape != self.wanted.1 => Fit::Misshapen,
-                () => Fit::Exact,
+        fn inputs(&self) -> Inputs {
+            let drift = |(incarnation, shape)| match () {
+                () if incarnation < self.wanted.0 => Drift::NeedsReplacement,
+                () if shape != self.wanted.1 => Drift::NeedsRestart,
+                () => Drift::InSync,
             };
-            Facts {
-                wish: self.wish,
-                vm: self.record.map(fit),
+            Inputs {
+                desired: self.desired,
+                vm: self.record.map(drift),
                 power: self.domain.map(|(_, power)| power),
                 is_saved: false,
                 has_files: self.disk.is_some(),
@@ -144,7 +144,7 @@ mod tests {
             assert!(self.domain.is_none_or(|(_, power)| power == Power::Off), "wiped while up");
             if let Some(old) = self.disk.take().filter(|disk| self.have_run.contains(disk)) {
                 let replaced = old < self.wanted.0 && self.fetched == self.wanted.0;
-                assert!(self.wish == Wish::Destroy || replaced, "lost a disk unasked");
+                assert!(self.desired == DesiredState::Absent || replaced, "lost a disk unasked");
             }
         }
 
@@ -174,7 +174,9 @@ mod tests {
             let is_up = self.domain.is_some_and(|(_, power)| power != Power::Off);
             match happening {
                 // The controller never takes `Absent` back.
-                Happening::Wish(wish) if self.wish != Wish::Destroy => self.wish = wish,
+                Happening::DesiredState(desired) if self.desired != DesiredState::Absent => {
+                    self.desired = desired
+                }
                 Happening::Replace => self.wanted.0 += 1,
                 // A shape's number only rises, as the disk that it stands for does.
                 Happening::Reshape => self.wanted.1 += 1,
@@ -183,14 +185,18 @@ mod tests {
                 Happening::Power(power) if is_up => self.set_power(power),
                 Happening::Undefined if !is_up => self.domain = None,
                 Happening::Step(count) => {
-                    let (facts, step) = (self.facts(), next_step(self.facts()));
-                    if step == Some(Step::Stop) && facts.wish == Wish::Run {
+                    let (inputs, step) = (self.inputs(), next_step(self.inputs()));
+                    if step == Some(Step::Stop) && inputs.desired == DesiredState::Running {
                         assert!(
-                            facts.prepared || facts.vm == Some(Fit::Misshapen),
+                            inputs.prepared || inputs.vm == Some(Drift::NeedsRestart),
                             "stopped too soon"
                         );
                     }
-                    assert!(facts.wish != Wish::LeaveAlone || facts.vm.is_none() || step.is_none());
+                    assert!(
+                        inputs.desired != DesiredState::Orphaned
+                            || inputs.vm.is_none()
+                            || step.is_none()
+                    );
                     step.into_iter()
                         .flat_map(Self::effects)
                         .take(count)
@@ -204,7 +210,7 @@ mod tests {
     fn happening() -> impl Strategy<Value = Happening> {
         use prop::sample::select;
         prop_oneof![
-            1 => select(vec![Wish::Run, Wish::Run, Wish::Rest, Wish::LeaveAlone, Wish::KeepOff, Wish::Destroy]).prop_map(Happening::Wish),
+            1 => select(vec![DesiredState::Running, DesiredState::Running, DesiredState::Stopped, DesiredState::Orphaned, DesiredState::Superseded, DesiredState::Absent]).prop_map(Happening::DesiredState),
             2 => select(vec![Happening::Replace, Happening::Reshape, Happening::Undefined, Happening::DaemonRestart]),
             3 => Just(Happening::Fetched),
             9 => (1..7_usize).prop_map(Happening::Step),
@@ -218,18 +224,18 @@ mod tests {
         #[test]
         fn any_orders_and_faults_end_in_what_is_declared(history in prop::collection::vec(happening(), 0..60)) {
             let mut host = Model {
-                wish: Wish::Run, wanted: (1, 1), fetched: 0, record: None, disk: None, domain: None, have_run: vec![],
+                desired: DesiredState::Running, wanted: (1, 1), fetched: 0, record: None, disk: None, domain: None, have_run: vec![],
             };
             let calm = [Happening::Fetched].into_iter().chain([Happening::Step(9); 6]);
             history.into_iter().chain(calm).for_each(|happening| host.happen(happening));
-            prop_assert_eq!(next_step(host.facts()), None);
+            prop_assert_eq!(next_step(host.inputs()), None);
             let (incarnation, shape) = host.wanted;
-            match host.wish {
-                Wish::Run => prop_assert_eq!((host.disk, host.domain), (Some(incarnation), Some((shape, Power::On)))),
-                Wish::Rest => prop_assert!(host.disk == Some(incarnation) && host.facts().power != Some(Power::On)),
-                Wish::KeepOff => prop_assert!(host.facts().power != Some(Power::On) ),
-                Wish::Destroy => prop_assert_eq!((host.record, host.disk, host.domain), (None, None, None)),
-                Wish::LeaveAlone => prop_assert!(host.record.is_some() || (host.disk, host.domain) == (None, None)),
+            match host.desired {
+                DesiredState::Running => prop_assert_eq!((host.disk, host.domain), (Some(incarnation), Some((shape, Power::On)))),
+                DesiredState::Stopped => prop_assert!(host.disk == Some(incarnation) && host.inputs().power != Some(Power::On)),
+                DesiredState::Superseded => prop_assert!(host.inputs().power != Some(Power::On) ),
+                DesiredState::Absent => prop_assert_eq!((host.record, host.disk, host.domain), (None, None, None)),
+                DesiredState::Orphaned => prop_assert!(host.record.is_some() || (host.disk, host.domain) == (None, None)),
             }
         }
     }

@@ -10,16 +10,16 @@ use nodeboot_machine::{Error, Identity, Power};
 use tokio::sync::oneshot;
 
 use super::{
-    Inbox, Message, Order,
+    Command, Inbox, Message,
     guest::Guest,
     machine::cause_of,
     prepare::{Prepared, prepare},
-    record::{Home, Record},
-    step::{Facts, Fit, Step, Wish, next_step},
+    record::{InstanceDir, Record},
+    step::{DesiredState, Drift, Inputs, Step, next_step},
 };
 use crate::{
     fetch::{Fetch, back_off},
-    host::Surroundings,
+    host::HostContext,
 };
 
 /// Events tell of every change. This is for one that was missed.
@@ -28,9 +28,9 @@ const LOOK_ANYWAY: Duration = Duration::from_secs(300);
 const STEADY: Duration = Duration::from_secs(600);
 
 pub struct Worker {
-    pub(super) host: Arc<Surroundings>,
+    pub(super) host: Arc<HostContext>,
     pub(super) inbox: Inbox,
-    pub(super) home: Home,
+    pub(super) dir: InstanceDir,
     pub(super) record: Record,
     saved: Option<Record>,
     held: Option<Vec<Digest>>,
@@ -44,17 +44,17 @@ pub struct Worker {
     pub(super) fetches: Vec<(Vm, Fetch<Prepared>)>,
     pub(super) guest: Guest,
     pub(super) told_peers: Option<Vec<PeerAddresses>>,
-    pub(super) trouble: Option<Trouble>,
+    pub(super) failure: Option<StepFailure>,
     pub(super) stopping_since: Option<Instant>,
     pub(super) start_at: Option<Instant>,
     crashes: u32,
     pub(super) conditions: Conditions,
     pub(super) wake_at: Instant,
-    waiting: Vec<(Order, oneshot::Sender<Result<(), String>>)>,
+    waiting: Vec<(Command, oneshot::Sender<Result<(), String>>)>,
 }
 
 /// A step that failed, or with no step, a look at libvirt that did.
-pub(super) struct Trouble {
+pub(super) struct StepFailure {
     pub step: Option<Step>,
     pub cause: Cause,
     count: u32,
@@ -63,14 +63,14 @@ pub(super) struct Trouble {
 
 impl Worker {
     pub fn new(
-        host: Arc<Surroundings>,
+        host: Arc<HostContext>,
         identity: Identity,
         saved: Option<Record>,
         inbox: Inbox,
     ) -> Self {
         Self {
             is_in_maintenance: host.is_in_maintenance(&identity.site),
-            home: Home::of(&host.data_dir, &identity),
+            dir: InstanceDir::of(&host.data_dir, &identity),
             record: saved.clone().unwrap_or_else(|| Record::new(identity)),
             saved,
             host,
@@ -83,7 +83,7 @@ impl Worker {
             fetches: Vec::new(),
             guest: Guest::default(),
             told_peers: None,
-            trouble: None,
+            failure: None,
             stopping_since: None,
             start_at: None,
             crashes: 0,
@@ -98,10 +98,10 @@ impl Worker {
         self.wake_at = Instant::now() + LOOK_ANYWAY;
         messages.into_iter().for_each(|message| self.hear(message));
         if let Err((step, cause)) = self.advance() {
-            self.note_trouble(step, cause);
+            self.note_failure(step, cause);
         }
         let retries = self.fetches.iter().filter_map(|(_, fetch)| fetch.retry_at);
-        let retries = retries.chain(self.trouble.as_ref().map(|trouble| trouble.retry_at));
+        let retries = retries.chain(self.failure.as_ref().map(|failure| failure.retry_at));
         self.wake_at = retries.fold(self.wake_at, Instant::min);
         let saved = self.save();
         self.publish();
@@ -124,7 +124,7 @@ impl Worker {
 
     /// Nothing of a VM is left.
     fn is_empty(&self) -> bool {
-        self.record.built.is_none() && self.power == Some(None) && !self.home.vm().0.exists()
+        self.record.built.is_none() && self.power == Some(None) && !self.dir.vm().0.exists()
     }
 
     pub(super) fn wake_in(&mut self, delay: Duration) {
@@ -139,50 +139,52 @@ impl Worker {
         match message {
             Message::Assign(instance) => {
                 self.record.assign(instance);
-                self.trouble = None;
+                self.failure = None;
             }
             Message::Maintenance(is_on) => self.is_in_maintenance = is_on,
             Message::Look | Message::Reported => {}
             Message::Rebooted => self.forget_this_boot(true),
             Message::Refused(port) => self.guest.prober.note_refusal(port),
-            Message::Order(order, answer) => match self.obey(&order) {
+            Message::Command(order, answer) => match self.obey(&order) {
                 Ok(()) => self.waiting.push((order, answer)),
                 Err(why) => drop(answer.send(Err(why.into()))),
             },
         }
     }
 
-    fn obey(&mut self, order: &Order) -> Result<(), &'static str> {
-        match (order, self.wish()) {
-            (Order::Supersede(uid), _) => self.record.supersede(uid),
-            (Order::Purge, Wish::LeaveAlone | Wish::KeepOff) => self.purging = true,
-            (Order::Purge, _) => {
+    fn obey(&mut self, order: &Command) -> Result<(), &'static str> {
+        match (order, self.desired()) {
+            (Command::Supersede(uid), _) => self.record.supersede(uid),
+            (Command::Purge, DesiredState::Orphaned | DesiredState::Superseded) => {
+                self.purging = true
+            }
+            (Command::Purge, _) => {
                 return Err("it is no orphan\nhint: remove its NodeConfig with `nodeboot down`");
             }
-            (Order::Retry, _) => self.fetches.retain(|(_, fetch)| fetch.failure.is_none()),
-            (_, Wish::LeaveAlone | Wish::KeepOff) => {
+            (Command::Retry, _) => self.fetches.retain(|(_, fetch)| fetch.failure.is_none()),
+            (_, DesiredState::Orphaned | DesiredState::Superseded) => {
                 return Err("it is an orphan, and is left alone");
             }
-            (_, Wish::Destroy) => return Err("it is being removed"),
-            (Order::Start, _) if self.is_in_maintenance => {
+            (_, DesiredState::Absent) => return Err("it is being removed"),
+            (Command::Start, _) if self.is_in_maintenance => {
                 return Err("its host is in Maintenance");
             }
-            (Order::Stop | Order::Start, _) => {
-                (self.record.stopped, self.start_at) = (*order == Order::Stop, None);
+            (Command::Stop | Command::Start, _) => {
+                (self.record.stopped, self.start_at) = (*order == Command::Stop, None);
             }
         }
-        self.trouble = None;
+        self.failure = None;
         Ok(())
     }
 
     /// An order that is not on disk would be forgotten at the next boot, so it counts as failed.
     fn answer_orders(&mut self, unsaved: Option<Cause>) {
         for (order, answer) in std::mem::take(&mut self.waiting) {
-            let result = match (&order, &self.trouble) {
-                (Order::Retry, _) => Ok(()),
+            let result = match (&order, &self.failure) {
+                (Command::Retry, _) => Ok(()),
                 _ if let Some(cause) = &unsaved => Err(cause.to_string()),
-                (Order::Supersede(_), _) => Ok(()),
-                (_, Some(trouble)) => Err(trouble.cause.to_string()),
+                (Command::Supersede(_), _) => Ok(()),
+                (_, Some(failure)) => Err(failure.cause.to_string()),
                 _ if self.stopping_since.is_some() => {
                     self.waiting.push((order, answer));
                     continue;
@@ -193,12 +195,12 @@ impl Worker {
         }
     }
 
-    pub(super) fn wish(&self) -> Wish {
-        match self.record.wish() {
-            _ if self.purging => Wish::Destroy,
-            _ if self.unrecorded => Wish::LeaveAlone,
-            Wish::Run if self.is_in_maintenance => Wish::Rest,
-            wish => wish,
+    pub(super) fn desired(&self) -> DesiredState {
+        match self.record.desired() {
+            _ if self.purging => DesiredState::Absent,
+            _ if self.unrecorded => DesiredState::Orphaned,
+            DesiredState::Running if self.is_in_maintenance => DesiredState::Stopped,
+            desired => desired,
         }
     }
 
@@ -208,19 +210,19 @@ impl Worker {
         self.fetches.iter().find(|(of, _)| of == vm).map(|(_, fetch)| fetch)
     }
 
-    pub(super) fn facts(&self) -> Facts {
-        let (fit, fetch) = (self.record.fit(), self.fetch(false));
-        let was_stopped_to_go = fit == Some(Fit::Outdated)
+    pub(super) fn inputs(&self) -> Inputs {
+        let (drift, fetch) = (self.record.drift(), self.fetch(false));
+        let was_stopped_to_go = drift == Some(Drift::NeedsReplacement)
             && self.record.built.as_ref().is_some_and(|built| !built.meant_to_run)
             && fetch.is_some_and(|fetch| fetch.failure.is_none());
         let has_volumes = self.record.built.iter().any(|built| !built.vm.shape.volumes.is_empty());
-        Facts {
-            wish: self.wish(),
-            vm: fit.or(self.unrecorded.then_some(Fit::Exact)),
+        Inputs {
+            desired: self.desired(),
+            vm: drift.or(self.unrecorded.then_some(Drift::InSync)),
             power: self.power.flatten(),
             // The memory of a VM that is to go is worth nothing, but for writes to its volumes.
-            is_saved: self.is_saved && (self.wish() != Wish::Destroy || has_volumes),
-            has_files: self.home.vm().0.exists(),
+            is_saved: self.is_saved && (self.desired() != DesiredState::Absent || has_volumes),
+            has_files: self.dir.vm().0.exists(),
             prepared: fetch.is_some_and(|fetch| fetch.result.is_some()),
             may_start: self.start_at.is_none_or(|due| due <= Instant::now()) && !was_stopped_to_go,
         }
@@ -232,20 +234,20 @@ impl Worker {
             let looked = self.look();
             self.tend_fetches();
             looked.map_err(|cause| (None, cause))?;
-            let step = next_step(self.facts());
-            self.trouble.take_if(|trouble| trouble.step.is_none() || trouble.step != step);
+            let step = next_step(self.inputs());
+            self.failure.take_if(|failure| failure.step.is_none() || failure.step != step);
             if step != Some(Step::Stop) {
                 self.stopping_since = None;
             }
             let is_due =
-                self.trouble.as_ref().is_none_or(|trouble| trouble.retry_at <= Instant::now());
+                self.failure.as_ref().is_none_or(|failure| failure.retry_at <= Instant::now());
             // A step that is due again at once is one that the guest has to finish.
             let Some(step) = step.filter(|step| is_due && taken != Some(*step)) else { break };
-            if self.trouble.is_none() && taken.is_none() {
+            if self.failure.is_none() && taken.is_none() {
                 self.publish();
             }
             self.take(step).map_err(|cause| (Some(step), cause))?;
-            (self.trouble, taken) = (None, Some(step));
+            (self.failure, taken) = (None, Some(step));
         }
         if let Some(due) = self.start_at.filter(|due| *due > Instant::now()) {
             self.wake_at = self.wake_at.min(due);
@@ -255,7 +257,11 @@ impl Worker {
 
     fn look(&mut self) -> Result<(), Cause> {
         let power = match self.host.hypervisor.power(&self.record.identity) {
-            Err(Error::NameTaken(_)) if !matches!(self.wish(), Wish::Run | Wish::Rest) => None,
+            Err(Error::NameTaken(_))
+                if !matches!(self.desired(), DesiredState::Running | DesiredState::Stopped) =>
+            {
+                None
+            }
             power => power.map_err(cause_of)?,
         };
         self.is_saved = power == Some(Power::Off)
@@ -263,7 +269,7 @@ impl Worker {
         let before = self.power.replace(power);
         if before.is_none() && self.saved.is_none() {
             self.unrecorded =
-                power.is_some() || self.home.record().exists() || self.home.vm().0.exists();
+                power.is_some() || self.dir.record().exists() || self.dir.vm().0.exists();
         }
         let is_down = |power| matches!(power, None | Some(Power::Off));
         if let Some(built) = self.record.built.as_mut() {
@@ -296,7 +302,7 @@ impl Worker {
         for (vm, fetch) in &mut self.fetches {
             if fetch.is_due(&Key::new(&identity.namespace, &identity.name)) {
                 let (host, own, vm) = (self.host.clone(), identity.clone(), vm.clone());
-                let sources = self.record.claimant().and_then(|one| one.spec.sources.clone());
+                let sources = self.record.owner().and_then(|one| one.spec.sources.clone());
                 let inbox = self.inbox.clone();
                 fetch.start(
                     self.host.authority(&identity.site),
@@ -307,15 +313,15 @@ impl Worker {
         }
     }
 
-    fn note_trouble(&mut self, step: Option<Step>, cause: Cause) {
-        let earlier = self.trouble.take().filter(|trouble| trouble.step == step);
-        if earlier.as_ref().is_none_or(|trouble| trouble.cause != cause) {
+    fn note_failure(&mut self, step: Option<Step>, cause: Cause) {
+        let earlier = self.failure.take().filter(|failure| failure.step == step);
+        if earlier.as_ref().is_none_or(|failure| failure.cause != cause) {
             self.log(&cause);
         }
-        let count = earlier.map_or(0, |trouble| trouble.count + 1);
+        let count = earlier.map_or(0, |failure| failure.count + 1);
         // What fails on the host is mended on the host, where nothing tells us of it.
         let retry_at = Instant::now() + back_off(count).min(Duration::from_secs(30));
-        self.trouble = Some(Trouble { step, cause, count, retry_at });
+        self.failure = Some(StepFailure { step, cause, count, retry_at });
     }
 
     /// Writes the record if it has changed, and removes the folder once nothing is left to record.
@@ -323,13 +329,14 @@ impl Worker {
         if self.unrecorded || self.power.is_none() && self.saved.is_none() {
             return Ok(());
         }
-        let written = if self.is_empty() && matches!(self.wish(), Wish::Destroy | Wish::LeaveAlone)
+        let written = if self.is_empty()
+            && matches!(self.desired(), DesiredState::Absent | DesiredState::Orphaned)
         {
             (self.record.previous, self.record.stopped, self.purging) = (Vec::new(), false, false);
             self.hold_files()?;
-            self.home.remove().map(|()| None)
+            self.dir.remove().map(|()| None)
         } else if self.saved.as_ref() != Some(&self.record) {
-            let written = self.home.write(&self.record);
+            let written = self.dir.write(&self.record);
             written.map(|()| Some(self.record.clone()))
         } else {
             return Ok(());

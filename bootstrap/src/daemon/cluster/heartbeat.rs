@@ -25,24 +25,29 @@ use crate::host::Host;
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The Lease goes with its NodeHost.
-pub type Terms = Option<(Membership, OwnerReference)>;
+pub type LeaseConfig = Option<(Membership, OwnerReference)>;
 
 pub struct Heartbeat {
-    terms: watch::Sender<Terms>,
+    lease: watch::Sender<LeaseConfig>,
     recovered: Arc<Notify>,
 }
 
 impl Heartbeat {
     pub fn start(host: Arc<Host>, client: Client) -> Self {
-        let heartbeat = Self { terms: watch::Sender::default(), recovered: Arc::default() };
-        tokio::spawn(beat(host, client, heartbeat.terms.subscribe(), heartbeat.recovered.clone()));
+        let heartbeat = Self { lease: watch::Sender::default(), recovered: Arc::default() };
+        tokio::spawn(renew_forever(
+            host,
+            client,
+            heartbeat.lease.subscribe(),
+            heartbeat.recovered.clone(),
+        ));
         heartbeat
     }
 
-    /// It beats on under the last terms while the NodeHost is deleted, as the host's VMs run on too.
-    pub fn follow(&self, terms: Terms) {
-        if terms.is_some() {
-            self.terms.send_if_modified(|old| std::mem::replace(old, terms) != *old);
+    /// It goes on renewing the last Lease while the NodeHost is deleted, as the host's VMs run on too.
+    pub fn follow(&self, lease: LeaseConfig) {
+        if lease.is_some() {
+            self.lease.send_if_modified(|old| std::mem::replace(old, lease) != *old);
         }
     }
 
@@ -52,21 +57,21 @@ impl Heartbeat {
     }
 }
 
-async fn beat(
+async fn renew_forever(
     host: Arc<Host>,
     client: Client,
-    mut terms: watch::Receiver<Terms>,
+    mut lease: watch::Receiver<LeaseConfig>,
     recovered: Arc<Notify>,
 ) {
     let mut has_failed = false;
     while let Ok(Some((membership, owner))) =
-        terms.wait_for(Option::is_some).await.map(|now| now.clone())
+        lease.wait_for(Option::is_some).await.map(|now| now.clone())
     {
         let (began, api) = (Instant::now(), Api::namespaced(client.clone(), &membership.namespace));
         let renewed = timeout(RENEWAL_TIMEOUT, renew(&api, owner))
             .await
             .unwrap_or_else(|late| Err(late.into()));
-        host.surroundings.board.set_reach("the cluster", renewed.is_ok());
+        host.context.store.set_reach("the cluster", renewed.is_ok());
         link::note(&host, renewed.as_ref().err().map(AsRef::as_ref));
         match (std::mem::replace(&mut has_failed, renewed.is_err()), renewed) {
             (true, Ok(())) => recovered.notify_one(),
@@ -74,7 +79,7 @@ async fn beat(
             _ => {}
         }
         let pause = if has_failed { RETRY } else { membership.heartbeat.0 };
-        let _ = timeout_at(began + pause, terms.changed()).await;
+        let _ = timeout_at(began + pause, lease.changed()).await;
     }
 }
 

@@ -7,7 +7,7 @@ use kube::{Api, Client};
 use nodeboot_api::{ConditionType, Key, NodeInstance, NodeInstanceStatus, Phase, Reason};
 use tokio::time::Instant;
 
-use super::{link, post, unless_behind, watched::Watched};
+use super::{ignore_conflict, link, post, reflector::Reflector};
 use crate::host::{Authority, Host, identity};
 
 const PARALLEL_WRITES: usize = 8;
@@ -16,33 +16,33 @@ const LAG_OF_A_PHASE: Duration = Duration::from_secs(2);
 /// Of progress within a phase, such as an address or more bytes.
 const LAG_OF_A_DETAIL: Duration = Duration::from_secs(15);
 
-pub struct Instances {
+pub struct InstanceSync {
     host: Arc<Host>,
     client: Client,
-    pub watched: Watched<NodeInstance>,
+    pub reflector: Reflector<NodeInstance>,
     /// Since when each status in the cluster has been out of date.
     behind: BTreeMap<Key, Instant>,
 }
 
-impl Instances {
+impl InstanceSync {
     pub fn new(host: Arc<Host>, client: Client) -> Self {
-        let watched = Watched::new(client.clone(), format!("spec.host={}", host.surroundings.name));
-        Self { host, client, watched, behind: BTreeMap::new() }
+        let reflector = Reflector::new(client.clone(), format!("spec.host={}", host.context.name));
+        Self { host, client, reflector, behind: BTreeMap::new() }
     }
 
-    pub async fn hear(&mut self) {
-        let was_current = self.watched.is_current();
-        match self.watched.hear().await {
+    pub async fn handle_next(&mut self) {
+        let was_current = self.reflector.is_current();
+        match self.reflector.handle_next().await {
             Err(error) => link::note(&self.host, Some(&error)),
-            Ok(()) if self.watched.is_current() && !was_current => link::note(&self.host, None),
+            Ok(()) if self.reflector.is_current() && !was_current => link::note(&self.host, None),
             Ok(()) => {}
         }
         // A watch outlives its credentials, and must not bring back a VM that has been purged.
         if link::is_refused(&self.host) {
             return;
         }
-        let Some(objects) = &self.watched.objects else { return };
-        self.host.assign(Authority::Cluster, self.watched.decoded(), |identity| {
+        let Some(objects) = &self.reflector.objects else { return };
+        self.host.assign(Authority::Cluster, self.reflector.decoded(), |identity| {
             objects
                 .get(&Key::new(&identity.namespace, &identity.name))
                 .is_some_and(|one| one.0.is_err())
@@ -50,13 +50,13 @@ impl Instances {
     }
 
     /// Gives the time at which a status that has been held back is due.
-    pub async fn catch_up(&mut self) -> anyhow::Result<Option<Instant>> {
+    pub async fn sync(&mut self) -> anyhow::Result<Option<Instant>> {
         let (now, earlier) = (Instant::now(), std::mem::take(&mut self.behind));
         let (mut changed, mut later) = (Vec::new(), Vec::new());
-        self.host.surroundings.board.read(|board| {
-            for instance in self.watched.decoded() {
+        self.host.context.store.read(|store| {
+            for instance in self.reflector.decoded() {
                 let status =
-                    board.reports.get(&identity(instance)).and_then(|one| one.status_for(instance));
+                    store.reports.get(&identity(instance)).and_then(|one| one.status_for(instance));
                 let Some(new) = status.filter(|new| Some(*new) != instance.status.as_ref()) else {
                     continue;
                 };
@@ -76,12 +76,12 @@ impl Instances {
         let write = move |instance: NodeInstance| {
             let Key { namespace, name } = Key::of(&instance);
             let api = Api::<NodeInstance>::namespaced(client.clone(), &namespace);
-            async move { unless_behind(api.replace_status(&name, &post(), &instance).await) }
+            async move { ignore_conflict(api.replace_status(&name, &post(), &instance).await) }
         };
         let results: Vec<_> =
             stream::iter(changed).map(write).buffer_unordered(PARALLEL_WRITES).collect().await;
         for result in results {
-            result?.into_iter().for_each(|written| self.watched.store(written));
+            result?.into_iter().for_each(|written| self.reflector.store(written));
         }
         Ok(due)
     }

@@ -17,11 +17,11 @@ pub fn note(host: &Host, error: Option<&(dyn Error + 'static)>) {
 }
 
 pub fn set(host: &Host, link: ClusterLink) {
-    host.surroundings.board.change(|now| std::mem::replace(&mut now.cluster, link) != now.cluster);
+    host.context.store.change(|now| std::mem::replace(&mut now.cluster, link) != now.cluster);
 }
 
 pub fn is_refused(host: &Host) -> bool {
-    host.surroundings.board.read(|now| matches!(now.cluster, ClusterLink::Refused(_)))
+    host.context.store.read(|now| matches!(now.cluster, ClusterLink::Refused(_)))
 }
 
 fn refusal(error: &(dyn Error + 'static)) -> Option<String> {

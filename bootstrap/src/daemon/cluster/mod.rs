@@ -3,21 +3,21 @@
 mod heartbeat;
 mod instances;
 mod link;
-mod own;
-mod watched;
+mod node_host;
+mod reflector;
 
 use std::{collections::BTreeMap, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use heartbeat::Heartbeat;
-use instances::Instances;
+use instances::InstanceSync;
 use kube::{
     Client, Config,
     api::PostParams,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use node_host::NodeHostSync;
+pub use node_host::{forget, recall_maintenance, serve_stored_routes};
 use nodeboot_api::NodeHost;
-use own::Own;
-pub use own::{forget, recall_maintenance, serve_stored_routes};
 use tokio::{
     net::TcpListener,
     time::{Instant, sleep_until, timeout},
@@ -43,7 +43,7 @@ pub async fn config(path: &Path) -> anyhow::Result<(Config, Option<String>)> {
 
 /// Gives the port. Without one the host still fetches from peers, and serves none.
 pub async fn serve_peers(host: &Host, port: u16) -> Option<u16> {
-    let own = &host.surroundings;
+    let own = &host.context;
     let listen = async {
         let listener = TcpListener::bind(SocketAddr::new(own.listen_address(), port)).await?;
         let bound = listener.local_addr()?.port();
@@ -62,35 +62,35 @@ pub async fn run(
     labels: BTreeMap<String, String>,
     peer_port: Option<u16>,
 ) {
-    let board = &host.surroundings.board;
-    board.set_reach("the cluster", false);
+    let store = &host.context.store;
+    store.set_reach("the cluster", false);
     link::set(&host, ClusterLink::Unreachable("it has not answered yet".into()));
     host.join_a_cluster().await;
     let heartbeat = Heartbeat::start(host.clone(), client.clone());
-    let mut own = Own::new(host.clone(), client.clone(), labels, peer_port);
-    let mut instances = Instances::new(host.clone(), client);
-    let mut changes = board.subscribe();
+    let mut own = NodeHostSync::new(host.clone(), client.clone(), labels, peer_port);
+    let mut instances = InstanceSync::new(host.clone(), client);
+    let mut changes = store.subscribe();
     let mut due: Option<Instant> = None;
     loop {
         tokio::select! {
-            _ = own.watched.hear() => heartbeat.follow(own.terms()),
-            () = instances.hear() => {}
+            _ = own.reflector.handle_next() => heartbeat.follow(own.lease()),
+            () = instances.handle_next() => {}
             _ = changes.changed() => {}
             // A watch may have died without a word, or be waiting on an etcd that was restored.
             () = heartbeat.recovered() => {
-                own.watched.list_again();
-                instances.watched.list_again();
+                own.reflector.list_again();
+                instances.reflector.list_again();
             }
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                 // The host comes first, so that the controller knows of a volume before its VM is Ready.
-                let knows_instances = instances.watched.is_current();
-                let catch_up = async { own.catch_up(knows_instances).await.and(instances.catch_up().await) };
-                let written = timeout(WRITE_TIMEOUT, catch_up).await.unwrap_or_else(|late| Err(late.into()));
+                let knows_instances = instances.reflector.is_current();
+                let sync = async { own.sync(knows_instances).await.and(instances.sync().await) };
+                let written = timeout(WRITE_TIMEOUT, sync).await.unwrap_or_else(|late| Err(late.into()));
                 due = written.unwrap_or_else(|error| {
                     tracing::warn!("cannot report to the cluster: {error}");
                     Some(Instant::now() + RETRY)
                 });
-                heartbeat.follow(own.terms());
+                heartbeat.follow(own.lease());
                 continue;
             }
         }
@@ -103,7 +103,7 @@ fn post() -> PostParams {
 }
 
 /// A write from an old view is refused, and the watch then brings the new one.
-fn unless_behind<K>(result: kube::Result<K>) -> kube::Result<Option<K>> {
+fn ignore_conflict<K>(result: kube::Result<K>) -> kube::Result<Option<K>> {
     match result {
         Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => Ok(None),
         other => other.map(Some),

@@ -14,7 +14,7 @@ use backends::Backends;
 use nodeboot_api::{self as api, Cause, Protocol, Reason, Route, RouteStatus, SubscriberState};
 use nodeboot_exposure::{Frontend, Gateway, Outcome, Settings};
 
-use super::{Authority, Host, HostState, Surroundings};
+use super::{Authority, Host, HostContext, HostState};
 use crate::instance::Message;
 
 /// A route whose keys have been opened.
@@ -27,9 +27,9 @@ struct Opened {
 }
 
 pub fn gateway(host: &Arc<Host>) -> anyhow::Result<Gateway> {
-    let (options, host) = (host.surroundings.options.clone(), host.clone());
+    let (options, host) = (host.context.options.clone(), host.clone());
     let on_refusal = move |backend: SocketAddr| {
-        let thought_to_answer = host.surroundings.board.read(|now| {
+        let thought_to_answer = host.context.store.read(|now| {
             let mut reports = now.reports.iter();
             reports
                 .find(|(_, one)| one.answering.get(&backend.port()) == Some(&backend.ip()))
@@ -51,10 +51,10 @@ pub fn gateway(host: &Arc<Host>) -> anyhow::Result<Gateway> {
 
 /// After `stop` it takes no more callers, and returns when those that it has are done.
 pub async fn run(host: Arc<Host>, mut gateway: Gateway, stop: impl Future<Output = ()>) {
-    let board = &host.surroundings.board;
+    let store = &host.context.store;
     let (mut routes, mut changes, mut stop) =
-        (host.routes.subscribe(), board.subscribe(), pin!(stop));
-    let mut all = open(&host.surroundings, &routes.borrow_and_update(), Vec::new());
+        (host.routes.subscribe(), store.subscribe(), pin!(stop));
+    let mut all = open(&host.context, &routes.borrow_and_update(), Vec::new());
     loop {
         let backends: Vec<_> = {
             let now: &HostState = &changes.borrow_and_update();
@@ -67,9 +67,9 @@ pub async fn run(host: Arc<Host>, mut gateway: Gateway, stop: impl Future<Output
                 one.frontend.as_ref().and_then(|frontend| outcomes.remove(&frontend.name));
             statuses.entry(one.authority).or_default().push(one.status(backends, outcome));
         }
-        board.change(|now| std::mem::replace(&mut now.routes, statuses) != now.routes);
+        store.change(|now| std::mem::replace(&mut now.routes, statuses) != now.routes);
         tokio::select! {
-            _ = routes.changed() => all = open(&host.surroundings, &routes.borrow_and_update(), all),
+            _ = routes.changed() => all = open(&host.context, &routes.borrow_and_update(), all),
             _ = changes.changed() => {}
             () = gateway.changed() => {}
             () = &mut stop => return gateway.stop().await,
@@ -78,7 +78,7 @@ pub async fn run(host: Arc<Host>, mut gateway: Gateway, stop: impl Future<Output
 }
 
 fn open(
-    host: &Surroundings,
+    host: &HostContext,
     routes: &BTreeMap<Authority, Vec<Route>>,
     earlier: Vec<Opened>,
 ) -> Vec<Opened> {
@@ -116,7 +116,7 @@ fn frontends(all: &[Opened], backends: &[Backends]) -> Vec<Frontend> {
 }
 
 impl Opened {
-    fn new(host: &Surroundings, authority: Authority, route: &Route) -> Self {
+    fn new(host: &HostContext, authority: Authority, route: &Route) -> Self {
         let name = match authority {
             Authority::Standalone => format!("the host's own Exposure {}", route.exposure),
             Authority::Cluster => format!("the cluster's Exposure {}", route.exposure),

@@ -11,11 +11,11 @@ use nodeboot_exposure::{
 };
 use nodeboot_trust::{AllowList, Certificate};
 
-use crate::host::Surroundings;
+use crate::host::HostContext;
 
 /// A route's frontend, with no backends yet.
 pub fn frontend(
-    host: &Surroundings,
+    host: &HostContext,
     name: String,
     route: &Route,
     asked: &api::RouteConfig,
@@ -61,7 +61,7 @@ pub fn frontend(
     })
 }
 
-fn open(host: &Surroundings, route: &Route, config: &api::RouteConfig) -> Result<RouteKeys, Cause> {
+fn open(host: &HostContext, route: &Route, config: &api::RouteConfig) -> Result<RouteKeys, Cause> {
     let Some(sealed) = &config.keys else { return Ok(RouteKeys::default()) };
     let keys = host
         .key

@@ -16,10 +16,10 @@ use nodeboot_api::{
     NodeHostStatus, PeerPort, Reason, Route, shortened,
 };
 
-use super::{FIELD_MANAGER, heartbeat::Terms, post, unless_behind, watched::Watched};
+use super::{FIELD_MANAGER, heartbeat::LeaseConfig, ignore_conflict, post, reflector::Reflector};
 use crate::{
     durable,
-    host::{Authority, Host, HostState, Surroundings},
+    host::{Authority, Host, HostContext, HostState},
 };
 
 const ROUTES: &str = "routes.json";
@@ -29,7 +29,7 @@ const MOST_NAMED: usize = 10;
 
 /// The API server may live in the VMs that these lead to.
 pub fn serve_stored_routes(host: &Host) -> anyhow::Result<()> {
-    let stored = durable::read::<Vec<Route>>(&host.surroundings.data_dir.join(ROUTES))?;
+    let stored = durable::read::<Vec<Route>>(&host.context.data_dir.join(ROUTES))?;
     host.serve(Authority::Cluster, &stored.unwrap_or_default());
     Ok(())
 }
@@ -37,7 +37,7 @@ pub fn serve_stored_routes(host: &Host) -> anyhow::Result<()> {
 /// Drops what a cluster that the host has left had it serve.
 pub fn forget(host: &Host) -> std::io::Result<()> {
     host.serve(Authority::Cluster, &[]);
-    durable::write(&host.surroundings.data_dir.join(ROUTES), &Vec::<Route>::new())
+    durable::write(&host.context.data_dir.join(ROUTES), &Vec::<Route>::new())
 }
 
 /// A host is rebooted during its maintenance, and must not start its VMs then.
@@ -45,28 +45,28 @@ pub fn recall_maintenance(data_dir: &Path) -> anyhow::Result<bool> {
     Ok(durable::read(&data_dir.join(MAINTENANCE))?.unwrap_or_default())
 }
 
-pub struct Own {
+pub struct NodeHostSync {
     host: Arc<Host>,
     api: Api<NodeHost>,
     labels: BTreeMap<String, String>,
     peer_port: Option<u16>,
-    pub watched: Watched<NodeHost>,
+    pub reflector: Reflector<NodeHost>,
     registered: bool,
     /// What of the spec is on disk.
     stored: Option<(Vec<Route>, bool)>,
-    heeded: Vec<String>,
+    applied_tombstones: Vec<String>,
     /// What could be read of a NodeHost that cannot be decoded as a whole.
-    salvaged: Terms,
+    salvaged: LeaseConfig,
 }
 
-impl Own {
+impl NodeHostSync {
     pub fn new(
         host: Arc<Host>,
         client: Client,
         given: BTreeMap<String, String>,
         peer_port: Option<u16>,
     ) -> Self {
-        let Surroundings { name, hypervisor, .. } = &*host.surroundings;
+        let HostContext { name, hypervisor, .. } = &*host.context;
         let mut labels = BTreeMap::from([("kubernetes.io/hostname".into(), shortened(name, 63))]);
         let is_ours = |one: &Architecture| {
             hypervisor.platform().is_ok_and(|own| own.architecture == one.machine())
@@ -77,21 +77,21 @@ impl Own {
                 .map(|one| ("kubernetes.io/arch".into(), format!("{one:?}").to_lowercase())),
         );
         labels.extend(given);
-        let watched = Watched::new(client.clone(), format!("metadata.name={name}"));
+        let reflector = Reflector::new(client.clone(), format!("metadata.name={name}"));
         Self {
             host,
             api: Api::all(client),
             labels,
             peer_port,
-            watched,
+            reflector,
             registered: false,
             stored: None,
-            heeded: Vec::new(),
+            applied_tombstones: Vec::new(),
             salvaged: None,
         }
     }
 
-    pub fn terms(&self) -> Terms {
+    pub fn lease(&self) -> LeaseConfig {
         match self.object() {
             Some(own) => own.spec.membership.clone().zip(own.owner_ref(&())),
             None => self.salvaged.clone(),
@@ -99,29 +99,29 @@ impl Own {
     }
 
     /// A host whose heartbeat stopped would be given up, and its VMs made a second time.
-    async fn salvage_terms(&mut self) -> anyhow::Result<()> {
+    async fn salvage_lease(&mut self) -> anyhow::Result<()> {
         let resource = Kind::NodeHost.resource();
         let api = Api::<DynamicObject>::all_with(self.api.clone().into_client(), &resource);
-        let Some(mut own) = api.get_opt(&self.host.surroundings.name).await? else { return Ok(()) };
+        let Some(mut own) = api.get_opt(&self.host.context.name).await? else { return Ok(()) };
         let membership = serde_json::from_value(own.data["spec"]["membership"].take()).ok();
         self.salvaged = membership.zip(own.owner_ref(&resource));
         Ok(())
     }
 
     fn object(&self) -> Option<&NodeHost> {
-        self.watched.decoded().next()
+        self.reflector.decoded().next()
     }
 
     /// Maintenance ends only once `knows_instances`, as the stored ones may be another host's by now.
-    pub async fn catch_up(&mut self, knows_instances: bool) -> anyhow::Result<()> {
-        let Some(objects) = &self.watched.objects else { return Ok(()) };
+    pub async fn sync(&mut self, knows_instances: bool) -> anyhow::Result<()> {
+        let Some(objects) = &self.reflector.objects else { return Ok(()) };
         let undecoded =
             objects.values().find_map(|own| own.0.as_ref().err()).map(|one| one.error.clone());
         if objects.is_empty() || !self.registered {
             self.register().await?;
         }
         if let Some(error) = undecoded {
-            self.salvage_terms().await?;
+            self.salvage_lease().await?;
             anyhow::bail!("its NodeHost cannot be decoded: {error}");
         }
         let Some(mut own) = self.object().cloned() else { return Ok(()) };
@@ -129,15 +129,14 @@ impl Own {
         let status = Some(self.status(&own));
         if own.status != status {
             own.status = status;
-            let written =
-                self.api.replace_status(&self.host.surroundings.name, &post(), &own).await;
-            unless_behind(written)?.into_iter().for_each(|own| self.watched.store(own));
+            let written = self.api.replace_status(&self.host.context.name, &post(), &own).await;
+            ignore_conflict(written)?.into_iter().for_each(|own| self.reflector.store(own));
         }
         followed
     }
 
     async fn register(&mut self) -> kube::Result<()> {
-        let name = &self.host.surroundings.name;
+        let name = &self.host.context.name;
         let own = serde_json::json!({
             "apiVersion": NodeHost::api_version(&()),
             "kind": NodeHost::kind(&()),
@@ -153,7 +152,7 @@ impl Own {
 
     async fn follow(&mut self, spec: &NodeHostSpec, knows_instances: bool) -> anyhow::Result<()> {
         let host = self.host.clone();
-        let was_in_maintenance = host.surroundings.maintenance.load(Ordering::Relaxed);
+        let was_in_maintenance = host.context.maintenance.load(Ordering::Relaxed);
         let maintenance = match spec.availability {
             Availability::Maintenance => true,
             Availability::Other(_) => was_in_maintenance,
@@ -163,14 +162,15 @@ impl Own {
         host.prewarm(&spec.prewarm);
         spec.membership
             .iter()
-            .for_each(|terms| host.surroundings.peer_server.trust(&terms.controller_key));
-        self.heeded.retain(|uid| spec.tombstones.iter().any(|stone| stone.uid == *uid));
-        let mut heeded = Ok(());
-        for stone in &spec.tombstones {
-            if !self.heeded.contains(&stone.uid) {
-                match host.heed(stone.clone()).await {
-                    Ok(()) => self.heeded.push(stone.uid.clone()),
-                    Err(error) => heeded = Err(error.context(stone.instance.to_string())),
+            .for_each(|lease| host.context.peer_server.trust(&lease.controller_key));
+        self.applied_tombstones
+            .retain(|uid| spec.tombstones.iter().any(|tombstone| tombstone.uid == *uid));
+        let mut applied = Ok(());
+        for tombstone in &spec.tombstones {
+            if !self.applied_tombstones.contains(&tombstone.uid) {
+                match host.apply_tombstone(tombstone.clone()).await {
+                    Ok(()) => self.applied_tombstones.push(tombstone.uid.clone()),
+                    Err(error) => applied = Err(error.context(tombstone.instance.to_string())),
                 }
             }
         }
@@ -180,26 +180,26 @@ impl Own {
         let stored = tokio::task::spawn_blocking(move || {
             host.discard(Authority::Cluster, &discards);
             if !is_stored {
-                durable::write(&host.surroundings.data_dir.join(ROUTES), &lasting.0)?;
-                durable::write(&host.surroundings.data_dir.join(MAINTENANCE), &lasting.1)?;
+                durable::write(&host.context.data_dir.join(ROUTES), &lasting.0)?;
+                durable::write(&host.context.data_dir.join(MAINTENANCE), &lasting.1)?;
             }
             std::io::Result::Ok(lasting)
         });
         let stored = stored.await?;
         self.host.set_maintenance(maintenance);
         self.stored = Some(stored?);
-        heeded
+        applied
     }
 
     fn status(&self, own: &NodeHost) -> NodeHostStatus {
-        let (host, now) = (&self.host.surroundings, Timestamp::now());
-        let mut status = host.board.read(|board| host.status(Authority::Cluster, board));
+        let (host, now) = (&self.host.context, Timestamp::now());
+        let mut status = host.store.read(|store| host.status(Authority::Cluster, store));
         status.peer = Some(PeerPort { port: self.peer_port, key: host.signing_key.public_key() });
-        status.heeded.clone_from(&self.heeded);
+        status.heeded.clone_from(&self.applied_tombstones);
         let conditions = &mut status.conditions;
         *conditions = own.status.as_ref().map(|old| old.conditions.clone()).unwrap_or_default();
         conditions.set(ConditionType::Ready, true, Reason::Ready, now);
-        match host.board.read(|board| safety(host, own.spec.availability, board)) {
+        match host.store.read(|store| safety(host, own.spec.availability, store)) {
             Some(_) if self.stored.is_none() => {
                 let cause = Cause::new(Reason::HostError, "its availability cannot be stored");
                 conditions.set(ConditionType::SafeToReboot, false, cause, now);
@@ -215,7 +215,7 @@ impl Own {
 
 /// Whether the host may be rebooted, and why. Absent while it is in service.
 fn safety(
-    host: &Surroundings,
+    host: &HostContext,
     availability: Availability,
     now: &HostState,
 ) -> Option<(bool, Cause)> {

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 /// Keeps a watch that always fails from listing without pause.
 const PAUSE_BEFORE_LISTING: Duration = Duration::from_secs(1);
 
-pub struct Watched<K> {
+pub struct Reflector<K> {
     api: Api<DeserializeGuard<K>>,
     fields: String,
     events: BoxStream<'static, watcher::Result<Event<DeserializeGuard<K>>>>,
@@ -27,16 +27,16 @@ pub struct Watched<K> {
     listing: Option<BTreeMap<Key, DeserializeGuard<K>>>,
 }
 
-impl<K> Watched<K>
+impl<K> Reflector<K>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     pub fn new(client: Client, fields: String) -> Self {
         let events = futures::stream::empty().boxed();
-        let mut watched =
+        let mut reflector =
             Self { api: Api::all(client), fields, events, objects: None, listing: None };
-        watched.start(Duration::ZERO);
-        watched
+        reflector.start(Duration::ZERO);
+        reflector
     }
 
     /// False until the first list, and while one is under way.
@@ -56,7 +56,7 @@ where
     }
 
     /// Takes in the next event.
-    pub async fn hear(&mut self) -> watcher::Result<()> {
+    pub async fn handle_next(&mut self) -> watcher::Result<()> {
         let Some(event) = self.events.next().await else {
             self.list_again();
             return Ok(());

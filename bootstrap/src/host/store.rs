@@ -1,4 +1,4 @@
-//! Where the parts of the daemon post how things are, and hear of changes.
+//! The host's state, which the parts of the daemon write and watch.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,9 +31,9 @@ pub struct HostState {
 }
 
 #[derive(Default)]
-pub struct Board(watch::Sender<HostState>);
+pub struct StatusStore(watch::Sender<HostState>);
 
-impl Board {
+impl StatusStore {
     pub fn subscribe(&self) -> watch::Receiver<HostState> {
         self.0.subscribe()
     }

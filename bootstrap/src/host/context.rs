@@ -15,10 +15,12 @@ use nodeboot_trust::{HostKey, SigningKey};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-use super::{Authority, Terms, address, board::Board, events::Reports, volumes::Volumes};
-use crate::{durable, instance::Home, options::HostOptions, sharing::PeerServer};
+use super::{
+    Authority, CapacityPolicy, address, events::Reports, store::StatusStore, volumes::Volumes,
+};
+use crate::{durable, instance::InstanceDir, options::HostOptions, sharing::PeerServer};
 
-pub struct Surroundings {
+pub struct HostContext {
     pub data_dir: PathBuf,
     pub name: String,
     /// The id of this host's own objects.
@@ -29,7 +31,7 @@ pub struct Surroundings {
     pub address: IpAddr,
     pub options: HostOptions,
     pub file_roots: Vec<PathBuf>,
-    pub terms: Terms,
+    pub capacity: CapacityPolicy,
     /// The cluster wants its VMs here stopped.
     pub maintenance: AtomicBool,
     pub peer_server: PeerServer,
@@ -38,7 +40,7 @@ pub struct Surroundings {
     pub cache_grew: Notify,
     pub volumes: Volumes,
     pub reports: Reports,
-    pub board: Board,
+    pub store: StatusStore,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,21 +49,21 @@ struct Own {
     key: String,
 }
 
-impl Surroundings {
+impl HostContext {
     /// `toward` is a peer that the advertised address should be in reach of.
     pub fn open(
         data_dir: &Path,
         name: String,
         options: HostOptions,
         file_roots: Vec<PathBuf>,
-        terms: Terms,
+        capacity: CapacityPolicy,
         toward: Option<IpAddr>,
     ) -> anyhow::Result<Self> {
         let hypervisor = options.hypervisor();
         hypervisor
             .platform()
             .map_err(|error| anyhow::anyhow!("{error}\nhint: run `nodeboot doctor`"))?;
-        durable::create_dir_all(&Home::all_in(data_dir))?;
+        durable::create_dir_all(&InstanceDir::all_in(data_dir))?;
         let path = data_dir.join("host.json");
         let own = match durable::read(&path)? {
             Some(own) => own,
@@ -77,13 +79,13 @@ impl Surroundings {
         let key: HostKey =
             own.key.parse().with_context(|| format!("cannot read {}", path.display()))?;
         let specific = options.listen_address.filter(|address| !address.is_unspecified());
-        let surroundings = Self {
+        let context = Self {
             data_dir: data_dir.to_owned(),
             name,
             site: own.site,
             public_key: key.public_key(),
             signing_key: key.signing_key()?,
-            terms,
+            capacity,
             maintenance: AtomicBool::default(),
             peer_server: PeerServer::default(),
             key,
@@ -94,11 +96,11 @@ impl Surroundings {
             cache_grew: Notify::new(),
             volumes: Volumes::new(data_dir, &options.pools)?,
             reports: Reports::new().context("cannot watch files")?,
-            board: Board::default(),
+            store: StatusStore::default(),
             options,
         };
-        surroundings.ssh_keys().map_err(|cause| anyhow::anyhow!(cause.message))?;
-        Ok(surroundings)
+        context.ssh_keys().map_err(|cause| anyhow::anyhow!(cause.message))?;
+        Ok(context)
     }
 
     pub fn authority(&self, site: &str) -> Authority {
