@@ -51,3 +51,8 @@ fn assert_layered(root_file: &str) {
 fn no_module_of_the_planner_uses_a_later_one() {
     assert_layered("controller/plan/src/lib.rs");
 }
+
+#[test]
+fn no_module_of_the_worker_uses_a_later_one() {
+    assert_layered("bootstrap/worker/src/lib.rs");
+}

@@ -6,11 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use nodeboot_machine::{Error, Found, Hypervisor, Identity, Power};
+use nodeboot_worker::Record;
 
-use crate::{
-    durable,
-    instance::{InstanceDir, Record},
-};
+use crate::{durable, instance::InstanceDir};
 
 /// A guest that is still booting does not hear the first press of its power button.
 const PRESS_EVERY: Duration = Duration::from_secs(2);

@@ -9,13 +9,14 @@ use std::{
 
 use anyhow::{Context, ensure};
 use nodeboot_machine::{Identity, Log};
+use nodeboot_worker::Record;
 use tokio::sync::mpsc::Sender;
 
 use crate::{
     durable,
     fetch::open_payload,
     host::HostContext,
-    instance::{InstanceDir, Mask, Record},
+    instance::{InstanceDir, Mask},
 };
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail};
 use nodeboot_api::{Kind, VolumeId};
 use nodeboot_machine::Identity;
+use nodeboot_worker::Command;
 use tokio::task::spawn_blocking;
 
 use super::{
@@ -13,7 +14,6 @@ use super::{
 };
 use crate::{
     host::{Authority, Host, ensure_detached},
-    instance::Command,
     protocol::ClusterLink,
 };
 

@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use nodeboot_api::{Key, Kind, NodeInstance, Object, Phase, REPLACE_ANNOTATION, State};
 use nodeboot_machine::{Identity, Log};
 use nodeboot_plan::{Effect, Snapshot, Write};
+use nodeboot_worker::Command;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
@@ -21,7 +22,6 @@ use super::{
 };
 use crate::{
     host::{Authority, Host},
-    instance::Command,
     protocol::{Reply, Request, SocketPath},
 };
 
@@ -202,7 +202,7 @@ impl Call {
             name,
         });
         let failed: Vec<Identity> = context.store.read(|now| {
-            let has_failed = |report: &crate::instance::Report| {
+            let has_failed = |report: &nodeboot_worker::Report| {
                 let status = &report.status;
                 matches!(status.phase, Phase::Failed | Phase::Fetching)
                     || status.next.as_ref().is_some_and(|next| next.failure.is_some())
@@ -240,7 +240,7 @@ impl Call {
                 .reports
                 .iter()
                 .filter(|(identity, _)| context.authority(&identity.site) == Authority::Cluster);
-            let with_status = |report: &crate::instance::Report| {
+            let with_status = |report: &nodeboot_worker::Report| {
                 Some(
                     NodeInstance {
                         status: Some(report.status.clone()),

@@ -8,11 +8,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use files::{Fetcher, Files, open_payload, status_of};
 use nodeboot_api::{ArtifactStatus, Cause, NextStatus, Reason, Transfer};
 use nodeboot_images::Content;
+use nodeboot_worker::back_off;
 
 use crate::host::Authority;
+
+pub use files::{Fetcher, Files, open_payload, status_of};
 
 /// Smooth enough for a progress bar.
 const TELL_A_TERMINAL_EVERY: Duration = Duration::from_millis(200);
@@ -46,11 +48,6 @@ struct Shared<T> {
 
 fn with<T, R>(shared: &Mutex<Shared<T>>, change: impl FnOnce(&mut Shared<T>) -> R) -> R {
     change(&mut shared.lock().unwrap_or_else(PoisonError::into_inner))
-}
-
-/// One second, doubling to five minutes.
-pub fn back_off(failures: u32) -> Duration {
-    Duration::from_secs(2_u64.saturating_pow(failures).min(300))
 }
 
 impl<T: AsRef<Files> + Send + 'static> Fetch<T> {

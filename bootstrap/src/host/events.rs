@@ -11,10 +11,11 @@ use std::{
 use futures::StreamExt;
 use inotify::{Inotify, WatchDescriptor, WatchMask, Watches};
 use nodeboot_machine::{Event, Identity};
+use nodeboot_worker::Message;
 use tokio::{sync::mpsc, task::spawn_blocking};
 
 use super::Host;
-use crate::instance::{Inbox, Message};
+use crate::instance::{Inbox, Wake};
 
 const RECONNECT_EVERY: Duration = Duration::from_secs(1);
 
@@ -36,11 +37,11 @@ pub async fn subscribe(host: &Arc<Host>) -> anyhow::Result<()> {
             let about = |domain: String| move |identity: &Identity| identity.domain() == domain;
             match event {
                 Event::Changed(domain) => {
-                    host.tell(about(domain), || Message::Look);
+                    host.tell(about(domain), || Wake::Changed);
                     continue;
                 }
                 Event::Rebooted(domain) => {
-                    host.tell(about(domain), || Message::Rebooted);
+                    host.tell(about(domain), || Message::Rebooted.into());
                     continue;
                 }
                 Event::Closed => {}
@@ -56,7 +57,7 @@ pub async fn subscribe(host: &Arc<Host>) -> anyhow::Result<()> {
             };
             host.context.store.set_reach("libvirt", true);
             tracing::info!("libvirt is back");
-            host.tell(|_| true, || Message::Look);
+            host.tell(|_| true, || Wake::Changed);
         }
     });
     Ok(())
@@ -78,7 +79,7 @@ impl Reports {
                 if let Some(inbox) =
                     listeners.lock().unwrap_or_else(PoisonError::into_inner).remove(&event.wd)
                 {
-                    inbox.send(Message::Reported);
+                    inbox.send(Wake::Reported);
                 }
             }
         });

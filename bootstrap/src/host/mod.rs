@@ -18,22 +18,24 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-pub use context::HostContext;
-pub use inventory::{CapacityPolicy, bridges};
 use nodeboot_api::{Discard, NodeInstance, PeerAddresses, Prewarm, Route, Tombstone};
 use nodeboot_machine::Identity;
-pub use store::{Authority, HostState};
+use nodeboot_worker::{Command, Message, Record, Worker};
 use tokio::{
     runtime::Handle,
     sync::{oneshot, watch},
     task::JoinHandle,
 };
-pub use volumes::ensure_detached;
 
 use crate::{
     durable,
-    instance::{self, Command, Inbox, InstanceDir, Message, Record, Worker},
+    instance::{self, HostDriver, Inbox, InstanceDir, Wake},
 };
+
+pub use context::HostContext;
+pub use inventory::{CapacityPolicy, bridges};
+pub use store::{Authority, HostState};
+pub use volumes::ensure_detached;
 
 pub struct Host {
     pub context: Arc<HostContext>,
@@ -135,7 +137,9 @@ impl Host {
         if first.is_some() {
             inbox.send(Message::Assign(first));
         }
-        let worker = Worker::new(self.context.clone(), identity.clone(), record, inbox.clone());
+        let driver = HostDriver::new(self.context.clone(), identity.clone(), inbox.clone());
+        let is_in_maintenance = self.context.is_in_maintenance(&identity.site);
+        let worker = Worker::new(driver, identity.clone(), record, is_in_maintenance);
         workers.insert(identity.clone(), WorkerHandle { inbox, version: seen });
         let host = self.clone();
         self.runtime.spawn(instance::run(worker, messages, move |messages| {
@@ -212,7 +216,7 @@ impl Host {
         if self.context.maintenance.swap(on, Ordering::Relaxed) != on {
             let is_the_clusters =
                 |one: &Identity| self.context.authority(&one.site) == Authority::Cluster;
-            self.tell(is_the_clusters, || Message::Maintenance(on));
+            self.tell(is_the_clusters, || Message::Maintenance(on).into());
         }
     }
 
@@ -246,7 +250,7 @@ impl Host {
         store.change(|now| now.discarded.insert(authority, done.clone()).as_ref() != Some(&done));
     }
 
-    fn tell(&self, to: impl Fn(&Identity) -> bool, message: impl Fn() -> Message) {
+    fn tell(&self, to: impl Fn(&Identity) -> bool, message: impl Fn() -> Wake) {
         let workers = self.workers();
         workers
             .iter()
@@ -260,7 +264,7 @@ impl Host {
             .get(identity)
             .context("it is gone")?
             .inbox
-            .send(Message::Command(command, answer));
+            .send(Message::Command(command, Box::new(|result| _ = answer.send(result))));
         answered.await.context("it is gone")?.map_err(|why| anyhow!(why))
     }
 }

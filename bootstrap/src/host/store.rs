@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nodeboot_api::{Allocatable, CachedImage, PrewarmReport, RouteStatus, StoredVolume};
 use nodeboot_machine::Identity;
+use nodeboot_worker::Report;
 use tokio::sync::watch;
 
-use crate::{instance::Report, protocol::ClusterLink};
+use crate::protocol::ClusterLink;
 
 /// Who declares an instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -12,9 +12,10 @@ use std::{
 use anyhow::{Context, ensure};
 use nodeboot_api::{Attachment, Cause, Key, Reason, Size, StoredVolume, VolumeId};
 use nodeboot_machine::Identity;
+use nodeboot_worker::Report;
 
 use super::store::StatusStore;
-use crate::{durable, instance::Report};
+use crate::durable;
 
 pub struct Volumes {
     /// The default pool has no name.

@@ -6,12 +6,10 @@ use nodeboot_machine::{
     Container, ContainerOptions, ContainerState, GuestReport, GuestTools, Identity, Volume,
     VolumeMount,
 };
+use nodeboot_worker::StoredVm;
 
-use super::{machine::cause_of, record::StoredVm, worker::Worker};
+use super::machine::cause_of;
 use crate::host::HostContext;
-
-/// By then a quarter of a minute has passed, in which a service that it waits for could have come up.
-const EXITS_OF_A_FAILURE: u32 = 5;
 
 /// What the host must have for this VM's containers. Absent if it has none.
 pub fn find_tools(vm: &Vm) -> Result<Option<GuestTools>, Cause> {
@@ -89,49 +87,4 @@ pub fn format_volumes(
         }
     }
     Ok(())
-}
-
-/// The gravest thing that keeps the containers from being up.
-pub fn obstacle(vm: &Vm, report: &GuestReport) -> Option<(Phase, Cause)> {
-    // Only the end of a long report is read, and one that is up says nothing more.
-    let unheard = if report.started { ContainerState::Starting } else { ContainerState::Up };
-    let down = vm.containers.iter().filter_map(|container| {
-        match report.containers.get(&container.name).unwrap_or(&unheard) {
-            ContainerState::Up => None,
-            ContainerState::Starting => Some((0, 0, &container.name)),
-            ContainerState::Exited(code, count) => Some((*count, *code, &container.name)),
-        }
-    });
-    let (count, code, name) = down.max()?;
-    let (phase, reason, message) = match count {
-        0 => (Phase::Initializing, Reason::Initializing, "starting its containers".into()),
-        1..EXITS_OF_A_FAILURE => (
-            Phase::Starting,
-            Reason::ContainerExited,
-            format!("container {name} exited with code {code}, and is started again"),
-        ),
-        _ => (
-            Phase::Failed,
-            Reason::ContainerCrashing,
-            format!("container {name} keeps exiting, last with code {code}"),
-        ),
-    };
-    Some((phase, Cause::new(reason, message)))
-}
-
-impl Worker {
-    pub(super) fn tell_peers(&mut self) -> Result<(), Cause> {
-        let has_containers =
-            self.record.built.as_ref().is_some_and(|built| !built.vm.containers.is_empty());
-        let wanted =
-            self.record.owner().map(|instance| instance.peers()).filter(|_| has_containers);
-        if let Some(peers) = wanted.filter(|peers| self.told_peers.as_ref() != Some(peers)) {
-            let each = peers.iter().flat_map(|peer| {
-                peer.addresses.iter().map(|address| (peer.name.as_str(), *address))
-            });
-            self.dir.vm().tell_peers(each).map_err(cause_of)?;
-            self.told_peers = Some(peers);
-        }
-        Ok(())
-    }
 }

@@ -36,9 +36,10 @@ impl Health {
         if let State::Up(address) = self.state { Some(address) } else { None }
     }
 
-    pub fn fault(&self, port: u16) -> Option<Cause> {
+    /// Where it answers, or why it does not.
+    pub fn result(&self, port: u16) -> Result<IpAddr, Cause> {
         let (reason, message) = match &self.state {
-            State::Up(_) => return None,
+            State::Up(address) => return Ok(*address),
             State::NeverUp(None) => {
                 (Reason::ServiceNotAnswering, format!("nothing answers on port {port}"))
             }
@@ -50,7 +51,7 @@ impl Health {
             }
             State::Down(Some(why)) => (Reason::ProbeFailed, format!("on port {port}, {why}")),
         };
-        Some(Cause::new(reason, message))
+        Err(Cause::new(reason, message))
     }
 
     /// Says whether the state has changed. After a caller `was_refused`, one failure is enough.
@@ -101,7 +102,7 @@ mod tests {
         loop {
             let is_alive = (now - began).as_secs() < dies_at;
             health.note(if is_alive { Ok([10, 0, 0, 1].into()) } else { Err(None) }, false, now);
-            if let Some(cause) = health.fault(80) {
+            if let Err(cause) = health.result(80) {
                 assert_eq!(cause.reason, Reason::ProbeFailed);
                 return (now - began).as_secs();
             }

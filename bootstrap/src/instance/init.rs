@@ -5,9 +5,6 @@ use nodeboot_machine::{Identity, Init, Provisioning};
 
 use super::machine::{cause_of, interfaces};
 
-/// As guest/runner.sh ends its output, followed by the module's name.
-const FAILED_MODULE: &str = "cloud-init failed in module ";
-
 pub fn parse(bytes: &[u8], format: InitFormat) -> Result<Init, Cause> {
     let init = match format {
         InitFormat::Auto => Init::parse(bytes),
@@ -50,13 +47,4 @@ pub fn check_inline(config: &NodeConfig) -> Result<(), Cause> {
         ssh_keys: settings.ssh_authorized_keys.iter().map(String::as_str).collect(),
     };
     provisioning.seed().map(drop).map_err(cause_of)
-}
-
-/// The message for an init that ended with `code`. It names cloud-init's module, if one failed.
-pub fn failure_message(code: i32, result: Option<&InitStatus>) -> String {
-    let last_line = result.and_then(|result| result.log_tail.lines().next_back());
-    match last_line.filter(|line| line.starts_with(FAILED_MODULE)) {
-        Some(line) => format!("its init ended with exit code {code}: {line}"),
-        None => format!("its init ended with exit code {code}"),
-    }
 }

@@ -2,9 +2,9 @@
 
 use nodeboot_api::{Cause, Firmware, Reason, Vm};
 use nodeboot_machine::{Error, Identity, Interface, Link, Machine, Volume};
+use nodeboot_worker::StoredVm;
 
-use super::record::{InstanceDir, StoredVm};
-use crate::host::HostContext;
+use crate::{host::HostContext, instance::InstanceDir};
 
 pub fn cause_of(error: Error) -> Cause {
     let reason = match error {

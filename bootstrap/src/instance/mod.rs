@@ -1,99 +1,83 @@
-//! An instance's life on its host. One worker for each identity is all that changes its VM.
-
-mod actions;
+//! Runs each instance's worker, on a thread only while it has something to do.
 
 mod containers;
-mod guest;
+mod dir;
+mod driver;
 mod health;
 pub mod init;
 mod machine;
 mod mask;
 mod prepare;
 mod probe;
-mod record;
-mod status;
-mod step;
-mod worker;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
+pub use dir::InstanceDir;
+pub use driver::HostDriver;
 pub use mask::Mask;
-use nodeboot_api::NodeInstance;
-
-pub use record::{InstanceDir, Record};
-pub use status::Report;
-use tokio::sync::{mpsc, oneshot};
-pub use worker::Worker;
+use nodeboot_worker::{Message, Worker};
+use tokio::sync::mpsc;
 
 /// So that a guest which writes without end cannot keep its worker busy.
 const LEAST_BETWEEN_ALERTS: Duration = Duration::from_millis(100);
 
-pub enum Message {
-    /// The object, or that there is none.
-    Assign(Option<Arc<NodeInstance>>),
-    /// Something may have changed.
-    Look,
-    /// In order with `Assign`, so that no VM is started for an object that has gone meanwhile.
-    Maintenance(bool),
+/// A reason for a worker to take a turn.
+pub enum Wake {
+    Message(Message),
+    /// Its domain, a download or a probe's result may have changed.
+    Changed,
     /// The guest has reported something.
     Reported,
-    /// The guest has rebooted, and its domain runs on.
-    Rebooted,
     /// A caller could not connect to this port of the guest.
     Refused(u16),
-    /// Is answered once the status shows its effect.
-    Command(Command, oneshot::Sender<Result<(), String>>),
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Command {
-    Stop,
-    Start,
-    /// Tries again what has failed.
-    Retry,
-    /// Destroys an orphan.
-    Purge,
-    /// Stops the VM of the instance with this UID, and keeps it off.
-    Supersede(String),
+impl From<Message> for Wake {
+    fn from(message: Message) -> Self {
+        Self::Message(message)
+    }
 }
 
 #[derive(Clone)]
-pub struct Inbox(mpsc::UnboundedSender<Message>);
+pub struct Inbox(mpsc::UnboundedSender<Wake>);
 
 impl Inbox {
-    pub fn new() -> (Self, mpsc::UnboundedReceiver<Message>) {
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<Wake>) {
         let (sender, receiver) = mpsc::unbounded_channel();
         (Self(sender), receiver)
     }
 
-    /// A worker that has retired has no use for it.
-    pub fn send(&self, message: Message) {
-        let _ = self.0.send(message);
+    /// A worker that has ended has no use for it.
+    pub fn send(&self, wake: impl Into<Wake>) {
+        let _ = self.0.send(wake.into());
     }
 }
 
-/// Runs the worker, on a thread only while it has something to do, until `retire` agrees.
+/// Runs the worker until it is finished and `may_end` agrees.
 pub async fn run(
-    mut worker: Worker,
-    mut messages: mpsc::UnboundedReceiver<Message>,
-    retire: impl Fn(&mpsc::UnboundedReceiver<Message>) -> bool,
+    mut worker: Worker<HostDriver>,
+    mut inbox: mpsc::UnboundedReceiver<Wake>,
+    may_end: impl Fn(&mpsc::UnboundedReceiver<Wake>) -> bool,
 ) {
-    let (mut batch, mut last_alert) = (Vec::new(), None::<Instant>);
+    let (mut first, mut last_alert) = (None, None::<Instant>);
     loop {
-        batch.extend(std::iter::from_fn(|| messages.try_recv().ok()));
-        let heard = std::mem::take(&mut batch);
-        let turn = tokio::task::spawn_blocking(move || (worker.turn(heard), worker)).await;
+        let mut messages = Vec::new();
+        for wake in first.into_iter().chain(std::iter::from_fn(|| inbox.try_recv().ok())) {
+            match wake {
+                Wake::Message(message) => messages.push(message),
+                Wake::Refused(port) => worker.driver.prober.note_refusal(port),
+                Wake::Changed | Wake::Reported => {}
+            }
+        }
+        let turn = tokio::task::spawn_blocking(move || (worker.turn(messages), worker)).await;
         // It is cancelled only when the daemon ends.
         let Ok((wake_at, back)) = turn else { return };
         worker = back;
-        if worker.is_finished() && retire(&messages) {
+        if worker.is_finished() && may_end(&inbox) {
             return;
         }
-        batch.extend(tokio::time::timeout_at(wake_at.into(), messages.recv()).await.ok().flatten());
-        if matches!(batch[..], [Message::Reported | Message::Refused(_)]) {
+        first = tokio::time::timeout_at(wake_at.into(), inbox.recv()).await.ok().flatten();
+        if matches!(first, Some(Wake::Reported | Wake::Refused(_))) {
             if let Some(last) = last_alert {
                 tokio::time::sleep_until((last + LEAST_BETWEEN_ALERTS).into()).await;
             }

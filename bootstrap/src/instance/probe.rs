@@ -9,10 +9,11 @@ use std::{
 
 use hyper_util::rt::TokioIo;
 use nodeboot_api::{Cause, NodeInstanceSpec, Probe};
+use nodeboot_worker::ProbeTargets;
 use tokio::{net::TcpStream, sync::mpsc as wake, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Inbox, Message, health::Health};
+use super::{Inbox, Wake, health::Health};
 
 /// The guest is on this host. A short wait finds a service soon after its guest's network comes up.
 const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -21,27 +22,9 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the worker waits for the first results.
 const FIRST_RESULTS_WITHIN: Duration = Duration::from_secs(1);
 
-/// What to probe. When it changes, probing starts anew.
-#[derive(Default, PartialEq)]
-pub struct Targets {
-    addresses: Vec<IpAddr>,
-    probes: BTreeMap<u16, Probe>,
-    /// A service that the init has stopped again is not one that has failed.
-    init_is_done: bool,
-}
-
-impl Targets {
-    pub fn of(spec: &NodeInstanceSpec, addresses: &[IpAddr], init_is_done: bool) -> Self {
-        let defaults = spec.ports.iter().map(|port| (*port, Probe::default()));
-        let given = spec.probes.iter().map(|one| (one.port, one.probe.clone()));
-        let probes = defaults.chain(given).filter(|_| !addresses.is_empty()).collect();
-        Self { addresses: addresses.to_vec(), probes, init_is_done }
-    }
-}
-
 #[derive(Default)]
 pub struct Prober {
-    targets: Targets,
+    targets: ProbeTargets,
     ports: BTreeMap<u16, Port>,
 }
 
@@ -60,7 +43,7 @@ impl Port {
 
 impl Prober {
     /// Blocks briefly for new targets, so that a daemon's restart shows no working service as down.
-    pub fn follow(&mut self, targets: Targets, inbox: &Inbox) {
+    pub fn follow(&mut self, targets: ProbeTargets, inbox: &Inbox) {
         if targets == self.targets {
             // Whatever has woken the worker may have brought a service up.
             let down = self.ports.values().filter(|port| port.read(Health::address).is_none());
@@ -88,18 +71,10 @@ impl Prober {
         self.ports.get(&port).inspect(|port| _ = port.again.try_send(true));
     }
 
-    /// The ports that are up, and where.
-    pub fn answering(&self) -> BTreeMap<u16, IpAddr> {
-        let address = |(number, port): (&u16, &Port)| Some((*number, port.read(Health::address)?));
-        self.ports.iter().filter_map(address).collect()
-    }
-
-    /// Why a port is not up, if it is not.
-    pub fn fault(&self, number: u16) -> Option<Cause> {
-        match self.ports.get(&number) {
-            Some(port) => port.read(|health| health.fault(number)),
-            None => Health::new(Probe::default(), Instant::now()).fault(number),
-        }
+    pub fn results(&self) -> BTreeMap<u16, Result<IpAddr, Cause>> {
+        let result =
+            |(number, port): (&u16, &Port)| (*number, port.read(|health| health.result(*number)));
+        self.ports.iter().map(result).collect()
     }
 }
 
@@ -127,7 +102,7 @@ async fn run(
             }
         }
         if health().note(result, was_refused, Instant::now()) {
-            inbox.send(Message::Look);
+            inbox.send(Wake::Changed);
         }
         first_round.take();
         let delay = health().delay(Instant::now());

@@ -13,9 +13,10 @@ use std::{
 use backends::Backends;
 use nodeboot_api::{self as api, Cause, Protocol, Reason, Route, RouteStatus, SubscriberState};
 use nodeboot_exposure::{Frontend, Gateway, Outcome, Settings};
+use nodeboot_worker::Message;
 
 use super::{Authority, Host, HostContext, HostState};
-use crate::instance::Message;
+use crate::instance::Wake;
 
 /// A route whose keys have been opened.
 struct Opened {
@@ -37,7 +38,7 @@ pub fn gateway(host: &Arc<Host>) -> anyhow::Result<Gateway> {
         });
         host.tell(
             |identity| Some(identity) == thought_to_answer.as_ref(),
-            || Message::Refused(backend.port()),
+            || Wake::Refused(backend.port()),
         );
     };
     Ok(Gateway::new(Settings {

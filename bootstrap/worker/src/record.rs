@@ -1,19 +1,12 @@
 //! What a host stores of an instance, and runs it from when no controller is in reach.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use nodeboot_api::{ArtifactStatus, Digest, InitStatus, NodeInstance, State, Vm};
-use nodeboot_machine::{Folder, Format, Identity};
+use nodeboot_api::{ArtifactStatus, Digest, InitStatus, NextStatus, NodeInstance, State, Vm};
+use nodeboot_machine::{Format, Identity};
 use serde::{Deserialize, Serialize};
-
-use super::step::{DesiredState, Drift};
-use crate::durable;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -61,16 +54,38 @@ pub struct StoredVm {
 }
 
 impl StoredVm {
-    pub fn awaits_init(&self) -> bool {
+    /// As far as it is known before the VM's files are written.
+    pub fn new(instance: &NodeInstance, vm: Vm, files: NextStatus, base_format: Format) -> Self {
+        Self {
+            owner: instance.uid().unwrap_or_default(),
+            incarnation: instance.spec.incarnation,
+            vm,
+            base_format,
+            image: files.image.unwrap_or_default(),
+            init_file: files.init_file,
+            containers: files.containers,
+            has_init: false,
+            ignition: false,
+            ssh_user: None,
+            waiting_since: None,
+            result: None,
+            meant_to_run: false,
+            restarts: 0,
+            stale_leases: 0,
+            autostart: false,
+        }
+    }
+
+    pub(crate) fn awaits_init(&self) -> bool {
         self.has_init && self.result.is_none()
     }
 
     /// It has exited 0, or there is none.
-    pub fn init_is_done(&self) -> bool {
+    pub(crate) fn init_is_done(&self) -> bool {
         !self.has_init || self.result.as_ref().is_some_and(|result| result.exit_code == Some(0))
     }
 
-    pub fn digests(&self) -> impl Iterator<Item = Digest> {
+    pub(crate) fn digests(&self) -> impl Iterator<Item = Digest> {
         [&self.image]
             .into_iter()
             .chain(&self.init_file)
@@ -80,7 +95,7 @@ impl StoredVm {
 }
 
 impl Record {
-    pub fn new(identity: Identity) -> Self {
+    pub(crate) fn new(identity: Identity) -> Self {
         Self {
             identity,
             instance: None,
@@ -91,14 +106,14 @@ impl Record {
         }
     }
 
-    pub fn supersede(&mut self, uid: &str) {
+    pub(crate) fn supersede(&mut self, uid: &str) {
         let owners = self.built.iter().map(|built| built.owner.clone());
         let mut uids = owners.chain(self.instance.iter().filter_map(|one| one.uid()));
         self.superseded = uids.find(|own| own == uid).or(self.superseded.take());
     }
 
     /// Takes the object as it now is. A new one with the VM's revision adopts the VM.
-    pub fn assign(&mut self, instance: Option<Arc<NodeInstance>>) {
+    pub(crate) fn assign(&mut self, instance: Option<Arc<NodeInstance>>) {
         let wanted = instance.as_deref().filter(|instance| instance.spec.state == State::Present);
         if let Some((instance, built)) = wanted.zip(self.built.as_mut()) {
             let same_revision =
@@ -123,7 +138,7 @@ impl Record {
             .filter(|one| self.superseded.is_none() || one.metadata.uid != self.superseded)
     }
 
-    pub fn desired(&self) -> DesiredState {
+    pub(crate) fn desired(&self) -> DesiredState {
         match self.owner().map(|instance| instance.spec.state) {
             None if self
                 .built
@@ -140,7 +155,7 @@ impl Record {
         }
     }
 
-    pub fn drift(&self) -> Option<Drift> {
+    pub(crate) fn drift(&self) -> Option<Drift> {
         let built = self.built.as_ref()?;
         let wanted =
             self.owner().and_then(|one| Some((one.spec.incarnation, one.spec.vm.as_ref()?)));
@@ -158,7 +173,7 @@ impl Record {
     }
 
     /// The VM that has yet to be made, and the one that will follow it.
-    pub fn to_fetch(&self) -> [Option<&Vm>; 2] {
+    pub(crate) fn to_fetch(&self) -> [Option<&Vm>; 2] {
         let Some(instance) = self.owner().filter(|one| one.spec.state == State::Present) else {
             return [None, None];
         };
@@ -167,43 +182,22 @@ impl Record {
     }
 }
 
-/// An instance's folder.
-#[derive(Clone)]
-pub struct InstanceDir(pub PathBuf);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DesiredState {
+    Running,
+    /// By `nodeboot stop`, or because the host is in Maintenance.
+    Stopped,
+    Absent,
+    /// No object speaks for the VM.
+    Orphaned,
+    /// Its instance was made anew elsewhere. Its disk is kept.
+    Superseded,
+}
 
-impl InstanceDir {
-    pub fn all_in(data_dir: &Path) -> PathBuf {
-        data_dir.join("instances")
-    }
-
-    pub fn of(data_dir: &Path, identity: &Identity) -> Self {
-        Self(Self::all_in(data_dir).join(identity.domain()))
-    }
-
-    pub fn record(&self) -> PathBuf {
-        self.0.join("record.json")
-    }
-
-    pub fn write(&self, record: &Record) -> io::Result<()> {
-        let is_new = !self.record().exists();
-        fs::create_dir_all(&self.0)?;
-        durable::write(&self.record(), record)?;
-        self.0.parent().filter(|_| is_new).map_or(Ok(()), durable::sync_folder)
-    }
-
-    pub fn remove(&self) -> io::Result<()> {
-        if self.0.exists() {
-            fs::remove_dir_all(&self.0)?;
-        }
-        self.0.parent().map_or(Ok(()), durable::sync_folder)
-    }
-
-    pub fn vm(&self) -> Folder {
-        Folder(self.0.join("vm"))
-    }
-
-    /// The logs of the VM that was last replaced, with secrets masked.
-    pub fn previous(&self) -> Folder {
-        Folder(self.0.join("previous"))
-    }
+/// How a VM that exists compares with the one that is asked for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Drift {
+    InSync,
+    NeedsRestart,
+    NeedsReplacement,
 }

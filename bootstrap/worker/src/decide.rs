@@ -12,25 +12,7 @@
 
 use nodeboot_machine::Power;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum DesiredState {
-    Running,
-    /// By `nodeboot stop`, or because the host is in Maintenance.
-    Stopped,
-    Absent,
-    /// No object speaks for the VM.
-    Orphaned,
-    /// Its instance was made anew elsewhere. Its disk is kept.
-    Superseded,
-}
-
-/// How a VM that exists compares with the one that is asked for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Drift {
-    InSync,
-    NeedsRestart,
-    NeedsReplacement,
-}
+use crate::record::{DesiredState, Drift};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Inputs {

@@ -1,0 +1,53 @@
+//! The instance's domain, through libvirt.
+
+use nodeboot_api::Cause;
+use nodeboot_machine::{Error, Power};
+use nodeboot_worker::{Domain, StoredVm};
+
+use super::HostDriver;
+use crate::instance::machine::cause_of;
+
+impl Domain for HostDriver {
+    fn power(&self) -> Result<Option<Power>, Cause> {
+        self.host.hypervisor.power(&self.identity).map_err(cause_of)
+    }
+
+    fn is_saved(&self) -> Result<bool, Cause> {
+        self.host.hypervisor.is_saved(&self.identity).map_err(cause_of)
+    }
+
+    fn define(&mut self, built: &StoredVm) -> Result<(), Cause> {
+        self.host.hypervisor.define(&self.describe(built)?).map_err(cause_of)
+    }
+
+    fn undefine(&mut self, keep: &[&str]) -> Result<(), Cause> {
+        match self.host.hypervisor.undefine(&self.identity) {
+            Ok(()) | Err(Error::NameTaken(_)) => {}
+            Err(error) => return Err(cause_of(error)),
+        }
+        if let Err(error) = self.host.hypervisor.remove_unused_networks(keep) {
+            tracing::warn!("{}: {error}", self.key());
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, built: &StoredVm) -> Result<(), Cause> {
+        self.host.hypervisor.start(&self.describe(built)?).map_err(cause_of)
+    }
+
+    fn resume(&mut self) -> Result<(), Cause> {
+        self.host.hypervisor.resume(&self.identity).map_err(cause_of)
+    }
+
+    fn press_power_button(&mut self) -> Result<(), Cause> {
+        self.host.hypervisor.press_power_button(&self.identity).map_err(cause_of)
+    }
+
+    fn cut_power(&mut self) -> Result<(), Cause> {
+        self.host.hypervisor.cut_power(&self.identity).map_err(cause_of)
+    }
+
+    fn set_autostart(&mut self, built: &StoredVm, on: bool) -> Result<(), Cause> {
+        self.host.hypervisor.set_autostart(&self.describe(built)?, on).map_err(cause_of)
+    }
+}

@@ -1,0 +1,76 @@
+//! A worker's driver on a real host: libvirt, files and the guest's network.
+
+mod disks;
+mod domain;
+mod fetcher;
+mod guest;
+
+use std::{sync::Arc, time::Instant};
+
+use jiff::Timestamp;
+use nodeboot_api::{Cause, Digest, Key, PeerAddresses, Vm};
+use nodeboot_machine::{Identity, Machine};
+use nodeboot_worker::{Clock, Driver, Report, StoredVm};
+
+use super::{Inbox, Mask, machine::describe, prepare::Prepared, probe::Prober};
+use crate::{
+    fetch::{Fetch, open_payload},
+    host::HostContext,
+    instance::InstanceDir,
+};
+
+pub struct HostDriver {
+    host: Arc<HostContext>,
+    identity: Identity,
+    dir: InstanceDir,
+    inbox: Inbox,
+    fetches: Vec<(Vm, Fetch<Prepared>)>,
+    pub(super) prober: Prober,
+    /// What the cache and the guest were last told, so that they are told only of changes.
+    held: Option<Vec<Digest>>,
+    peers: Option<Vec<PeerAddresses>>,
+}
+
+impl HostDriver {
+    pub fn new(host: Arc<HostContext>, identity: Identity, inbox: Inbox) -> Self {
+        let dir = InstanceDir::of(&host.data_dir, &identity);
+        Self {
+            host,
+            identity,
+            dir,
+            inbox,
+            fetches: Vec::new(),
+            prober: Prober::default(),
+            held: None,
+            peers: None,
+        }
+    }
+
+    fn key(&self) -> Key {
+        Key::new(&self.identity.namespace, &self.identity.name)
+    }
+
+    fn describe(&self, built: &StoredVm) -> Result<Machine, Cause> {
+        describe(&self.host, &self.identity, built)
+    }
+
+    fn mask_of(&self, built: &StoredVm) -> Result<Mask, Cause> {
+        Ok(Mask::of(&open_payload(&self.host, &self.identity.namespace, &built.vm.sealed)?))
+    }
+}
+
+impl Driver for HostDriver {
+    fn publish(&mut self, report: Report) {
+        self.host.store.post(&self.identity, report);
+    }
+}
+
+impl Clock for HostDriver {
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn timestamp(&self) -> Timestamp {
+        Timestamp::now()
+    }
+}

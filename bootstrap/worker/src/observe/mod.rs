@@ -1,0 +1,65 @@
+//! Finds out how the VM, its files and its guest are.
+
+mod containers;
+pub mod guest;
+
+use std::time::Duration;
+
+use nodeboot_api::{Cause, Reason};
+use nodeboot_machine::Power;
+
+use crate::{
+    Driver,
+    record::DesiredState,
+    state::{State, back_off},
+};
+
+/// A VM that stayed up this long has its back-off reset.
+const STEADY: Duration = Duration::from_secs(600);
+
+/// Fails if libvirt cannot be asked. The rest is observed all the same.
+pub fn observe(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
+    (state.observed.now, state.observed.has_files) = (driver.now(), driver.has_files());
+    let result = domain(state, driver);
+    downloads(state, driver);
+    state.guest.probes = driver.probe_results();
+    result
+}
+
+fn domain(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
+    let is_wanted = matches!(state.desired(), DesiredState::Running | DesiredState::Stopped);
+    let power = match driver.power() {
+        Err(cause) if cause.reason == Reason::NameTaken && !is_wanted => None,
+        power => power?,
+    };
+    state.observed.is_saved = power == Some(Power::Off) && driver.is_saved()?;
+    let is_first = state.observed.power.replace(power).is_none();
+    if is_first && state.saved.is_none() {
+        state.unrecorded = power.is_some() || driver.has_record() || state.observed.has_files;
+    }
+    let (now, is_up) = (state.observed.now, power.is_some_and(|power| power != Power::Off));
+    if let Some(built) = state.record.built.as_mut() {
+        built.meant_to_run |= is_up && state.stopping_since.is_none();
+        if !is_up && !state.observed.is_saved && built.meant_to_run && state.start_at.is_none() {
+            if state.guest.up_since.is_some_and(|since| now - since > STEADY) {
+                state.crashes = 0;
+            }
+            // After the host's own restart there is nothing to back off from.
+            let delay = if is_first { Duration::ZERO } else { back_off(state.crashes) };
+            (state.start_at, state.crashes) = (Some(now + delay), state.crashes + 1);
+            built.waiting_since.take_if(|_| is_first);
+        }
+    }
+    if power == Some(Power::On) {
+        state.start_at.take_if(|due| *due <= now);
+    }
+    guest::observe(state, driver, is_up);
+    Ok(())
+}
+
+fn downloads(state: &mut State, driver: &mut impl Driver) {
+    let wanted = if state.unrecorded { [None, None] } else { state.record.to_fetch() };
+    let sources = state.record.owner().and_then(|one| one.spec.sources.as_ref());
+    driver.fetch(&Vec::from_iter(wanted.into_iter().flatten()), sources);
+    [state.observed.download, state.observed.next_download] = wanted.map(|vm| driver.download(vm?));
+}

@@ -1,0 +1,148 @@
+//! Says how an instance is, from what its worker knows.
+
+mod phase;
+
+use jiff::Timestamp;
+use nodeboot_api::{
+    self as api, ConditionType, Conditions, Key, NodeInstanceStatus, Orphan, Phase, Reason,
+    Resources, VmStatus,
+};
+use nodeboot_machine::Power;
+
+use crate::{
+    Report, StoredVm,
+    record::{DesiredState, Drift},
+    state::State,
+};
+
+/// `previous` has the times since which its conditions have held.
+pub fn report(state: &State, previous: &Conditions, now: Timestamp) -> Report {
+    let (record, desired) = (&state.record, state.desired());
+    let wanted = record
+        .owner()
+        .filter(|one| one.spec.state == api::State::Present)
+        .and_then(|one| one.spec.vm.as_ref());
+    let vms = || record.built.iter().map(|built| &built.vm).chain(wanted);
+    let resources = vms()
+        .next()
+        .map(|vm| Resources { cpus: vm.shape.cpus, memory: vm.shape.memory })
+        .unwrap_or_default();
+    let is_orphan = state.unrecorded || record.built.is_some() && record.owner().is_none();
+    let orphan = is_orphan.then(|| Orphan {
+        site: record.identity.site.clone(),
+        instance: Key::new(&record.identity.namespace, &record.identity.name),
+        domain: record.identity.domain(),
+        revision: record.built.as_ref().map(|built| built.vm.revision.clone()).unwrap_or_default(),
+        values: record
+            .built
+            .as_ref()
+            .map(|built| built.vm.sealed.values.clone())
+            .unwrap_or_default(),
+        resources,
+        superseded: desired == DesiredState::Superseded,
+        owner: record.built.as_ref().map(|built| built.owner.clone()).unwrap_or_default(),
+    });
+    let built = record.built.as_ref().filter(|_| !is_orphan);
+    let is_on = state.is_on() && state.stopping_since.is_none() && desired == DesiredState::Running;
+    Report {
+        instance: record.instance.clone(),
+        status: status(state, previous, built, orphan.as_ref(), is_on, now),
+        orphan,
+        resources,
+        root_disk: vms().next().and_then(|vm| vm.shape.disk).unwrap_or_default(),
+        is_live: desired == DesiredState::Running
+            || !matches!(state.observed.power, Some(None | Some(Power::Off))),
+        attached: vms()
+            .flat_map(|vm| &vm.shape.volumes)
+            .map(|volume| volume.name.clone())
+            .collect(),
+        takes_callers: is_on && built.is_some_and(StoredVm::init_is_done),
+        answering: state
+            .guest
+            .probes
+            .iter()
+            .filter_map(|(port, at)| Some((*port, *at.as_ref().ok()?)))
+            .collect(),
+    }
+}
+
+fn status(
+    state: &State,
+    previous: &Conditions,
+    built: Option<&StoredVm>,
+    orphan: Option<&Orphan>,
+    is_on: bool,
+    now: Timestamp,
+) -> NodeInstanceStatus {
+    let Some(instance) = &state.record.instance else { return NodeInstanceStatus::default() };
+    let is_absent = instance.spec.state == api::State::Absent;
+    // An orphan was never this instance's, so it has nothing to destroy.
+    let is_destroyed = is_absent && (orphan.is_some() || state.is_erased());
+    let (phase, cause) = match orphan {
+        _ if is_destroyed => (Phase::Terminating, Reason::Destroyed.into()),
+
+        Some(orphan) if !orphan.superseded || instance.metadata.uid != state.record.superseded => {
+            (Phase::Failed, orphan.conflict())
+        }
+        _ => phase::of(state, built),
+    };
+
+    let mut conditions = previous.clone();
+    let is_running = is_on && state.record.drift() == Some(Drift::InSync) && orphan.is_none();
+    let faults = instance.spec.ports.iter().filter_map(|port| state.guest.fault(*port));
+    let not_serving = match phase {
+        Phase::Ready => faults.min_by_key(|cause| cause.reason != Reason::ProbeFailed),
+        _ => Some(cause.reason.into()),
+    };
+    conditions.set(
+        ConditionType::Running,
+        is_running,
+        if is_running { Reason::Ready } else { cause.reason },
+        now,
+    );
+    conditions.set(
+        ConditionType::Serving,
+        not_serving.is_none(),
+        not_serving.unwrap_or(Reason::Ready.into()),
+        now,
+    );
+    conditions.set(ConditionType::Ready, phase == Phase::Ready, cause, now);
+    conditions.remove(ConditionType::Destroyed);
+    if is_destroyed {
+        let since = previous.true_since(ConditionType::Destroyed).unwrap_or(now);
+        conditions.set(ConditionType::Destroyed, true, Reason::Destroyed, since);
+    }
+    conditions.observe(instance.metadata.generation);
+
+    let (image, init_file, containers) = match (built, state.observed.download.as_ref()) {
+        (Some(built), _) => {
+            (Some(built.image.clone()), built.init_file.clone(), built.containers.clone())
+        }
+        (None, fetch) => fetch
+            .map(|fetch| fetch.status.clone())
+            .map(|files| (files.image, files.init_file, files.containers))
+            .unwrap_or_default(),
+    };
+    let next = state.observed.next_download.as_ref().map(|fetch| Box::new(fetch.status.clone()));
+    NodeInstanceStatus {
+        observed_generation: instance.metadata.generation,
+        phase,
+        vm: built.map(|built| VmStatus {
+            domain: state.record.identity.domain(),
+            incarnation: built.incarnation,
+            revision: built.vm.revision.clone(),
+            values: built.vm.sealed.values.clone(),
+            shape: built.vm.shape.clone(),
+            ssh_user: built.ssh_user.clone(),
+            ssh_keys: Some(VmStatus::digest_of_keys(&built.vm.ssh_authorized_keys)),
+        }),
+        addresses: built.map(|_| state.guest.addresses.clone()).unwrap_or_default(),
+        image,
+        init_file,
+        containers,
+        init: built.and_then(|built| built.result.clone()),
+        next,
+        restart_count: built.map_or(0, |built| built.restarts),
+        conditions,
+    }
+}

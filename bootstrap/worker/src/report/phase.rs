@@ -1,0 +1,109 @@
+//! An instance's phase, and the cause of it.
+
+use nodeboot_api::{Cause, InitStatus, Phase, Reason};
+use nodeboot_machine::Power;
+
+use crate::{
+    StoredVm,
+    decide::next_step,
+    record::{DesiredState, Drift},
+    state::State,
+};
+
+/// As guest/runner.sh ends its output, followed by the module's name.
+const FAILED_MODULE: &str = "cloud-init failed in module ";
+
+pub fn of(state: &State, built: Option<&StoredVm>) -> (Phase, Cause) {
+    let inputs = state.inputs();
+    let is = |phase, reason, message: &str| (phase, Cause::new(reason, message));
+    // VMs outlive libvirtd, so while it is away one that was running is taken to run still.
+    let is_undisturbed = inputs.power == Some(Power::On) && next_step(inputs).is_none();
+    match &state.failure {
+        Some(failure) if inputs.desired == DesiredState::Absent => {
+            return (Phase::Terminating, failure.cause.clone());
+        }
+        Some(failure) if failure.step.is_some() || failure.cause.reason == Reason::NameTaken => {
+            return (Phase::Failed, failure.cause.clone());
+        }
+        Some(failure) if !is_undisturbed => return (Phase::Unknown, failure.cause.clone()),
+        _ => {}
+    }
+    if let Some(cause) =
+        state.observed.download.as_ref().and_then(|fetch| fetch.status.failure.as_ref())
+    {
+        let phase =
+            if cause.reason == Reason::OriginUnreachable { Phase::Fetching } else { Phase::Failed };
+        return (phase, cause.clone());
+    }
+    match (inputs.desired, built.zip(inputs.vm), inputs.power) {
+        (DesiredState::Absent | DesiredState::Orphaned | DesiredState::Superseded, ..) => {
+            is(Phase::Terminating, Reason::Terminating, "shutting down")
+        }
+        (DesiredState::Stopped, ..) if !state.record.stopped => {
+            is(Phase::Pending, Reason::Maintenance, "its host is in Maintenance")
+        }
+        (_, None, _) if inputs.prepared => is(Phase::Starting, Reason::Starting, "making the VM"),
+        (_, None, _) => is(Phase::Fetching, Reason::Fetching, "fetching its files"),
+        (_, Some((_, Drift::NeedsReplacement)), _) => {
+            is(Phase::Starting, Reason::Replacing, "replacing the VM")
+        }
+        (_, Some((_, Drift::NeedsRestart)), _) => {
+            is(Phase::Starting, Reason::Restarting, "restarting the VM in its new shape")
+        }
+        (DesiredState::Stopped, ..) => is(
+            Phase::Pending,
+            Reason::Stopped,
+            "stopped by `nodeboot stop`\nhint: run `nodeboot start`",
+        ),
+        (_, _, Some(Power::Stalled)) => is(
+            Phase::Failed,
+            Reason::DiskFull,
+            "paused because its disk cannot be written\nhint: make room, and it carries on",
+        ),
+        (_, _, Some(Power::Paused)) => {
+            is(Phase::Pending, Reason::Paused, "paused in libvirt\nhint: run `virsh resume`")
+        }
+        (_, Some((built, _)), Some(Power::On)) => of_init(state, built),
+        (_, Some((built, _)), _) => match of_init(state, built) {
+            failed @ (Phase::Failed, _) => failed,
+            _ if built.meant_to_run => is(
+                Phase::Starting,
+                Reason::Restarting,
+                "the VM went down and will be started again",
+            ),
+            _ => is(Phase::Starting, Reason::Starting, "starting the VM"),
+        },
+    }
+}
+
+fn of_init(state: &State, built: &StoredVm) -> (Phase, Cause) {
+    let failed = |reason, message: String| (Phase::Failed, Cause::new(reason, message));
+    match (built.result.as_ref().map(|result| result.exit_code), &state.guest.timed_out) {
+        _ if built.init_is_done() => state
+            .guest
+            .booting
+            .clone()
+            .or(state.guest.containers.clone())
+            .unwrap_or((Phase::Ready, Reason::Ready.into())),
+        (Some(Some(code)), _) => {
+            failed(Reason::InitFailed, failure_message(code, built.result.as_ref()))
+        }
+        (Some(None), _) => {
+            failed(Reason::InitInterrupted, "the VM went down before its init finished".into())
+        }
+        (None, Some(timed_out)) => (Phase::Failed, timed_out.clone()),
+        (None, None) if state.guest.started => {
+            (Phase::Initializing, Cause::new(Reason::Initializing, "running its init"))
+        }
+        (None, None) => (Phase::Initializing, Cause::new(Reason::Initializing, "booting")),
+    }
+}
+
+/// The message for an init that ended with `code`. It names cloud-init's module, if one failed.
+fn failure_message(code: i32, result: Option<&InitStatus>) -> String {
+    let last_line = result.and_then(|result| result.log_tail.lines().next_back());
+    match last_line.filter(|line| line.starts_with(FAILED_MODULE)) {
+        Some(line) => format!("its init ended with exit code {code}: {line}"),
+        None => format!("its init ended with exit code {code}"),
+    }
+}

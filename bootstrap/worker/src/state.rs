@@ -1,0 +1,166 @@
+//! What a worker knows and remembers between turns.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use nodeboot_api::{Cause, Phase, Reason};
+use nodeboot_machine::{Identity, Power};
+
+use crate::{
+    Download, Record,
+    decide::{Inputs, Step},
+    record::{DesiredState, Drift},
+};
+
+/// Events tell of every change. This is for one that was missed.
+pub const RESYNC_EVERY: Duration = Duration::from_secs(300);
+
+pub struct State {
+    pub record: Record,
+    /// The record as it is on disk.
+    pub saved: Option<Record>,
+    /// A VM of ours is here, and its record is missing or unreadable.
+    pub unrecorded: bool,
+    pub purging: bool,
+    pub is_in_maintenance: bool,
+    pub observed: Observed,
+    pub guest: GuestState,
+    pub failure: Option<StepFailure>,
+    pub stopping_since: Option<Instant>,
+    /// The end of its back-off after a crash.
+    pub start_at: Option<Instant>,
+    pub crashes: u32,
+    pub wake_at: Instant,
+}
+
+pub struct Observed {
+    pub now: Instant,
+    /// Absent until libvirt has answered once.
+    pub power: Option<Option<Power>>,
+    pub is_saved: bool,
+    pub has_files: bool,
+    /// For the VM that is to be made, and for the one after it.
+    pub download: Option<Download>,
+    pub next_download: Option<Download>,
+}
+
+#[derive(Default)]
+pub struct GuestState {
+    pub up_since: Option<Instant>,
+    /// It has said that its init began.
+    pub started: bool,
+    pub timed_out: Option<Cause>,
+    /// Its init is done, and it has not reported on this boot.
+    pub booting: Option<(Phase, Cause)>,
+    /// What keeps its containers from being up.
+    pub containers: Option<(Phase, Cause)>,
+    pub addresses: Vec<IpAddr>,
+    pub probes: BTreeMap<u16, Result<IpAddr, Cause>>,
+}
+
+pub struct StepFailure {
+    /// Absent when it was libvirt that could not be asked.
+    pub step: Option<Step>,
+    pub cause: Cause,
+    pub count: u32,
+    pub retry_at: Instant,
+}
+
+/// One second, doubling to five minutes.
+pub fn back_off(failures: u32) -> Duration {
+    Duration::from_secs(2_u64.saturating_pow(failures).min(300))
+}
+
+impl GuestState {
+    /// Why a port is not up, if it is not.
+    pub fn fault(&self, port: u16) -> Option<Cause> {
+        let unprobed =
+            || Cause::new(Reason::ServiceNotAnswering, format!("nothing answers on port {port}"));
+        self.probes.get(&port).map_or_else(|| Some(unprobed()), |result| result.clone().err())
+    }
+}
+
+impl State {
+    pub fn new(
+        identity: Identity,
+        saved: Option<Record>,
+        is_in_maintenance: bool,
+        now: Instant,
+    ) -> Self {
+        Self {
+            record: saved.clone().unwrap_or_else(|| Record::new(identity)),
+            saved,
+            unrecorded: false,
+            purging: false,
+            is_in_maintenance,
+            observed: Observed {
+                now,
+                power: None,
+                is_saved: false,
+                has_files: false,
+                download: None,
+                next_download: None,
+            },
+            guest: GuestState::default(),
+            failure: None,
+            stopping_since: None,
+            start_at: None,
+            crashes: 0,
+            wake_at: now,
+        }
+    }
+
+    pub fn desired(&self) -> DesiredState {
+        match self.record.desired() {
+            _ if self.purging => DesiredState::Absent,
+            _ if self.unrecorded => DesiredState::Orphaned,
+            DesiredState::Running if self.is_in_maintenance => DesiredState::Stopped,
+            desired => desired,
+        }
+    }
+
+    pub fn inputs(&self) -> Inputs {
+        let (built, drift) = (self.record.built.as_ref(), self.record.drift());
+        let Observed { now, power, is_saved, has_files, ref download, .. } = self.observed;
+        let was_stopped_to_go = drift == Some(Drift::NeedsReplacement)
+            && built.is_some_and(|built| !built.meant_to_run)
+            && download.as_ref().is_some_and(|download| !download.has_failed);
+        let has_volumes = built.is_some_and(|built| !built.vm.shape.volumes.is_empty());
+        Inputs {
+            desired: self.desired(),
+            vm: drift.or(self.unrecorded.then_some(Drift::InSync)),
+            power: power.flatten(),
+            // The memory of a VM that is to go is worth nothing, but for writes to its volumes.
+            is_saved: is_saved && (self.desired() != DesiredState::Absent || has_volumes),
+            has_files,
+            prepared: download.as_ref().is_some_and(|download| download.status.ready),
+            may_start: self.start_at.is_none_or(|due| due <= now) && !was_stopped_to_go,
+        }
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.observed.power == Some(Some(Power::On))
+    }
+
+    /// Nothing of a VM is left.
+    pub fn is_empty(&self) -> bool {
+        self.record.built.is_none() && self.observed.power == Some(None) && !self.observed.has_files
+    }
+
+    /// Nothing is left on disk that could bring its VM back.
+    pub fn is_erased(&self) -> bool {
+        self.is_empty() && self.saved.is_none()
+    }
+
+    pub fn wake_in(&mut self, delay: Duration) {
+        self.wake_at = self.wake_at.min(self.observed.now + delay.min(RESYNC_EVERY));
+    }
+
+    pub fn log(&self, what: &dyn Display) {
+        tracing::info!("{}/{}: {what}", self.record.identity.namespace, self.record.identity.name);
+    }
+}
