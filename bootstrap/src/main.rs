@@ -1,15 +1,23 @@
 //! The host daemon, and the commands that talk to it.
+//!
+//! Each module uses only those that are declared before it. A test checks that.
 
-mod cli;
-mod daemon;
 mod durable;
 mod excerpt;
-mod fetch;
-mod host;
-mod instance;
 mod options;
 mod protocol;
 mod sharing;
+mod status_store;
+
+mod context;
+mod fetch;
+mod instance;
+
+mod host;
+
+mod daemon;
+
+mod cli;
 
 use std::process::ExitCode;
 

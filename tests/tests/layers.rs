@@ -1,4 +1,4 @@
-//! The planner's and the daemon's modules each depend one way.
+//! The modules of the planner, the worker and the daemon each depend one way.
 
 use std::{fs, path::Path};
 
@@ -55,4 +55,9 @@ fn no_module_of_the_planner_uses_a_later_one() {
 #[test]
 fn no_module_of_the_worker_uses_a_later_one() {
     assert_layered("bootstrap/worker/src/lib.rs");
+}
+
+#[test]
+fn no_module_of_the_daemon_uses_a_later_one() {
+    assert_layered("bootstrap/src/main.rs");
 }

@@ -8,7 +8,7 @@ use anyhow::ensure;
 use nodeboot_machine::{Error, Found, Hypervisor, Identity, Power};
 use nodeboot_worker::Record;
 
-use crate::{durable, instance::InstanceDir};
+use crate::{context::InstanceDir, durable};
 
 /// A guest that is still booting does not hear the first press of its power button.
 const PRESS_EVERY: Duration = Duration::from_secs(2);

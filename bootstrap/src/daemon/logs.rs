@@ -13,10 +13,10 @@ use nodeboot_worker::Record;
 use tokio::sync::mpsc::Sender;
 
 use crate::{
+    context::{HostContext, InstanceDir},
     durable,
     fetch::open_payload,
-    host::HostContext,
-    instance::{InstanceDir, Mask},
+    instance::Mask,
 };
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);

@@ -21,17 +21,19 @@ use std::{
 
 use anyhow::{Context, bail};
 use sd_notify::NotifyState;
-pub use store::{check_without_daemon, is_of};
 use tokio::{
     runtime::{self, Handle, Runtime},
     signal::unix::{Signal, SignalKind, signal},
 };
 
 use crate::{
+    context::{CapacityPolicy, HostContext, HostSettings},
     durable,
-    host::{CapacityPolicy, Host, HostContext},
+    host::Host,
     options::{HostOptions, pair},
 };
+
+pub use store::{check_without_daemon, is_of};
 
 /// What a daemon that lost the race for the data folder says.
 pub const ALREADY_RUNS: &str = "a daemon already runs";
@@ -122,21 +124,18 @@ impl Daemon {
         let toward = config
             .as_ref()
             .and_then(|config| config.cluster_url.host()?.trim_matches(['[', ']']).parse().ok());
-        let mut context = HostContext::open(
-            data_dir,
-            name,
-            self.options,
-            self.file_roots,
-            self.capacity,
-            toward,
-        )?;
-        context.maintenance = cluster::recall_maintenance(data_dir)?.into();
-        let stored = store::load(data_dir, &context.site, &context.name)?;
+        let settings = HostSettings {
+            options: self.options,
+            file_roots: self.file_roots,
+            capacity: self.capacity,
+        };
+        let context = HostContext::open(data_dir, name, settings, toward)?;
+        let stored = store::load(data_dir, &context.identity.site, &context.identity.name)?;
         if let Some(why) = context.hypervisor.platform()?.why_emulated {
             tracing::warn!("VMs are emulated, which is slow, because {why}");
         }
 
-        let host = Host::start(context).await?;
+        let host = Host::start(context, cluster::recall_maintenance(data_dir)?).await?;
         #[cfg(target_env = "gnu")]
         tokio::spawn(heap::trim_after(host.context.store.subscribe()));
         cluster::serve_stored_routes(&host)?;
@@ -152,7 +151,11 @@ impl Daemon {
             let served = nodeboot_metrics::serve(address, host.clone()).await;
             served.with_context(|| format!("cannot listen on {address}"))?;
         }
-        tracing::info!("host {} is up, at {}", host.context.name, host.context.address);
+        tracing::info!(
+            "host {} is up, at {}",
+            host.context.identity.name,
+            host.context.identity.address
+        );
         if self.detach {
             let _ = writeln!(std::io::stdout(), "ready");
         }

@@ -2,7 +2,7 @@
 
 use nodeboot_metrics::{Metric, Subject};
 
-use crate::host::{Authority, Host};
+use crate::{host::Host, status_store::Authority};
 
 impl Subject for Host {
     fn unreadiness(&self) -> Option<String> {
@@ -58,12 +58,12 @@ impl Subject for Host {
             Metric::single(
                 "nodeboot_host_cache_bytes",
                 "The image cache's size on disk.",
-                host.cache.bytes_on_disk().0 as f64,
+                host.images.cache.bytes_on_disk().0 as f64,
             ),
             Metric::single(
                 "nodeboot_host_lent_bytes_total",
                 "Sent to other hosts.",
-                host.peer_server.bytes_sent() as f64,
+                host.images.peer_server.bytes_sent() as f64,
             ),
         ]);
         metrics

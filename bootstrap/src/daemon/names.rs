@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use nodeboot_api::{Key, VolumeId};
 use nodeboot_machine::Identity;
 
-use crate::host::HostState;
+use crate::status_store::HostState;
 
 pub fn instance(now: &HostState, name: &str) -> anyhow::Result<Identity> {
     find_instance(now, name)?.with_context(|| {

@@ -12,10 +12,7 @@ use super::{
     cluster, names, server,
     standalone::{IfUnsaved, Standalone},
 };
-use crate::{
-    host::{Authority, Host, ensure_detached},
-    protocol::ClusterLink,
-};
+use crate::{context::ensure_detached, host::Host, protocol::ClusterLink, status_store::Authority};
 
 pub async fn run(host: &Arc<Host>, standalone: &Arc<Standalone>, name: &str) -> anyhow::Result<()> {
     let store = &host.context.store;

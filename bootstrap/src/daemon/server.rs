@@ -21,8 +21,9 @@ use super::{
     store,
 };
 use crate::{
-    host::{Authority, Host},
+    host::Host,
     protocol::{Reply, Request, SocketPath},
+    status_store::Authority,
 };
 
 const LARGEST_REQUEST: u64 = 256 << 20;
@@ -128,7 +129,7 @@ impl Call {
             }
             Request::Locate { instance } => {
                 let (identity, uri) =
-                    (self.find(&instance)?, self.host.context.options.connect.clone());
+                    (self.find(&instance)?, self.host.context.settings.options.connect.clone());
                 self.reply(Reply::Located { identity, uri }).await
             }
             Request::Logs { instance, console, previous, follow } => {
@@ -170,7 +171,7 @@ impl Call {
         let context = &self.host.context;
         let why = context.hypervisor.platform().ok().and_then(|platform| platform.why_emulated);
         let note = why.map(|why| format!("VMs are emulated, which is slow, because {why}"));
-        Reply::Planned { changes, applied, options: context.options.fingerprint(), note }
+        Reply::Planned { changes, applied, options: context.settings.options.fingerprint(), note }
     }
 
     async fn apply(&mut self, objects: Vec<Object>, may_replace: bool) -> anyhow::Result<()> {
@@ -197,7 +198,7 @@ impl Call {
     async fn retry_failed(&self, instances: Vec<Key>) -> anyhow::Result<()> {
         let context = &self.host.context;
         let identities = instances.into_iter().map(|Key { namespace, name }| Identity {
-            site: context.site.clone(),
+            site: context.identity.site.clone(),
             namespace,
             name,
         });

@@ -15,7 +15,8 @@ use tokio::sync::{Notify, watch};
 use super::store;
 use crate::{
     durable,
-    host::{Authority, Host, identity},
+    host::{Host, identity},
+    status_store::Authority,
 };
 
 /// Planning settles within a few rounds. This keeps a fault in it from hanging the daemon.
@@ -46,11 +47,11 @@ impl Standalone {
         labels: BTreeMap<String, String>,
     ) -> anyhow::Result<Arc<Self>> {
         let saved = Mutex::new(store::lasting(&snapshot));
-        let planning = &host.context.options.planning;
+        let planning = &host.context.settings.options.planning;
         snapshot.settings.application_image = planning.application_image(&std::env::current_dir()?);
-        snapshot.settings.own_key = Some(host.context.signing_key.clone());
+        snapshot.settings.own_key = Some(host.context.identity.signing_key.clone());
         snapshot.settings.relays = planning.relays();
-        let mut own = NodeHost::new(&host.context.name, NodeHostSpec::default());
+        let mut own = NodeHost::new(&host.context.identity.name, NodeHostSpec::default());
         own.metadata.labels = Some(labels);
         store::stamped(|stamp| snapshot.objects.declare(own.into(), stamp));
         let snapshot = watch::Sender::new(Arc::new(snapshot));
@@ -71,7 +72,7 @@ impl Standalone {
         self.snapshot.subscribe()
     }
 
-    async fn follow(self: Arc<Self>, mut changes: watch::Receiver<crate::host::HostState>) {
+    async fn follow(self: Arc<Self>, mut changes: watch::Receiver<crate::status_store::HostState>) {
         loop {
             let wake_at = *self.wake_at.lock().unwrap_or_else(PoisonError::into_inner);
             let wait = wake_at
@@ -143,7 +144,9 @@ impl Standalone {
 
     fn hand_over(&self, snapshot: &Snapshot) {
         self.host.assign(Authority::Standalone, snapshot.objects.instances.values(), |_| false);
-        if let Some(own) = snapshot.objects.hosts.get(&Key::global(&self.host.context.name)) {
+        if let Some(own) =
+            snapshot.objects.hosts.get(&Key::global(&self.host.context.identity.name))
+        {
             self.host.serve(Authority::Standalone, &own.spec.routes);
             self.host.discard(Authority::Standalone, &own.spec.discards);
         }

@@ -4,10 +4,7 @@ use nodeboot_api::{ArtifactStatus, Cause, Credentials, Payload, Pinned, Reason, 
 use nodeboot_images::{Content, PeerSource, Pulled, Request, Requester};
 
 use super::Progress;
-use crate::{
-    host::{Authority, HostContext},
-    sharing::PeerClient,
-};
+use crate::{context::HostContext, sharing::PeerClient, status_store::Authority};
 
 pub struct Files {
     pub image: Pulled,
@@ -37,7 +34,8 @@ pub fn open_payload(
     let unusable = |why: String| {
         Cause::new(Reason::HostError, format!("its init and variables cannot be opened: {why}"))
     };
-    let plain = host.key.open(&sealed.ciphertext).map_err(|error| unusable(error.to_string()))?;
+    let plain =
+        host.identity.key.open(&sealed.ciphertext).map_err(|error| unusable(error.to_string()))?;
     // The parser's own message could quote a value.
     let payload: Payload =
         serde_json::from_slice(&plain).map_err(|_| unusable("they are malformed".into()))?;
@@ -95,36 +93,44 @@ impl Fetcher<'_> {
             Authority::Standalone => Requester::Operator,
             Authority::Cluster => Requester::Tenant {
                 namespace: namespace.clone(),
-                file_roots: host.file_roots.clone(),
+                file_roots: host.settings.file_roots.clone(),
             },
         };
         let request = Request::new(content, &file.from, requester)?;
         let request =
             Request { resolved: file.digest.clone(), credentials: credentials.clone(), ..request };
 
-        let client =
-            self.sources.map(|sources| PeerClient { key: &host.signing_key, namespace, sources });
+        let client = self.sources.map(|sources| PeerClient {
+            key: &host.identity.signing_key,
+            namespace,
+            sources,
+        });
         // Only a host that waits for no other is waited for.
         let first = file
             .known_digest()
             .filter(|_| client.is_none() && self.authority == Authority::Cluster);
-        let under_way = first.map(|digest| host.peer_server.announce(digest, namespace));
+        let under_way = first.map(|digest| host.images.peer_server.announce(digest, namespace));
         let progress = |now| {
             under_way.iter().for_each(|under_way| under_way.set(now));
             (self.progress.transfer)(content, now)
         };
         let peers = client.as_ref().map(|client| client as &dyn PeerSource);
-        let pulled =
-            nodeboot_images::try_pull(&host.cache, &host.options.fetch, &request, &progress, peers)
-                .map_err(|error| {
-                    self.progress.retry_after.set(error.retry_after);
-                    error.cause
-                });
+        let pulled = nodeboot_images::try_pull(
+            &host.images.cache,
+            &host.settings.options.fetch,
+            &request,
+            &progress,
+            peers,
+        )
+        .map_err(|error| {
+            self.progress.retry_after.set(error.retry_after);
+            error.cause
+        });
         if pulled
             .as_ref()
             .map_or_else(|cause| cause.reason == Reason::DiskFull, |one| one.downloaded)
         {
-            host.cache_grew.notify_one();
+            host.images.cache_grew.notify_one();
         }
         pulled
     }

@@ -12,7 +12,7 @@ use nodeboot_api::{ArtifactStatus, Cause, NextStatus, Reason, Transfer};
 use nodeboot_images::Content;
 use nodeboot_worker::back_off;
 
-use crate::host::Authority;
+use crate::status_store::Authority;
 
 pub use files::{Fetcher, Files, open_payload, status_of};
 

@@ -5,14 +5,14 @@ use std::{sync::Arc, time::Duration};
 use nodeboot_api::Size;
 use nodeboot_images::Collection;
 
-use super::HostContext;
+use crate::context::HostContext;
 
 /// For a cache that `nodeboot-images` filled, or a disk that VMs did.
 const CHECK_EVERY: Duration = Duration::from_secs(600);
 
 pub async fn run(host: Arc<HostContext>) {
     loop {
-        let _ = tokio::time::timeout(CHECK_EVERY, host.cache_grew.notified()).await;
+        let _ = tokio::time::timeout(CHECK_EVERY, host.images.cache_grew.notified()).await;
         let host = host.clone();
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || collect(&host)).await {
             tracing::warn!("cannot collect unused images: {error:#}");
@@ -21,12 +21,14 @@ pub async fn run(host: Arc<HostContext>) {
 }
 
 fn collect(host: &HostContext) -> anyhow::Result<()> {
-    let (size, free) = (host.cache.bytes_on_disk(), host.cache.free_space()?);
-    let mark = host.options.cache_high_water.unwrap_or(Size(size.0.midpoint(free.0)));
+    let (size, free) = (host.images.cache.bytes_on_disk(), host.images.cache.free_space()?);
+    let mark = host.settings.options.cache_high_water.unwrap_or(Size(size.0.midpoint(free.0)));
     if size > mark {
         // Well below the mark, so that the next pull does not start another collection.
         let max_size = Some(Size(mark.0 / 5 * 4));
-        for removal in host.cache.collect(Collection { max_size, ..Collection::default() })? {
+        for removal in
+            host.images.cache.collect(Collection { max_size, ..Collection::default() })?
+        {
             tracing::info!("removed {} {}", removal.what, removal.path.display());
         }
     }

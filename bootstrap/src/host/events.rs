@@ -1,21 +1,13 @@
-//! Wakes workers when libvirt or a guest has something to say.
+//! Wakes workers on libvirt's events.
 
-use std::{
-    collections::HashMap,
-    io,
-    path::Path,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use futures::StreamExt;
-use inotify::{Inotify, WatchDescriptor, WatchMask, Watches};
 use nodeboot_machine::{Event, Identity};
 use nodeboot_worker::Message;
 use tokio::{sync::mpsc, task::spawn_blocking};
 
 use super::Host;
-use crate::instance::{Inbox, Wake};
+use crate::instance::Wake;
 
 const RECONNECT_EVERY: Duration = Duration::from_secs(1);
 
@@ -61,40 +53,4 @@ pub async fn subscribe(host: &Arc<Host>) -> anyhow::Result<()> {
         }
     });
     Ok(())
-}
-
-/// Watches the files that guests report to.
-pub struct Reports {
-    watches: Watches,
-    listeners: Arc<Mutex<HashMap<WatchDescriptor, Inbox>>>,
-}
-
-impl Reports {
-    pub fn new() -> io::Result<Self> {
-        let mut events = Inotify::init()?.into_event_stream([0; 1024])?;
-        let reports = Self { watches: events.watches(), listeners: Arc::default() };
-        let listeners = reports.listeners.clone();
-        tokio::spawn(async move {
-            while let Some(Ok(event)) = events.next().await {
-                if let Some(inbox) =
-                    listeners.lock().unwrap_or_else(PoisonError::into_inner).remove(&event.wd)
-                {
-                    inbox.send(Wake::Reported);
-                }
-            }
-        });
-        Ok(reports)
-    }
-
-    pub fn tell_once(&self, path: &Path, inbox: &Inbox) {
-        let mut listeners = self.listeners.lock().unwrap_or_else(PoisonError::into_inner);
-        match self
-            .watches
-            .clone()
-            .add(path, WatchMask::MODIFY | WatchMask::MOVE_SELF | WatchMask::ONESHOT)
-        {
-            Ok(watch) => _ = listeners.insert(watch, inbox.clone()),
-            Err(error) => tracing::warn!("cannot watch {}: {error}", path.display()),
-        }
-    }
 }

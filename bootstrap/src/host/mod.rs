@@ -1,20 +1,18 @@
 //! The host: its workers, and what they share. It acts for a cluster and for itself alike.
 
-mod address;
 mod collector;
-mod context;
 mod events;
 mod inventory;
 mod prewarm;
 mod router;
-mod status;
-mod store;
-mod volumes;
 
 use std::{
     collections::BTreeMap,
     fs,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use anyhow::{Context, anyhow};
@@ -28,14 +26,13 @@ use tokio::{
 };
 
 use crate::{
+    context::{HostContext, InstanceDir},
     durable,
-    instance::{self, HostDriver, Inbox, InstanceDir, Wake},
+    instance::{self, HostDriver, Inbox, ReportWatcher, Wake},
+    status_store::Authority,
 };
 
-pub use context::HostContext;
-pub use inventory::{CapacityPolicy, bridges};
-pub use store::{Authority, HostState};
-pub use volumes::ensure_detached;
+pub use inventory::bridges;
 
 pub struct Host {
     pub context: Arc<HostContext>,
@@ -43,6 +40,9 @@ pub struct Host {
     routes: watch::Sender<BTreeMap<Authority, Vec<Route>>>,
     /// Absent until a cluster has said.
     prewarm: watch::Sender<Option<Vec<Prewarm>>>,
+    /// The cluster wants its VMs here stopped.
+    maintenance: AtomicBool,
+    reports: ReportWatcher,
     runtime: Handle,
 }
 
@@ -60,13 +60,15 @@ fn version(instance: &NodeInstance) -> Version {
 
 impl Host {
     /// Takes up every VM that is on record, and returns once each has been looked at.
-    pub async fn start(context: HostContext) -> anyhow::Result<Arc<Self>> {
+    pub async fn start(context: HostContext, maintenance: bool) -> anyhow::Result<Arc<Self>> {
         let (workers, routes) = (Mutex::default(), watch::Sender::default());
         let host = Arc::new(Self {
             context: Arc::new(context),
             workers,
             routes,
             prewarm: watch::Sender::default(),
+            maintenance: maintenance.into(),
+            reports: ReportWatcher::new().context("cannot watch files")?,
             runtime: Handle::current(),
         });
         let HostContext { data_dir, hypervisor, volumes, store, .. } = &*host.context;
@@ -137,8 +139,15 @@ impl Host {
         if first.is_some() {
             inbox.send(Message::Assign(first));
         }
-        let driver = HostDriver::new(self.context.clone(), identity.clone(), inbox.clone());
-        let is_in_maintenance = self.context.is_in_maintenance(&identity.site);
+        let driver = HostDriver::new(
+            self.context.clone(),
+            identity.clone(),
+            inbox.clone(),
+            self.reports.clone(),
+        );
+        // The host's own VMs are spared: one of them may be the API server that ends it.
+        let is_in_maintenance = self.is_in_maintenance()
+            && self.context.authority(&identity.site) == Authority::Cluster;
         let worker = Worker::new(driver, identity.clone(), record, is_in_maintenance);
         workers.insert(identity.clone(), WorkerHandle { inbox, version: seen });
         let host = self.clone();
@@ -212,8 +221,12 @@ impl Host {
             .send_if_modified(|old| old.replace(orders.to_vec()).as_deref() != Some(orders));
     }
 
+    pub fn is_in_maintenance(&self) -> bool {
+        self.maintenance.load(Ordering::Relaxed)
+    }
+
     pub fn set_maintenance(&self, on: bool) {
-        if self.context.maintenance.swap(on, Ordering::Relaxed) != on {
+        if self.maintenance.swap(on, Ordering::Relaxed) != on {
             let is_the_clusters =
                 |one: &Identity| self.context.authority(&one.site) == Authority::Cluster;
             self.tell(is_the_clusters, || Message::Maintenance(on).into());

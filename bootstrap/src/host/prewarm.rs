@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use nodeboot_api::{Cause, Payload, Prewarm, PrewarmReport};
-
 use tokio::{
     sync::{Notify, watch},
     task::spawn_blocking,
     time::{Instant, sleep_until},
 };
 
-use super::{Authority, HostContext};
-use crate::fetch::{Fetch, Fetcher, Files, Progress, open_payload};
+use crate::{
+    context::HostContext,
+    fetch::{Fetch, Fetcher, Files, Progress, open_payload},
+    status_store::Authority,
+};
 
 /// As `nodeboot-images warm` does.
 const AT_ONCE: usize = 4;
@@ -76,7 +78,7 @@ async fn publish(host: &Arc<HostContext>, fetches: &[(Prewarm, Fetch<Files>)]) {
         [&order.image].into_iter().chain(&order.init_file).chain(&order.containers)
     });
     let (digests, cache): (Vec<_>, _) =
-        (files.filter_map(|file| file.known_digest()).collect(), host.cache.clone());
+        (files.filter_map(|file| file.known_digest()).collect(), host.images.cache.clone());
     if let Ok(Err(cause)) = spawn_blocking(move || cache.hold(HOLDER, &digests)).await {
         tracing::warn!("{cause}");
     }

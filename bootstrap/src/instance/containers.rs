@@ -1,15 +1,12 @@
 //! An instance's containers: what its guest is told of them, and what it says back.
 
-use nodeboot_api::{Cause, Payload, Phase, Reason, Vm, VmContainer};
+use nodeboot_api::{Cause, Payload, Reason, Vm, VmContainer};
 use nodeboot_images::{ProcessSettings, Pulled};
-use nodeboot_machine::{
-    Container, ContainerOptions, ContainerState, GuestReport, GuestTools, Identity, Volume,
-    VolumeMount,
-};
+use nodeboot_machine::{Container, ContainerOptions, GuestTools, Identity, Volume, VolumeMount};
 use nodeboot_worker::StoredVm;
 
 use super::machine::cause_of;
-use crate::host::HostContext;
+use crate::context::HostContext;
 
 /// What the host must have for this VM's containers. Absent if it has none.
 pub fn find_tools(vm: &Vm) -> Result<Option<GuestTools>, Cause> {

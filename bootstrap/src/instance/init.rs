@@ -1,6 +1,6 @@
 //! An instance's init file, read as its `initFormat` says, and the cause of its failure.
 
-use nodeboot_api::{Cause, InitFormat, InitStatus, NodeConfig, Reason, Vm, decode_init_file};
+use nodeboot_api::{Cause, InitFormat, NodeConfig, Reason, Vm, decode_init_file};
 use nodeboot_machine::{Identity, Init, Provisioning};
 
 use super::machine::{cause_of, interfaces};

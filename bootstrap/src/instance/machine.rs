@@ -4,7 +4,7 @@ use nodeboot_api::{Cause, Firmware, Reason, Vm};
 use nodeboot_machine::{Error, Identity, Interface, Link, Machine, Volume};
 use nodeboot_worker::StoredVm;
 
-use crate::{host::HostContext, instance::InstanceDir};
+use crate::context::{HostContext, InstanceDir};
 
 pub fn cause_of(error: Error) -> Cause {
     let reason = match error {

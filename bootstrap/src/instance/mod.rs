@@ -1,7 +1,7 @@
 //! Runs each instance's worker, on a thread only while it has something to do.
 
 mod containers;
-mod dir;
+
 mod driver;
 mod health;
 pub mod init;
@@ -9,13 +9,14 @@ mod machine;
 mod mask;
 mod prepare;
 mod probe;
+mod report_watcher;
 
 use std::time::{Duration, Instant};
 
-pub use dir::InstanceDir;
 pub use driver::HostDriver;
 pub use mask::Mask;
 use nodeboot_worker::{Message, Worker};
+pub use report_watcher::ReportWatcher;
 use tokio::sync::mpsc;
 
 /// So that a guest which writes without end cannot keep its worker busy.

@@ -3,7 +3,6 @@
 use std::fs;
 
 use nodeboot_api::{Cause, Firmware, Payload, Reason, Settings, Size, Sources, Vm};
-
 use nodeboot_machine::{Format, GuestTools, Identity, Init, Provisioning, Seed};
 
 use super::{
@@ -11,8 +10,8 @@ use super::{
     machine::{cause_of, interfaces},
 };
 use crate::{
+    context::HostContext,
     fetch::{Fetcher, Files, Progress, open_payload},
-    host::HostContext,
 };
 
 pub struct Prepared {
@@ -102,7 +101,7 @@ impl Prepared {
             ("NODEBOOT_NAME", identity.name.as_str()),
             ("NODEBOOT_NAMESPACE", &identity.namespace),
             ("NODEBOOT_ORDINAL", &ordinal),
-            ("NODEBOOT_HOST", &host.name),
+            ("NODEBOOT_HOST", &host.identity.name),
         ];
         let given =
             self.payload.variables.iter().map(|one| (one.name.as_str(), one.value.as_str()));

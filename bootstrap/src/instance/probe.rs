@@ -8,7 +8,7 @@ use std::{
 };
 
 use hyper_util::rt::TokioIo;
-use nodeboot_api::{Cause, NodeInstanceSpec, Probe};
+use nodeboot_api::{Cause, Probe};
 use nodeboot_worker::ProbeTargets;
 use tokio::{net::TcpStream, sync::mpsc as wake, time::timeout};
 use tokio_util::task::AbortOnDropHandle;

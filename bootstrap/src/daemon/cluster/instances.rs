@@ -8,7 +8,10 @@ use nodeboot_api::{ConditionType, Key, NodeInstance, NodeInstanceStatus, Phase, 
 use tokio::time::Instant;
 
 use super::{ignore_conflict, link, post, reflector::Reflector};
-use crate::host::{Authority, Host, identity};
+use crate::{
+    host::{Host, identity},
+    status_store::Authority,
+};
 
 const PARALLEL_WRITES: usize = 8;
 /// A phase that passes sooner is never written.
@@ -26,7 +29,8 @@ pub struct InstanceSync {
 
 impl InstanceSync {
     pub fn new(host: Arc<Host>, client: Client) -> Self {
-        let reflector = Reflector::new(client.clone(), format!("spec.host={}", host.context.name));
+        let reflector =
+            Reflector::new(client.clone(), format!("spec.host={}", host.context.identity.name));
         Self { host, client, reflector, behind: BTreeMap::new() }
     }
 

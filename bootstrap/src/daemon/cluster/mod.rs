@@ -47,7 +47,12 @@ pub async fn serve_peers(host: &Host, port: u16) -> Option<u16> {
     let listen = async {
         let listener = TcpListener::bind(SocketAddr::new(own.listen_address(), port)).await?;
         let bound = listener.local_addr()?.port();
-        sharing::serve(listener, &own.signing_key, own.peer_server.clone(), own.cache.clone())?;
+        sharing::serve(
+            listener,
+            &own.identity.signing_key,
+            own.images.peer_server.clone(),
+            own.images.cache.clone(),
+        )?;
         anyhow::Ok(bound)
     };
     listen

@@ -1,10 +1,6 @@
 //! Registers the host's NodeHost, does what its spec says, and writes its status.
 
-use std::{
-    collections::BTreeMap,
-    path::Path,
-    sync::{Arc, atomic::Ordering},
-};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use jiff::Timestamp;
 use kube::{
@@ -18,8 +14,10 @@ use nodeboot_api::{
 
 use super::{FIELD_MANAGER, heartbeat::LeaseConfig, ignore_conflict, post, reflector::Reflector};
 use crate::{
+    context::HostContext,
     durable,
-    host::{Authority, Host, HostContext, HostState},
+    host::Host,
+    status_store::{Authority, HostState},
 };
 
 const ROUTES: &str = "routes.json";
@@ -66,7 +64,7 @@ impl NodeHostSync {
         given: BTreeMap<String, String>,
         peer_port: Option<u16>,
     ) -> Self {
-        let HostContext { name, hypervisor, .. } = &*host.context;
+        let (name, hypervisor) = (&host.context.identity.name, &host.context.hypervisor);
         let mut labels = BTreeMap::from([("kubernetes.io/hostname".into(), shortened(name, 63))]);
         let is_ours = |one: &Architecture| {
             hypervisor.platform().is_ok_and(|own| own.architecture == one.machine())
@@ -102,7 +100,9 @@ impl NodeHostSync {
     async fn salvage_lease(&mut self) -> anyhow::Result<()> {
         let resource = Kind::NodeHost.resource();
         let api = Api::<DynamicObject>::all_with(self.api.clone().into_client(), &resource);
-        let Some(mut own) = api.get_opt(&self.host.context.name).await? else { return Ok(()) };
+        let Some(mut own) = api.get_opt(&self.host.context.identity.name).await? else {
+            return Ok(());
+        };
         let membership = serde_json::from_value(own.data["spec"]["membership"].take()).ok();
         self.salvaged = membership.zip(own.owner_ref(&resource));
         Ok(())
@@ -129,14 +129,15 @@ impl NodeHostSync {
         let status = Some(self.status(&own));
         if own.status != status {
             own.status = status;
-            let written = self.api.replace_status(&self.host.context.name, &post(), &own).await;
+            let written =
+                self.api.replace_status(&self.host.context.identity.name, &post(), &own).await;
             ignore_conflict(written)?.into_iter().for_each(|own| self.reflector.store(own));
         }
         followed
     }
 
     async fn register(&mut self) -> kube::Result<()> {
-        let name = &self.host.context.name;
+        let name = &self.host.context.identity.name;
         let own = serde_json::json!({
             "apiVersion": NodeHost::api_version(&()),
             "kind": NodeHost::kind(&()),
@@ -152,7 +153,7 @@ impl NodeHostSync {
 
     async fn follow(&mut self, spec: &NodeHostSpec, knows_instances: bool) -> anyhow::Result<()> {
         let host = self.host.clone();
-        let was_in_maintenance = host.context.maintenance.load(Ordering::Relaxed);
+        let was_in_maintenance = host.is_in_maintenance();
         let maintenance = match spec.availability {
             Availability::Maintenance => true,
             Availability::Other(_) => was_in_maintenance,
@@ -162,7 +163,7 @@ impl NodeHostSync {
         host.prewarm(&spec.prewarm);
         spec.membership
             .iter()
-            .for_each(|lease| host.context.peer_server.trust(&lease.controller_key));
+            .for_each(|lease| host.context.images.peer_server.trust(&lease.controller_key));
         self.applied_tombstones
             .retain(|uid| spec.tombstones.iter().any(|tombstone| tombstone.uid == *uid));
         let mut applied = Ok(());
@@ -194,7 +195,8 @@ impl NodeHostSync {
     fn status(&self, own: &NodeHost) -> NodeHostStatus {
         let (host, now) = (&self.host.context, Timestamp::now());
         let mut status = host.store.read(|store| host.status(Authority::Cluster, store));
-        status.peer = Some(PeerPort { port: self.peer_port, key: host.signing_key.public_key() });
+        status.peer =
+            Some(PeerPort { port: self.peer_port, key: host.identity.signing_key.public_key() });
         status.heeded.clone_from(&self.applied_tombstones);
         let conditions = &mut status.conditions;
         *conditions = own.status.as_ref().map(|old| old.conditions.clone()).unwrap_or_default();

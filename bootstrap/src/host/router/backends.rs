@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use nodeboot_api::{Cause, ConditionType, Reason, Route};
 
-use crate::host::HostState;
+use crate::status_store::HostState;
 
 pub struct Backends {
     pub addresses: Vec<SocketAddr>,

@@ -13,10 +13,13 @@ use std::{
 use backends::Backends;
 use nodeboot_api::{self as api, Cause, Protocol, Reason, Route, RouteStatus, SubscriberState};
 use nodeboot_exposure::{Frontend, Gateway, Outcome, Settings};
-use nodeboot_worker::Message;
 
-use super::{Authority, Host, HostContext, HostState};
-use crate::instance::Wake;
+use super::Host;
+use crate::{
+    context::HostContext,
+    instance::Wake,
+    status_store::{Authority, HostState},
+};
 
 /// A route whose keys have been opened.
 struct Opened {
@@ -28,7 +31,7 @@ struct Opened {
 }
 
 pub fn gateway(host: &Arc<Host>) -> anyhow::Result<Gateway> {
-    let (options, host) = (host.context.options.clone(), host.clone());
+    let (options, host) = (host.context.settings.options.clone(), host.clone());
     let on_refusal = move |backend: SocketAddr| {
         let thought_to_answer = host.context.store.read(|now| {
             let mut reports = now.reports.iter();

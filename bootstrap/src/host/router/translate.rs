@@ -11,7 +11,7 @@ use nodeboot_exposure::{
 };
 use nodeboot_trust::{AllowList, Certificate};
 
-use crate::host::HostContext;
+use crate::context::HostContext;
 
 /// A route's frontend, with no backends yet.
 pub fn frontend(
@@ -64,6 +64,7 @@ pub fn frontend(
 fn open(host: &HostContext, route: &Route, config: &api::RouteConfig) -> Result<RouteKeys, Cause> {
     let Some(sealed) = &config.keys else { return Ok(RouteKeys::default()) };
     let keys = host
+        .identity
         .key
         .open(&sealed.ciphertext)
         .ok()

@@ -47,7 +47,7 @@ impl Fetcher for HostDriver {
 
     fn hold(&mut self, digests: Vec<Digest>) -> Result<(), Cause> {
         if self.held.as_ref() != Some(&digests) {
-            self.host.cache.hold(&self.identity.domain(), &digests)?;
+            self.host.images.cache.hold(&self.identity.domain(), &digests)?;
             self.held = Some(digests);
         }
         Ok(())

@@ -16,7 +16,7 @@ impl Guest for HostDriver {
     fn read_report(&mut self, watch: bool) -> GuestReport {
         if watch {
             // Before the read, so that no write in between is missed.
-            self.host.reports.tell_once(&self.dir.vm().log(Log::Report), &self.inbox);
+            self.reports.wake_once(&self.dir.vm().log(Log::Report), &self.inbox);
         }
         GuestReport::read(&self.dir.vm())
     }

@@ -12,11 +12,10 @@ use nodeboot_api::{Cause, Digest, Key, PeerAddresses, Vm};
 use nodeboot_machine::{Identity, Machine};
 use nodeboot_worker::{Clock, Driver, Report, StoredVm};
 
-use super::{Inbox, Mask, machine::describe, prepare::Prepared, probe::Prober};
+use super::{Inbox, Mask, ReportWatcher, machine::describe, prepare::Prepared, probe::Prober};
 use crate::{
+    context::{HostContext, InstanceDir},
     fetch::{Fetch, open_payload},
-    host::HostContext,
-    instance::InstanceDir,
 };
 
 pub struct HostDriver {
@@ -24,6 +23,7 @@ pub struct HostDriver {
     identity: Identity,
     dir: InstanceDir,
     inbox: Inbox,
+    reports: ReportWatcher,
     fetches: Vec<(Vm, Fetch<Prepared>)>,
     pub(super) prober: Prober,
     /// What the cache and the guest were last told, so that they are told only of changes.
@@ -32,13 +32,19 @@ pub struct HostDriver {
 }
 
 impl HostDriver {
-    pub fn new(host: Arc<HostContext>, identity: Identity, inbox: Inbox) -> Self {
+    pub fn new(
+        host: Arc<HostContext>,
+        identity: Identity,
+        inbox: Inbox,
+        reports: ReportWatcher,
+    ) -> Self {
         let dir = InstanceDir::of(&host.data_dir, &identity);
         Self {
             host,
             identity,
             dir,
             inbox,
+            reports,
             fetches: Vec::new(),
             prober: Prober::default(),
             held: None,

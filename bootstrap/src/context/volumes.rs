@@ -14,8 +14,7 @@ use nodeboot_api::{Attachment, Cause, Key, Reason, Size, StoredVolume, VolumeId}
 use nodeboot_machine::Identity;
 use nodeboot_worker::Report;
 
-use super::store::StatusStore;
-use crate::durable;
+use crate::{durable, status_store::StatusStore};
 
 pub struct Volumes {
     /// The default pool has no name.

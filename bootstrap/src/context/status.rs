@@ -2,7 +2,11 @@
 
 use nodeboot_api::{Feature, NodeHostStatus, Resources, StoredVolume};
 
-use super::{Authority, HostContext, HostState, volumes::identity_of};
+use super::volumes::identity_of;
+use crate::{
+    context::HostContext,
+    status_store::{Authority, HostState},
+};
 
 const FEATURES: [Feature; 8] = [
     Feature::Doors,
@@ -28,8 +32,8 @@ impl HostContext {
             StoredVolume { claimed, ..volume.clone() }
         };
         let mut status = NodeHostStatus {
-            public_key: self.public_key.clone(),
-            address: Some(self.address),
+            public_key: self.identity.public_key.clone(),
+            address: Some(self.identity.address),
             volumes: now
                 .volumes
                 .iter()
@@ -43,7 +47,7 @@ impl HostContext {
         };
         if let Ok(platform) = self.hypervisor.platform() {
             status.capacity =
-                Resources { cpus: platform.cpus, memory: self.capacity.memory(platform) };
+                Resources { cpus: platform.cpus, memory: self.settings.capacity.memory(platform) };
             status.architecture.clone_from(&platform.architecture);
             status.virt_type = platform.virt_type.to_string();
         }
