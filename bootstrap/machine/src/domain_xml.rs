@@ -167,6 +167,7 @@ mod tests {
         let platform = Platform {
             architecture: architecture.into(),
             machine: machine_type.into(),
+            machines: Vec::new(),
             virt_type,
             why_emulated: None,
             uefi: true,

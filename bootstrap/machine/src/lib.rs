@@ -17,6 +17,9 @@ pub use error::Error;
 pub use folder::{Base, Folder, Log};
 pub use guest::{Container, ContainerOptions, GuestTools, Init, Provisioning, Seed, VolumeMount};
 pub use host_program::ContainerRuntime;
-pub use libvirt::{Console, Event, Executed, Found, Hypervisor, Lease, Platform, Power, VirtType};
+pub use libvirt::{
+    Console, DiskChain, DiskLayer, Event, Executed, Found, Hardware, Hypervisor, Lease, Platform,
+    Power, VirtType,
+};
 pub use machine::{Format, Identity, Interface, Link, Machine, Volume};
 pub use report::{ContainerState, GuestReport, InitResult};

@@ -25,7 +25,7 @@ pub fn act(step: Step, state: &mut State, driver: &mut impl Driver) -> Result<()
     }
     match step {
         Step::Create => create(state, driver),
-        Step::Define => driver.define(built(state)?),
+        Step::Define => define(built(state)?.clone(), state, driver),
         Step::Start => start(state, driver),
         Step::Restore => driver.start(built(state)?).map_err(|cause| {
             let domain = state.record.identity.domain();
@@ -121,7 +121,12 @@ fn reshape(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
     if let Some(larger) = disk.filter(|_| *disk > had.disk) {
         driver.grow_root(larger)?;
     }
+    define(built, state, driver)
+}
+
+fn define(mut built: StoredVm, state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
     driver.define(&built)?;
+    built.hardware = Some(driver.hardware()?);
     commit(state, driver, built)
 }
 

@@ -7,7 +7,7 @@ use nodeboot_api::{
     Attachment, Cause, Digest, NextStatus, NodeInstance, NodeInstanceSpec, NodeInstanceStatus,
     Orphan, PeerAddresses, Probe, Resources, Size, Sources, Vm,
 };
-use nodeboot_machine::{GuestReport, Log, Power};
+use nodeboot_machine::{GuestReport, Hardware, Log, Power};
 
 use crate::{Record, StoredVm};
 
@@ -27,6 +27,8 @@ pub trait Domain {
     fn power(&self) -> Result<Option<Power>, Cause>;
     /// Whether it is off with its memory saved.
     fn is_saved(&self) -> Result<bool, Cause>;
+    fn hardware(&self) -> Result<Hardware, Cause>;
+    /// Keeps the machine type that is on record.
     fn define(&mut self, built: &StoredVm) -> Result<(), Cause>;
     /// Also removes the networks that we made and nothing uses, but for `keep`.
     fn undefine(&mut self, keep: &[&str]) -> Result<(), Cause>;

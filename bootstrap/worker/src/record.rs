@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use nodeboot_api::{ArtifactStatus, Digest, InitStatus, NextStatus, NodeInstance, State, Vm};
-use nodeboot_machine::{Format, Identity};
+use nodeboot_machine::{Format, Hardware, Identity};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +51,9 @@ pub struct StoredVm {
     pub stale_leases: i64,
     /// As an orphan, it is libvirt's to start when the host boots.
     pub autostart: bool,
+    /// Absent until its domain has been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hardware: Option<Hardware>,
 }
 
 impl StoredVm {
@@ -73,6 +76,7 @@ impl StoredVm {
             restarts: 0,
             stale_leases: 0,
             autostart: false,
+            hardware: None,
         }
     }
 

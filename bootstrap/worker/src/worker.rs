@@ -12,7 +12,7 @@ use crate::{
     Driver, Record,
     act::{act, sync_autostart},
     decide::{Step, next_step},
-    observe::{guest::forget_boot, observe},
+    observe::{self, guest::forget_boot, observe},
     persist::{hold_files, save},
     record::DesiredState,
     report::report,
@@ -115,6 +115,7 @@ impl<D: Driver> Worker<D> {
             act(step, &mut self.state, &mut self.driver).map_err(|cause| (Some(step), cause))?;
             (self.state.failure, taken) = (None, Some(step));
         }
+        observe::hardware(&mut self.state, &self.driver);
         sync_autostart(&mut self.state, &mut self.driver).map_err(|cause| (None, cause))
     }
 

@@ -31,6 +31,18 @@ fn a_change_of_shape_restarts_and_any_other_leaves_the_vm_alone() {
         .fails(&["no pool typo"]);
     assert_eq!(host.qemu_pid(&domain), pid);
 
+    let hardware = || {
+        let stored = host.sh("jq .content.built.hardware data/instances/*/record.json").ok();
+        serde_json::from_str::<Value>(&stored).unwrap()
+    };
+    let defined_type =
+        || host.sh(&format!("virsh dumpxml {domain} | grep -o 'pc-q35-[0-9.]*'")).ok();
+    assert_eq!(hardware()["machineType"], defined_type());
+    // As if an older QEMU had made the VM.
+    host.sh("pid=$(cat data/daemon.lock); kill -KILL $pid; tail --pid $pid -s 0.02 -f /dev/null
+        sed -i 's/pc-q35-[0-9.]*/pc-q35-6.2/' data/instances/*/record.json")
+        .ok();
+
     let larger = |size| json!({"cpus": 2, "memory": "192Mi", "disk": "2.5G", "volumes": [{"name": "data", "size": size}]});
     assert_eq!(
         check(larger("8Mi")).ok(),
@@ -40,6 +52,14 @@ fn a_change_of_shape_restarts_and_any_other_leaves_the_vm_alone() {
         host.up(&web(larger(size))).ok();
         assert_eq!(host.page("web", "shape"), format!("2 4882813 {sectors}"));
     }
+    assert_eq!(defined_type(), "pc-q35-6.2");
+    let files = |disk: &Value| {
+        let paths =
+            disk["layers"].as_array().unwrap().iter().map(|one| one["path"].as_str().unwrap());
+        Vec::from_iter(paths.map(|path| path.rsplit(['/', '.']).nth(1).unwrap())).join(" over ")
+    };
+    let chains = Vec::from_iter(hardware()["disks"].as_array().unwrap().iter().map(files));
+    assert_eq!(chains, ["root over base", "seed", "data"]);
     host.up(&web(larger("8Mi"))).fails(&["ShrinkRefused"]);
     assert_eq!(
         (host.page("web", "runs"), host.instance("web-0").status.unwrap().restart_count),

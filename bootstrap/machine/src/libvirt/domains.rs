@@ -117,7 +117,19 @@ impl Hypervisor {
 
     /// Defines the domain, or changes it for its next start.
     pub fn define(&self, machine: &Machine) -> Result<(), Error> {
-        let xml = domain_xml::render(machine, self.platform()?)?;
+        self.define_as(machine, None)
+    }
+
+    /// With the machine type that it had, so that its guest sees the same hardware after QEMU has been
+    /// upgraded. One that QEMU has dropped gives way to the newest.
+    pub fn define_as(&self, machine: &Machine, machine_type: Option<&str>) -> Result<(), Error> {
+        let mut platform = self.platform()?.clone();
+        if let Some(kept) =
+            machine_type.filter(|kept| platform.machines.iter().any(|one| one == kept))
+        {
+            platform.machine = kept.into();
+        }
+        let xml = domain_xml::render(machine, &platform)?;
         self.with(|connect| {
             find(connect, &machine.identity)?;
             let _kept = own_networks::provide(connect, machine)?;

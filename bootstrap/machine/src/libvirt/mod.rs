@@ -4,6 +4,7 @@ mod access;
 mod definitions;
 mod domains;
 mod ffi;
+mod hardware;
 mod networks;
 mod own_networks;
 mod platform;
@@ -13,6 +14,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 pub use access::{Console, Executed};
 pub use domains::{Found, Power};
 pub use ffi::{Event, Lease};
+pub use hardware::{DiskChain, DiskLayer, Hardware};
 pub use platform::{Platform, VirtType};
 use virt::connect::Connect;
 

@@ -24,6 +24,8 @@ impl fmt::Display for VirtType {
 pub struct Platform {
     pub architecture: String,
     pub(crate) machine: String,
+    /// Every machine type that its QEMU has.
+    pub(crate) machines: Vec<String>,
     pub virt_type: VirtType,
     /// Set where emulation was not asked for.
     pub why_emulated: Option<&'static str>,
@@ -158,6 +160,7 @@ impl Platform {
         Ok(Self {
             architecture: native.name,
             machine,
+            machines: native.machine,
             virt_type,
             why_emulated,
             uefi: false,

@@ -1,7 +1,7 @@
 //! The instance's domain, through libvirt.
 
 use nodeboot_api::Cause;
-use nodeboot_machine::{Error, Power};
+use nodeboot_machine::{Error, Hardware, Power};
 use nodeboot_worker::{Domain, StoredVm};
 
 use super::HostDriver;
@@ -16,8 +16,13 @@ impl Domain for HostDriver {
         self.host.hypervisor.is_saved(&self.identity).map_err(cause_of)
     }
 
+    fn hardware(&self) -> Result<Hardware, Cause> {
+        self.host.hypervisor.hardware(&self.identity).map_err(cause_of)
+    }
+
     fn define(&mut self, built: &StoredVm) -> Result<(), Cause> {
-        self.host.hypervisor.define(&self.describe(built)?).map_err(cause_of)
+        let machine_type = built.hardware.as_ref().map(|hardware| hardware.machine_type.as_str());
+        self.host.hypervisor.define_as(&self.describe(built)?, machine_type).map_err(cause_of)
     }
 
     fn undefine(&mut self, keep: &[&str]) -> Result<(), Cause> {

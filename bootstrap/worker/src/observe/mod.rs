@@ -63,3 +63,13 @@ fn downloads(state: &mut State, driver: &mut impl Driver) {
     driver.fetch(&Vec::from_iter(wanted.into_iter().flatten()), sources);
     [state.observed.download, state.observed.next_download] = wanted.map(|vm| driver.download(vm?));
 }
+
+/// Reads it once, after the steps that are due, so that no start waits for it.
+pub fn hardware(state: &mut State, driver: &impl Driver) {
+    let is_defined = state.observed.power.flatten().is_some();
+    if let Some(built) =
+        state.record.built.as_mut().filter(|one| is_defined && one.hardware.is_none())
+    {
+        built.hardware = driver.hardware().ok();
+    }
+}
