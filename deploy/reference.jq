@@ -19,7 +19,7 @@ def rows($prefix):
     elif .type == "array" then .items | rows($path + "[].")
     else rows($path + ".") end;
 
-# The specs of these two are the controller's orders to a host, and no user's business.
+# The specs of these two are the controller's instructions to a host, and no user's business.
 def for_users($kind):
   if $kind == "NodeInstance" then del(.properties.spec.properties | .vm, .next, .sources)
   elif $kind == "NodeHost" then .properties.spec.properties |= {availability}

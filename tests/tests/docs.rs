@@ -50,7 +50,7 @@ fn kcp_gets_each_kind_in_the_form_in_which_exposure_was_published() {
     let [crds, schemas] = ["", "--kcp"].map(|flag| {
         serde_json::from_str::<Vec<Value>>(&Site::default().sh(&print(flag)).ok()).unwrap()
     });
-    assert_eq!((crds.len(), schemas.len()), (6, 6));
+    assert_eq!((crds.len(), schemas.len()), (7, 7));
     for (crd, schema) in crds.iter().zip(&schemas) {
         assert_eq!(
             [&schema["apiVersion"], &schema["kind"]],

@@ -47,6 +47,8 @@ enum Shown {
     Volumes,
     #[value(name = "nodehosts", aliases = ["nodehost", "hosts", "host"])]
     Hosts,
+    #[value(name = "nodeoperations", aliases = ["nodeoperation", "operations", "operation"])]
+    Operations,
 }
 
 impl Shown {
@@ -58,6 +60,7 @@ impl Shown {
             Self::Exposures => Kind::Exposure,
             Self::Volumes => Kind::NodeVolume,
             Self::Hosts => Kind::NodeHost,
+            Self::Operations => Kind::NodeOperation,
         }
     }
 
@@ -70,6 +73,7 @@ impl Shown {
             Self::Instances => &["INSTANCE", "PHASE", "STATUS", "ADDRESS", "RESTARTS", "AGE"],
             Self::Exposures => &["EXPOSURE", "SERVICE", "PHASE", "STATUS", "ADDRESS", "AGE"],
             Self::Volumes => &["VOLUME", "PHASE", "SIZE", "RECLAIM", "AGE"],
+            Self::Operations => &["OPERATION", "INSTANCE", "PHASE", "PROGRESS", "MESSAGE", "AGE"],
             Self::Hosts => &["HOST", "ADDRESS", "ARCH", "VIRT", "CPUS", "MEMORY", "AGE"],
         }
     }
@@ -222,6 +226,16 @@ fn row(object: &Object) -> Vec<String> {
                 virt_type,
                 capacity.cpus.to_string(),
                 capacity.memory.approximate(),
+            ]
+        }
+        Object::NodeOperation(operation) => {
+            let status = operation.status.clone().unwrap_or_default();
+            let message = status.message.lines().next().unwrap_or_default();
+            vec![
+                operation.spec.instance.clone(),
+                status.phase.as_str().into(),
+                format!("{}%", status.progress),
+                message.into(),
             ]
         }
         Object::Secret(_) | Object::ConfigMap(_) => Vec::new(),

@@ -67,7 +67,10 @@ pub fn declare(before: &Snapshot, objects: Vec<Object>) -> anyhow::Result<(Snaps
     let mut named = Vec::new();
     for object in objects {
         let (kind, key) = (object.kind(), object.key());
-        ensure!(Kind::DECLARED.contains(&kind), "{kind} {key}: only nodeboot makes this kind");
+        ensure!(
+            Kind::declared().any(|one| one == kind),
+            "{kind} {key}: only nodeboot makes this kind"
+        );
         let is_generated = before
             .objects
             .metadata(kind, &key)
@@ -76,6 +79,11 @@ pub fn declare(before: &Snapshot, objects: Vec<Object>) -> anyhow::Result<(Snaps
             !is_generated,
             "{kind} {key} is generated; change what it comes from, or use another name"
         );
+        if let Object::NodeOperation(new) = &object {
+            let is_same =
+                before.objects.operations.get(&key).is_none_or(|old| old.spec == new.spec);
+            ensure!(is_same, "{kind} {key}: it cannot be changed; create another");
+        }
         match kind {
             // Its UID salts its values' digest, so a new one would look like a rotation.
             Kind::Secret | Kind::ConfigMap => {

@@ -35,6 +35,8 @@ pub enum ConditionType {
     VolumeDeletionPending,
     /// The API server refuses, or does not answer, a write that the object needs.
     WriteFailure,
+    /// A NodeOperation has succeeded.
+    Complete,
 }
 
 /// Every reason that a condition can give. docs/operating.md has their remedies.
@@ -107,6 +109,8 @@ pub enum Reason {
     Reconnecting,
     Waiting,
     Closed,
+    Stopping,
+    Interrupted,
     /// A reason written by a later release.
     #[serde(other)]
     Other,

@@ -1,7 +1,7 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResourceExt, ResourceExt};
 
-use crate::{Application, Exposure, NodeConfig, NodeHost, NodeInstance, NodeVolume};
+use crate::{Application, Exposure, NodeConfig, NodeHost, NodeInstance, NodeOperation, NodeVolume};
 
 /// Removing the add-on must not take users' objects along.
 const KEPT: [(&str, &str); 2] = [
@@ -18,6 +18,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         Exposure::crd(),
         NodeHost::crd(),
         Application::crd(),
+        NodeOperation::crd(),
     ];
     all.iter_mut().for_each(|crd| {
         crd.annotations_mut().extend(KEPT.map(|(name, value)| (name.into(), value.into())))

@@ -199,6 +199,7 @@ pub enum Feature {
     Probes,
     VolumeAdoption,
     NotReadyAddresses,
+    Operations,
     /// One of a later release.
     #[serde(other)]
     Other,

@@ -8,8 +8,9 @@ use schemars::{JsonSchema, Schema, transform::transform_subschemas};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, InitFormat, Join, Mac, PortProbe,
-    Reason, Size, Sources, Span, VmContainer, digest_of, is_default, open_enum::open_enum,
+    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, InitFormat, Join, Mac,
+    OperationReport, OperationRequest, PortProbe, Reason, Size, Sources, Span, VmContainer,
+    digest_of, is_default, open_enum::open_enum,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -78,6 +79,9 @@ pub struct NodeInstanceSpec {
     /// For those of the ports that do not have the default probe.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub probes: Vec<PortProbe>,
+    /// The NodeOperation that its host is to carry out. Taking it away cancels it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<OperationRequest>,
 }
 
 open_enum! {
@@ -250,6 +254,8 @@ pub struct NodeInstanceStatus {
     pub init: Option<InitStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next: Option<Box<NextStatus>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<Box<OperationReport>>,
     /// How often the VM was started again after it went down by itself.
     #[serde(default)]
     #[schemars(with = "i64")]

@@ -4,7 +4,9 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
-use crate::{Application, Exposure, Key, NodeConfig, NodeHost, NodeInstance, NodeVolume};
+use crate::{
+    Application, Exposure, Key, NodeConfig, NodeHost, NodeInstance, NodeOperation, NodeVolume,
+};
 
 macro_rules! kinds {
     ($($kind:ident),*) => {
@@ -47,12 +49,24 @@ macro_rules! kinds {
     };
 }
 
-kinds!(NodeConfig, NodeInstance, NodeVolume, Exposure, NodeHost, Secret, ConfigMap, Application);
+kinds!(
+    NodeConfig,
+    NodeInstance,
+    NodeVolume,
+    Exposure,
+    NodeHost,
+    Secret,
+    ConfigMap,
+    Application,
+    NodeOperation
+);
 
 impl Kind {
     /// Those that users write.
-    pub const DECLARED: [Self; 5] =
-        [Self::NodeConfig, Self::Application, Self::Exposure, Self::Secret, Self::ConfigMap];
+    pub fn declared() -> impl Iterator<Item = Self> {
+        use Kind::*;
+        [NodeConfig, Application, Exposure, NodeOperation, Secret, ConfigMap].into_iter()
+    }
 }
 
 impl Object {

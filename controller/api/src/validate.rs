@@ -101,6 +101,19 @@ impl Object {
                     }
                 }
             }
+            Self::NodeOperation(operation) => {
+                let spec = &operation.spec;
+                problems.require(
+                    is_dns_subdomain(&spec.instance),
+                    "spec.instance",
+                    "give the name of a NodeInstance in this namespace, such as web-0",
+                );
+                problems.require(
+                    spec.action().is_some(),
+                    "spec",
+                    "give one of restart, stop and start, as in `restart: {}`",
+                );
+            }
             Self::Exposure(exposure) => {
                 let hint = "write NAMESPACE/NODECONFIG/SERVICE or NODECONFIG/SERVICE";
                 problems.require(exposure.spec.service().is_some(), "spec.serviceRef", hint);

@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::ObjectMeta;
 use nodeboot_api::{
     Application, Artifact, Cause, Exposure, Key, Kind, NodeConfig, NodeHost, NodeInstance,
-    NodeVolume, Object,
+    NodeOperation, NodeVolume, Object,
 };
 use nodeboot_trust::{Certificate, CertificateError, Crypto, SigningKey, SystemCrypto};
 
@@ -100,6 +100,7 @@ world! {
     volumes: BTreeMap<Key, NodeVolume> = objects.volumes,
     exposures: BTreeMap<Key, Exposure> = objects.exposures,
     hosts: BTreeMap<Key, NodeHost> = objects.hosts,
+    operations: BTreeMap<Key, NodeOperation> = objects.operations,
     secrets: BTreeMap<Key, Secret> = objects.secrets,
     config_maps: BTreeMap<Key, ConfigMap> = objects.config_maps,
     privileged: Option<BTreeSet<String>> = kubernetes.privileged,
@@ -147,6 +148,7 @@ impl World {
             Kind::NodeVolume => &self.volumes.get(key)?.metadata,
             Kind::Exposure => &self.exposures.get(key)?.metadata,
             Kind::NodeHost => &self.hosts.get(key)?.metadata,
+            Kind::NodeOperation => &self.operations.get(key)?.metadata,
             Kind::Secret => &self.secrets.get(key)?.metadata,
             Kind::ConfigMap => &self.config_maps.get(key)?.metadata,
         })

@@ -15,8 +15,8 @@ use serde::{
 };
 
 use crate::{
-    Application, ApplicationSpec, Artifact, EnvVar, Exposure, ExposureSpec, Key, Kind, NodeConfig,
-    NodeConfigFields, Object, Settings,
+    Application, ApplicationSpec, Artifact, EnvVar, Exposure, ExposureSpec, Key, Kind, NoOptions,
+    NodeConfig, NodeConfigFields, NodeOperation, NodeOperationSpec, Object, Settings,
 };
 
 type Ignored = Option<IgnoredAny>;
@@ -46,6 +46,7 @@ document!(NodeConfigDocument {
 });
 document!(ExposureDocument { spec: ExposureSpec });
 document!(ApplicationDocument { spec: ApplicationSpec });
+document!(OperationDocument { spec: OperationSpec });
 document!(SecretDocument {
     data: Strings,
     string_data: Strings,
@@ -53,6 +54,19 @@ document!(SecretDocument {
     _immutable: Ignored
 });
 document!(ConfigMapDocument { data: Strings, binary_data: Strings, _immutable: Ignored });
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OperationSpec {
+    instance: String,
+    restart: Option<Empty>,
+    stop: Option<Empty>,
+    start: Option<Empty>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Empty {}
 
 /// What the API server adds is accepted and dropped, so that `kubectl get -o yaml` can be applied.
 #[derive(Deserialize)]
@@ -109,6 +123,13 @@ pub fn decode<'de, D: Deserializer<'de>>(kind: Kind, input: D) -> Result<Object,
         Kind::Application => {
             let ApplicationDocument { metadata, spec, .. } = Deserialize::deserialize(input)?;
             Application { metadata: metadata.namespaced(), spec, status: None }.into()
+        }
+        Kind::NodeOperation => {
+            let OperationDocument { metadata, spec, .. } = Deserialize::deserialize(input)?;
+            let [restart, stop, start] =
+                [spec.restart, spec.stop, spec.start].map(|given| given.map(|_| NoOptions {}));
+            let spec = NodeOperationSpec { instance: spec.instance, restart, stop, start };
+            NodeOperation { metadata: metadata.namespaced(), spec, status: None }.into()
         }
         Kind::Secret => {
             let SecretDocument { metadata, data, string_data, .. } =

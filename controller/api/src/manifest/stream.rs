@@ -132,7 +132,7 @@ fn expect(head: Spanned<Head>, queue: &mut VecDeque<(u64, Expected)>) -> Result<
     let is_exactly =
         |ours: &Kind| ours.to_string() == kind && ours.resource().api_version == version;
     let other = || format!("{} ({})", abbreviate(&kind, 100), abbreviate(&version, 100));
-    let expected = match (Kind::DECLARED.into_iter().find(is_exactly), resembled(&kind)) {
+    let expected = match (Kind::declared().find(is_exactly), resembled(&kind)) {
         (Some(ours), _) => Expected::Object(ours),
         (None, Some(meant)) if is_mistyped(&version, &kind, meant) => {
             return Err(Fault(line, correction(meant)));
@@ -149,13 +149,13 @@ fn is_close(word: &str, to: &str) -> bool {
 }
 
 fn resembled(kind: &str) -> Option<Kind> {
-    Kind::DECLARED.into_iter().find(|ours| is_close(kind, &ours.to_string()))
+    Kind::declared().find(|ours| is_close(kind, &ours.to_string()))
 }
 
 /// Whether it can only have been meant as ours. Skipping it as foreign would hide the slip.
 fn is_mistyped(version: &str, kind: &str, meant: Kind) -> bool {
     let group = version.rsplit_once('/').map_or("", |(group, _)| group);
-    let is_ours_alone = matches!(meant, Kind::NodeConfig | Kind::Exposure);
+    let is_ours_alone = matches!(meant, Kind::NodeConfig | Kind::Exposure | Kind::NodeOperation);
     group.is_empty()
         || is_close(group, &meant.resource().group)
         || is_ours_alone && kind.eq_ignore_ascii_case(&meant.to_string())
@@ -180,6 +180,7 @@ struct Namesake {
 struct NamesakeSpec {
     services: Option<IgnoredAny>,
     service_ref: Option<IgnoredAny>,
+    instance: Option<IgnoredAny>,
 }
 
 impl Namesake {
@@ -189,6 +190,7 @@ impl Namesake {
             Kind::NodeConfig => self.os_image,
             Kind::Application => spec.services,
             Kind::Exposure => spec.service_ref,
+            Kind::NodeOperation => spec.instance,
             _ => self.data.or(self.string_data),
         };
         telling.is_some()

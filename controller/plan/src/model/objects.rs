@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::ObjectMeta;
 use nodeboot_api::{
-    Application, Exposure, Key, Kind, NodeConfig, NodeHost, NodeInstance, NodeVolume, Object,
+    Application, Exposure, Key, Kind, NodeConfig, NodeHost, NodeInstance, NodeOperation,
+    NodeVolume, Object,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +17,7 @@ pub struct Objects {
     pub volumes: BTreeMap<Key, NodeVolume>,
     pub exposures: BTreeMap<Key, Exposure>,
     pub hosts: BTreeMap<Key, NodeHost>,
+    pub operations: BTreeMap<Key, NodeOperation>,
     pub secrets: BTreeMap<Key, Secret>,
     pub config_maps: BTreeMap<Key, ConfigMap>,
     /// Objects that exist but could not be decoded. What depends on them is left as it is.
@@ -71,6 +73,7 @@ tables!(
     NodeVolume in volumes,
     Exposure in exposures,
     NodeHost in hosts,
+    NodeOperation in operations,
     Secret in secrets,
     ConfigMap in config_maps
 );

@@ -73,6 +73,9 @@ fn with_status_of(mut object: Object, other: &Object) -> Object {
         (Object::Exposure(to), Object::Exposure(from)) => to.status.clone_from(&from.status),
         (Object::Application(to), Object::Application(from)) => to.status.clone_from(&from.status),
         (Object::NodeHost(to), Object::NodeHost(from)) => to.status.clone_from(&from.status),
+        (Object::NodeOperation(to), Object::NodeOperation(from)) => {
+            to.status.clone_from(&from.status)
+        }
         _ => {}
     }
     object
