@@ -44,6 +44,9 @@ pub enum Request {
     Start {
         instance: String,
     },
+    Restart {
+        instance: String,
+    },
     Replace {
         instance: String,
     },

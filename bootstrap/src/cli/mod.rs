@@ -76,6 +76,8 @@ enum Command {
     Stop { instance: String },
     /// Start an instance that was stopped
     Start { instance: String },
+    /// Shut an instance down, and start it again
+    Restart { instance: String },
     /// Make an instance's VM anew; its volumes stay
     Replace(up::Replace),
     /// Destroy an orphaned VM, or delete a volume and its data
@@ -103,7 +105,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
     let matches = Arguments::command().get_matches();
     let Arguments { data_dir: DataDir { data_dir }, command } =
         Arguments::from_arg_matches(&matches)?;
-    let order = |request, done: String| {
+    let ask = |request, done: String| {
         Client::ask(&data_dir, &request)?.finish()?;
         print(&done)
     };
@@ -118,14 +120,17 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Command::Exec { instance, command } => return access::exec(&data_dir, instance, &command),
         Command::Console { instance } => access::console(&data_dir, instance),
         Command::Stop { instance } => {
-            order(Request::Stop { instance: instance.clone() }, format!("{instance} stopped"))
+            ask(Request::Stop { instance: instance.clone() }, format!("{instance} stopped"))
         }
         Command::Start { instance } => {
-            order(Request::Start { instance: instance.clone() }, format!("{instance} started"))
+            ask(Request::Start { instance: instance.clone() }, format!("{instance} started"))
+        }
+        Command::Restart { instance } => {
+            ask(Request::Restart { instance: instance.clone() }, format!("{instance} restarted"))
         }
         Command::Replace(replace) => replace.run(&data_dir),
         Command::Purge { name } => {
-            order(Request::Purge { name: name.clone() }, format!("{name} purged"))
+            ask(Request::Purge { name: name.clone() }, format!("{name} purged"))
         }
         Command::Doctor(options) => doctor::run(&data_dir, &options),
         Command::Did(command) => command.run(),

@@ -8,7 +8,7 @@ use crate::{
     status_store::{Authority, HostState},
 };
 
-const FEATURES: [Feature; 8] = [
+const FEATURES: [Feature; 9] = [
     Feature::Doors,
     Feature::Containers,
     Feature::OciRuntime,
@@ -17,6 +17,7 @@ const FEATURES: [Feature; 8] = [
     Feature::Probes,
     Feature::VolumeAdoption,
     Feature::NotReadyAddresses,
+    Feature::Operations,
 ];
 
 impl HostContext {

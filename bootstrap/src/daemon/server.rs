@@ -144,6 +144,9 @@ impl Call {
             Request::Start { instance } => {
                 self.host.command(&self.find(&instance)?, Command::Start).await.context(instance)
             }
+            Request::Restart { instance } => {
+                self.host.command(&self.find(&instance)?, Command::Restart).await.context(instance)
+            }
             Request::Replace { instance } => {
                 self.replace(self.find(&instance)?).await.context(instance)
             }

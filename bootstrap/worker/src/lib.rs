@@ -12,6 +12,7 @@ mod decide;
 
 mod state;
 
+mod operation;
 mod persist;
 
 mod act;

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use nodeboot_api::{ArtifactStatus, Digest, InitStatus, NextStatus, NodeInstance, State, Vm};
+use nodeboot_api::{
+    ArtifactStatus, Digest, InitStatus, NextStatus, NodeInstance, OperationAction, OperationReport,
+    State, Vm,
+};
 use nodeboot_machine::{Format, Hardware, Identity};
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +17,7 @@ pub struct Record {
     pub identity: Identity,
     /// Absent when no object asks for this identity.
     pub instance: Option<Arc<NodeInstance>>,
-    /// By `nodeboot stop`.
+    /// By `nodeboot stop`, or a NodeOperation.
     pub stopped: bool,
     pub built: Option<StoredVm>,
     /// The files of the revision before, which the cache keeps for a revert.
@@ -22,6 +25,29 @@ pub struct Record {
     /// The UID of an instance that was made anew elsewhere, and may run here no more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub superseded: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<Operation>,
+    /// The result of the last NodeOperation, which also keeps it from being run again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished: Option<OperationReport>,
+}
+
+/// An operation that is under way. A daemon that restarts carries on from its stage.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Operation {
+    /// The NodeOperation's. Absent for a command given on the host.
+    pub uid: Option<String>,
+    pub action: OperationAction,
+    pub stage: Stage,
+    /// What `stopped` goes back to if it fails or is cancelled.
+    pub was_stopped: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    ShuttingDown,
+    Starting,
 }
 
 /// A VM whose files are whole.
@@ -107,6 +133,8 @@ impl Record {
             built: None,
             previous: Vec::new(),
             superseded: None,
+            operation: None,
+            finished: None,
         }
     }
 
@@ -154,9 +182,15 @@ impl Record {
             None => DesiredState::Orphaned,
             Some(State::Absent) => DesiredState::Absent,
             Some(State::Other(_)) => DesiredState::Orphaned,
-            Some(State::Present) if self.stopped => DesiredState::Stopped,
+            Some(State::Present) if self.stopped || self.is_shutting_down() => {
+                DesiredState::Stopped
+            }
             Some(State::Present) => DesiredState::Running,
         }
+    }
+
+    pub(crate) fn is_shutting_down(&self) -> bool {
+        self.operation.as_ref().is_some_and(|one| one.stage == Stage::ShuttingDown)
     }
 
     pub(crate) fn drift(&self) -> Option<Drift> {
@@ -189,7 +223,7 @@ impl Record {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DesiredState {
     Running,
-    /// By `nodeboot stop`, or because the host is in Maintenance.
+    /// On request, or because the host is in Maintenance.
     Stopped,
     Absent,
     /// No object speaks for the VM.

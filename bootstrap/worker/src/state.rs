@@ -34,6 +34,8 @@ pub struct State {
     /// The end of its back-off after a crash.
     pub start_at: Option<Instant>,
     pub crashes: u32,
+    /// Why the last operation failed, if it did.
+    pub operation_failure: Option<Cause>,
     pub wake_at: Instant,
 }
 
@@ -110,6 +112,7 @@ impl State {
             stopping_since: None,
             start_at: None,
             crashes: 0,
+            operation_failure: None,
             wake_at: now,
         }
     }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nodeboot_api::{Cause, Conditions, NodeInstance};
+use nodeboot_api::{Cause, Conditions, NodeInstance, OperationAction, Reason};
 use nodeboot_machine::Identity;
 
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
     act::{act, sync_autostart},
     decide::{Step, next_step},
     observe::{self, guest::forget_boot, observe},
+    operation,
     persist::{hold_files, save},
     record::DesiredState,
     report::report,
@@ -40,6 +41,7 @@ pub enum Message {
 pub enum Command {
     Stop,
     Start,
+    Restart,
     /// Tries again what has failed.
     Retry,
     /// Destroys an orphan.
@@ -100,6 +102,12 @@ impl<D: Driver> Worker<D> {
         loop {
             let state = &mut self.state;
             observe(state, &mut self.driver).map_err(|cause| (None, cause))?;
+            if operation::advance(state) {
+                // Before the stage's first effect, so that no stage is run twice. A full disk does not hold it up.
+                let _ = save(state, &mut self.driver);
+                // The next stage may need the same step again.
+                taken = None;
+            }
             let step = next_step(state.inputs());
             state.failure.take_if(|failure| failure.step.is_none() || failure.step != step);
             if step != Some(Step::Stop) {
@@ -152,28 +160,41 @@ impl<D: Driver> Worker<D> {
             Message::Rebooted => forget_boot(&mut self.state, &mut self.driver, true),
             Message::Command(command, reply) => match self.accept(&command) {
                 Ok(()) => self.unanswered.push((command, reply)),
-                Err(why) => reply(Err(why.into())),
+                Err(why) => reply(Err(why)),
             },
         }
     }
 
-    fn accept(&mut self, command: &Command) -> Result<(), &'static str> {
-        use DesiredState::{Absent, Orphaned, Superseded};
+    fn accept(&mut self, command: &Command) -> Result<(), String> {
         let state = &mut self.state;
-        match (command, state.desired()) {
-            (Command::Supersede(uid), _) => state.record.supersede(uid),
-            (Command::Purge, Orphaned | Superseded) => state.purging = true,
-            (Command::Purge, _) => {
-                return Err("it is no orphan\nhint: remove its NodeConfig with `nodeboot down`");
+        let is_orphan =
+            matches!(state.desired(), DesiredState::Orphaned | DesiredState::Superseded);
+        match command {
+            Command::Supersede(uid) => state.record.supersede(uid),
+            Command::Purge if is_orphan => state.purging = true,
+            Command::Purge => {
+                return Err(
+                    "it is no orphan\nhint: remove its NodeConfig with `nodeboot down`".into()
+                );
             }
-            (Command::Retry, _) => self.driver.retry_failed(),
-            (_, Orphaned | Superseded) => return Err("it is an orphan, and is left alone"),
-            (_, Absent) => return Err("it is being removed"),
-            (Command::Start, _) if state.is_in_maintenance => {
-                return Err("its host is in Maintenance");
+            Command::Retry => self.driver.retry_failed(),
+            Command::Restart if state.record.operation.is_some() => {
+                return Err("another operation on it is under way".into());
             }
-            (Command::Stop | Command::Start, _) => {
-                (state.record.stopped, state.start_at) = (*command == Command::Stop, None);
+            Command::Restart => operation::begin(state, None, OperationAction::Restart)
+                .map_err(|cause| cause.message)?,
+            Command::Stop | Command::Start => {
+                let is_stop = *command == Command::Stop;
+                let action = if is_stop { OperationAction::Stop } else { OperationAction::Start };
+                operation::refusal(state, action).map_or(Ok(()), |cause| Err(cause.message))?;
+                operation::fail(
+                    state,
+                    Cause::new(
+                        Reason::Interrupted,
+                        "`nodeboot stop` or `start` was run on its host",
+                    ),
+                );
+                (state.record.stopped, state.start_at) = (is_stop, None);
             }
         }
         state.failure = None;
@@ -188,6 +209,19 @@ impl<D: Driver> Worker<D> {
                 _ if let Some(cause) = &unsaved => reply(Err(cause.to_string())),
                 (Command::Supersede(_), _) => reply(Ok(())),
                 (_, Some(failure)) => reply(Err(failure.cause.to_string())),
+                (Command::Restart, _)
+                    if self
+                        .state
+                        .record
+                        .operation
+                        .as_ref()
+                        .is_some_and(|one| one.uid.is_none()) =>
+                {
+                    self.unanswered.push((command, reply))
+                }
+                (Command::Restart, _) => reply(
+                    self.state.operation_failure.take().map_or(Ok(()), |cause| Err(cause.message)),
+                ),
                 _ if self.state.stopping_since.is_some() => self.unanswered.push((command, reply)),
                 _ => reply(Ok(())),
             }

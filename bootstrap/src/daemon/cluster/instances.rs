@@ -105,7 +105,9 @@ fn lag(old: Option<&NodeInstanceStatus>, new: &NodeInstanceStatus) -> Duration {
     };
     match old {
         _ if !is_routine(new) || new.phase == Phase::Pending => Duration::ZERO,
-        Some(old) if !is_routine(old) || old.next != new.next => Duration::ZERO,
+        Some(old) if !is_routine(old) || old.next != new.next || old.operation != new.operation => {
+            Duration::ZERO
+        }
         Some(old)
             if (old.phase, old.observed_generation) == (new.phase, new.observed_generation) =>
         {

@@ -10,7 +10,7 @@ use nodeboot_api::{
 use nodeboot_machine::Power;
 
 use crate::{
-    Report, StoredVm,
+    Report, StoredVm, operation,
     record::{DesiredState, Drift},
     state::State,
 };
@@ -142,6 +142,7 @@ fn status(
         containers,
         init: built.and_then(|built| built.result.clone()),
         next,
+        operation: operation::report(state).map(Box::new),
         restart_count: built.map_or(0, |built| built.restarts),
         conditions,
     }

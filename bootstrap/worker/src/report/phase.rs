@@ -39,6 +39,9 @@ pub fn of(state: &State, built: Option<&StoredVm>) -> (Phase, Cause) {
         (DesiredState::Absent | DesiredState::Orphaned | DesiredState::Superseded, ..) => {
             is(Phase::Terminating, Reason::Terminating, "shutting down")
         }
+        (DesiredState::Stopped, ..) if !state.record.stopped && state.record.is_shutting_down() => {
+            is(Phase::Starting, Reason::Restarting, "restarting the VM")
+        }
         (DesiredState::Stopped, ..) if !state.record.stopped => {
             is(Phase::Pending, Reason::Maintenance, "its host is in Maintenance")
         }
@@ -53,7 +56,7 @@ pub fn of(state: &State, built: Option<&StoredVm>) -> (Phase, Cause) {
         (DesiredState::Stopped, ..) => is(
             Phase::Pending,
             Reason::Stopped,
-            "stopped by `nodeboot stop`\nhint: run `nodeboot start`",
+            "stopped on request\nhint: run `nodeboot start`, or create a NodeOperation with `start: {}`",
         ),
         (_, _, Some(Power::Stalled)) => is(
             Phase::Failed,
