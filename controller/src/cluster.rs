@@ -19,6 +19,8 @@ use nodeboot_trust::SigningKey;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
+use crate::watches::{KINDS, is_essential};
+
 pub const FIELD_MANAGER: &str = "nodeboot-controller";
 /// Enough to hide the round trip.
 pub const PARALLEL_READS: usize = 16;
@@ -114,7 +116,7 @@ impl Cluster {
     /// Whether one of our definitions is being deleted, or is gone.
     pub async fn is_uninstalling(&self) -> kube::Result<bool> {
         let api = &Api::<CustomResourceDefinition>::all(self.0.clone());
-        let lookups = crate::watches::KINDS.map(|kind| async move {
+        let lookups = KINDS.into_iter().filter(|kind| is_essential(*kind)).map(|kind| async move {
             let resource = kind.resource();
             api.get_metadata_opt(&format!("{}.{}", resource.plural, resource.group)).await
         });

@@ -13,7 +13,7 @@ use crate::{
     request::Response,
     table::{Table, version},
     unreadable::StatusUpdate,
-    watches::{ENDPOINTS_KINDS, KINDS, WatchEvent},
+    watches::{ENDPOINTS_KINDS, KINDS, WatchEvent, is_essential},
 };
 
 #[derive(Default)]
@@ -63,7 +63,7 @@ impl View {
                 tracing::warn!(
                     "the cluster has no kind {kind}; run `nodeboot-controller crds | kubectl apply -f -`"
                 );
-                self.snapshot.kubernetes.uninstalling = true;
+                self.snapshot.kubernetes.uninstalling |= is_essential(kind);
                 self.handle_own_kind(kind, Event::InitDone);
             }
             WatchEvent::Referable(kind, Event::Apply(changed) | Event::Delete(changed)) => {

@@ -23,14 +23,21 @@ use crate::{
     cluster::Cluster,
 };
 
-pub const KINDS: [Kind; 6] = [
+pub const KINDS: [Kind; 7] = [
     Kind::Application,
     Kind::NodeConfig,
     Kind::NodeInstance,
     Kind::NodeVolume,
     Kind::Exposure,
     Kind::NodeHost,
+    Kind::NodeOperation,
 ];
+
+/// Whether the loss of its definition means that we are being uninstalled.
+pub fn is_essential(kind: Kind) -> bool {
+    // No VM or data depends on these, and a cluster that has yet to be upgraded lacks them.
+    kind != Kind::NodeOperation
+}
 
 /// A page is held in memory whole, and each object may be 1.5 MiB.
 const PAGE: u32 = 20;

@@ -22,5 +22,5 @@ pub use origin::{Origin, Reply, Request};
 pub use programs::{Guest, last_release, program, repository, sha256};
 pub use registry::{AS_DOCKER_HUB, BUSYBOX, Registry, application};
 pub use run::{Ran, Run, eventually, eventually_some};
-pub use site::{CGI, COUNT_ON_VOLUME, SITE_ADDRESS, Site, exposure, serving};
+pub use site::{CGI, COUNT_ON_VOLUME, SITE_ADDRESS, Site, exposure, operation, serving};
 pub use tripwire::{Moment, Tripwire};

@@ -170,6 +170,10 @@ pub fn exposure(name: &str, mut spec: Value) -> Value {
     json!({"apiVersion": "exposure.socialweb.computer/v1alpha1", "kind": "Exposure", "metadata": {"name": name}, "spec": spec})
 }
 
+pub fn operation(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "nodeboot.dev/v1alpha1", "kind": "NodeOperation", "metadata": {"name": name}, "spec": spec})
+}
+
 /// Counts the VMs that the volume has seen, behind a qcow2 header that names a host file.
 pub const COUNT_ON_VOLUME: &str = r#"disk=/dev/$(basename $(dirname $(grep -l data /sys/block/vd*/serial)))
 seen=$(dd if=$disk bs=512 skip=1 count=1 2>/dev/null | tr -d '\0')x

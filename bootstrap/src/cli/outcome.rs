@@ -2,8 +2,8 @@
 
 use kube::ResourceExt;
 use nodeboot_api::{
-    ConditionType, Exposure, ExposurePhase, Key, Kind, NodeConfig, NodeInstance, Object, Phase,
-    Reason,
+    ConditionType, Exposure, ExposurePhase, Key, Kind, NodeConfig, NodeInstance, NodeOperation,
+    Object, OperationPhase, Phase, Reason,
 };
 
 use crate::daemon::is_of;
@@ -22,6 +22,7 @@ pub struct Scene {
     pub configs: Vec<NodeConfig>,
     pub instances: Vec<NodeInstance>,
     pub exposures: Vec<Exposure>,
+    pub operations: Vec<NodeOperation>,
 }
 
 pub enum Outcome {
@@ -52,6 +53,11 @@ impl Scene {
                 {
                     scene.exposures.push(*one)
                 }
+                Object::NodeOperation(one)
+                    if named.contains(&(Kind::NodeOperation, key.clone())) =>
+                {
+                    scene.operations.push(*one)
+                }
                 _ => {}
             }
         }
@@ -68,6 +74,15 @@ impl Scene {
 
     pub fn outcome(&self, wait: Wait) -> Outcome {
         let mut waiting = None;
+        for operation in &self.operations {
+            let status = operation.status.clone().unwrap_or_default();
+            let why = format!("NodeOperation {}: {}", Key::of(operation), status.message);
+            match status.phase {
+                OperationPhase::Succeeded => {}
+                OperationPhase::Failed => return Outcome::Failed(why),
+                _ => _ = waiting.get_or_insert(why),
+            }
+        }
         for config in &self.configs {
             let status = config.status.clone().unwrap_or_default();
             let replicas = config.settings().replicas.0;

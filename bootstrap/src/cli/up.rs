@@ -104,9 +104,9 @@ impl Patience {
         while let Some(Reply::Objects(objects)) =
             client.next_by(grace.into_iter().chain(deadline).min())?
         {
-            let mut awaited = named
-                .iter()
-                .filter(|(kind, _)| matches!(kind, Kind::NodeConfig | Kind::Application));
+            let mut awaited = named.iter().filter(|(kind, _)| {
+                matches!(kind, Kind::NodeConfig | Kind::Application | Kind::NodeOperation)
+            });
             if let Some((kind, key)) = awaited.find(|(kind, key)| {
                 !objects.iter().any(|one| one.kind() == *kind && one.key() == *key)
             }) {
@@ -136,6 +136,9 @@ impl Patience {
     }
 
     fn summarise(&self, scene: &Scene) -> anyhow::Result<()> {
+        for operation in &scene.operations {
+            print(&format!("NodeOperation {} succeeded", Key::of(operation)))?;
+        }
         let unverified = scene.instances.iter().filter(|instance| {
             instance.status.iter().flat_map(|status| &status.image).any(|image| !image.verified)
         });

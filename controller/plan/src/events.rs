@@ -1,7 +1,8 @@
 //! The Events that a write deserves: failures, and the steps of a roll-out.
 
 use nodeboot_api::{
-    Cause, ConditionType, Key, NodeConfig, NodeHost, NodeInstance, NodeVolume, Object, Reason,
+    Cause, ConditionType, Key, NodeConfig, NodeHost, NodeInstance, NodeOperation, NodeVolume,
+    Object, OperationPhase, Reason,
 };
 
 use crate::{Snapshot, Write};
@@ -23,6 +24,7 @@ pub fn events_for(before: &Snapshot, write: &Write) -> Vec<PlannedEvent> {
         }
         Object::NodeHost(new) => before.objects.hosts.get(&key).map(|old| of_host(old, new)),
         Object::NodeVolume(new) => before.objects.volumes.get(&key).map(|old| of_volume(old, new)),
+        Object::NodeOperation(new) if matches!(write, Write::Status(_)) => Some(of_operation(new)),
         _ => None,
     };
     found.unwrap_or_default()
@@ -112,4 +114,13 @@ fn of_host(old: &NodeHost, new: &NodeHost) -> Vec<PlannedEvent> {
         .into_iter()
         .chain(replaced)
         .collect()
+}
+
+fn of_operation(new: &NodeOperation) -> Vec<PlannedEvent> {
+    let status = new.status.as_ref().filter(|status| status.phase.is_finished());
+    let cause = status.and_then(|status| status.conditions.cause(ConditionType::Complete));
+    Vec::from_iter(
+        cause
+            .map(|cause| PlannedEvent { is_warning: new.phase() == OperationPhase::Failed, cause }),
+    )
 }

@@ -10,7 +10,7 @@ use crate::{
     exposures::{self, generated},
     hosts::{self, duplicates},
     images::sharing::Sharing,
-    liveness, nodes,
+    liveness, nodes, operations,
     rollout::{self, instances},
     scheduling::Scheduler,
     storage,
@@ -40,6 +40,7 @@ pub fn reconcile(snapshot: &Snapshot, now: Timestamp, crypto: &dyn Crypto) -> Pl
         .applications
         .values()
         .for_each(|application| applications::plan(&mut builder, application));
+    operations::plan(&mut builder);
     generated::sweep(&mut builder);
     exposures::plan(&mut builder, &by_config);
     duplicates::plan(&mut builder);

@@ -11,6 +11,7 @@ mod images;
 mod joining;
 mod later_release;
 mod leaving;
+mod operations;
 mod privileges;
 mod refusals;
 mod rollouts;

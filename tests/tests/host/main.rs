@@ -9,6 +9,7 @@ mod failures;
 mod faults;
 mod inits;
 mod machines;
+mod operations;
 mod package;
 mod saved;
 mod service;

@@ -104,6 +104,14 @@ impl<'a> PlanBuilder<'a> {
         }
     }
 
+    /// Asks for another plan at that time, if it is still to come.
+    pub fn has_passed(&mut self, time: Timestamp) -> bool {
+        if time > self.now {
+            self.wake_at(time);
+        }
+        time <= self.now
+    }
+
     pub fn wake_at(&mut self, time: Timestamp) {
         self.plan.wake_at = Some(self.plan.wake_at.map_or(time, |earlier| earlier.min(time)));
     }

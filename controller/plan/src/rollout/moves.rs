@@ -52,7 +52,8 @@ impl<'a> ConfigPlanner<'_, 'a> {
             return;
         }
         let mut moved = instance.clone();
-        (moved.spec.state, moved.spec.moving_to) = (State::Present, None);
+        (moved.spec.state, moved.spec.moving_to, moved.spec.operation) =
+            (State::Present, None, None);
         moved.spec.incarnation = spec.incarnation.saturating_add(1);
         let shape = self.template.shape(self.builder.snapshot, spec.ordinal);
         if self.scheduler.rebook(host, &key, &old.shape, &shape)

@@ -1,0 +1,168 @@
+//! Takes each instance's NodeOperations to its host, one at a time.
+//!
+//! ```text
+//!  Pending ──> Running, bound to an instance's UID and host ──> in that instance's spec
+//!                                     Succeeded or Failed <──── in that instance's status
+//! ```
+//!
+//! Each arrow is a write that waits for the one before. So an operation reaches one VM at most.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use nodeboot_api::{
+    Cause, ConditionType, Feature, Kind, NodeHost, NodeInstance, NodeOperation,
+    NodeOperationStatus, OperationPhase, OperationRequest, Reason,
+};
+
+use crate::{Write, builder::PlanBuilder};
+
+/// For an instance that is declared together with its operation.
+const INSTANCE_EXPECTED_WITHIN: Duration = Duration::from_secs(10);
+const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
+/// Of each instance's finished operations.
+const MOST_KEPT: usize = 10;
+
+pub(crate) fn plan(builder: &mut PlanBuilder) {
+    let objects = &builder.snapshot.objects;
+    let busy = objects.instances.iter().filter(|(_, one)| one.spec.operation.is_some());
+    let mut queues: BTreeMap<_, _> = busy.map(|(key, _)| (key.clone(), Vec::new())).collect();
+    for operation in
+        objects.operations.values().filter(|one| one.metadata.deletion_timestamp.is_none())
+    {
+        queues.entry(operation.instance_key()).or_default().push(operation);
+    }
+    for (key, mut queue) in queues {
+        if objects.unreadable.contains(&(Kind::NodeInstance, key.clone())) {
+            continue;
+        }
+        queue.sort_by_key(|one| one.creation_timestamp());
+        let (finished, open): (Vec<_>, Vec<_>) =
+            queue.into_iter().partition(|one| one.phase().is_finished());
+        run(builder, objects.instances.get(&key), &open);
+        prune(builder, finished);
+    }
+}
+
+fn is_bound_to(operation: &NodeOperation, instance: &NodeInstance) -> bool {
+    operation.status.as_ref().is_some_and(|status| {
+        Some(&status.instance_uid) == instance.metadata.uid.as_ref()
+            && status.host == instance.spec.host
+    })
+}
+
+/// `open` is oldest first.
+fn run(builder: &mut PlanBuilder, instance: Option<&NodeInstance>, open: &[&NodeOperation]) {
+    let handed = instance.and_then(|one| one.spec.operation.as_ref());
+    let is_handed =
+        |one: &NodeOperation| handed.is_some_and(|it| Some(&it.uid) == one.metadata.uid.as_ref());
+    let current = open
+        .iter()
+        .copied()
+        .min_by_key(|one| (!is_handed(one), one.phase() != OperationPhase::Running));
+    for operation in open {
+        let is_current = current.is_some_and(|one| std::ptr::eq(one, *operation));
+        let progress = progress(builder, operation, instance, is_current);
+        report(builder, operation, instance, progress);
+    }
+    let Some(instance) = instance else { return };
+    let request = current
+        .filter(|one| is_bound_to(one, instance) && (is_handed(one) || !instance.is_leaving()))
+        .and_then(|one| Some(OperationRequest { uid: one.uid()?, action: one.spec.action()? }));
+    if request != instance.spec.operation {
+        let mut changed = instance.clone();
+        changed.spec.operation = request;
+        builder.push(Write::Update(changed.into()));
+    }
+}
+
+/// Its phase, its percent and the cause.
+fn progress(
+    builder: &mut PlanBuilder,
+    operation: &NodeOperation,
+    instance: Option<&NodeInstance>,
+    is_current: bool,
+) -> (OperationPhase, u8, Cause) {
+    use OperationPhase::{Failed, Pending, Running};
+    let so_far = operation.status.as_ref().map_or(0, |status| status.progress);
+    let is = |phase, reason, message: &str| (phase, so_far, Cause::new(reason, message));
+    let host = instance.and_then(|one| builder.snapshot.host(&one.spec.host));
+    let reported = instance.and_then(|one| one.status.as_ref()?.operation.as_deref());
+    let reported = reported.filter(|report| Some(&report.uid) == operation.metadata.uid.as_ref());
+    let has_begun = operation.phase() == Running;
+    match (instance, reported) {
+        (_, Some(report)) if report.phase.is_finished() => {
+            (report.phase, report.progress, report.cause.clone())
+        }
+        _ if operation.spec.action().is_none() => is(
+            Failed,
+            Reason::Invalid,
+            "this controller knows restart, stop and start, and one must be given",
+        ),
+        _ if has_begun && !instance.is_some_and(|one| is_bound_to(operation, one)) => {
+            is(Failed, Reason::Interrupted, "its instance was removed meanwhile")
+        }
+        (None, _) => {
+            let created = operation.creation_timestamp().map_or(builder.now, |time| time.0);
+            let message = format!("there is no NodeInstance {}", operation.instance_key());
+            let may_come = !builder.has_passed(created + INSTANCE_EXPECTED_WITHIN);
+            is(if may_come { Pending } else { Failed }, Reason::ReferenceMissing, &message)
+        }
+        (Some(one), _) if one.is_leaving() => {
+            is(Failed, Reason::Terminating, "its instance is being removed")
+        }
+        _ if !has_begun && !is_current => {
+            is(Pending, Reason::Pending, "waiting for an earlier operation")
+        }
+        _ if !has_begun && host.is_none() => {
+            is(Pending, Reason::Pending, "waiting for its instance to have a host")
+        }
+        _ if !has_begun && !host.is_some_and(|host| host.has(Feature::Operations)) => {
+            is(Failed, Reason::Unsupported, "its host's daemon is too old for operations")
+        }
+        _ if host.is_some_and(NodeHost::is_silent) => {
+            is(Running, Reason::HostSilent, "its host is silent")
+        }
+        (_, Some(report)) => (Running, report.progress, report.cause.clone()),
+        (_, None) => is(Running, Reason::Pending, "waiting for its host"),
+    }
+}
+
+fn report(
+    builder: &mut PlanBuilder,
+    operation: &NodeOperation,
+    instance: Option<&NodeInstance>,
+    (phase, progress, cause): (OperationPhase, u8, Cause),
+) {
+    let old = operation.status.clone().unwrap_or_default();
+    let mut status = NodeOperationStatus { phase, progress, message: cause.message.clone(), ..old };
+    if let Some(instance) = instance.filter(|_| phase == OperationPhase::Running) {
+        (status.instance_uid, status.host) =
+            (instance.uid().unwrap_or_default(), instance.spec.host.clone());
+    }
+    status.finished_at = phase.is_finished().then_some(Time(builder.now));
+    status.conditions.set(
+        ConditionType::Complete,
+        phase == OperationPhase::Succeeded,
+        cause,
+        builder.now,
+    );
+    status.conditions.observe(operation.metadata.generation);
+    if operation.status.as_ref() != Some(&status) {
+        builder.push(Write::Status(
+            NodeOperation { status: Some(status), ..operation.clone() }.into(),
+        ));
+    }
+}
+
+fn prune(builder: &mut PlanBuilder, mut finished: Vec<&NodeOperation>) {
+    let finished_at = |one: &NodeOperation| Some(one.status.as_ref()?.finished_at.as_ref()?.0);
+    finished.sort_by_key(|one| finished_at(one));
+    for (newer, operation) in finished.into_iter().rev().enumerate() {
+        let expiry = finished_at(operation).and_then(|time| time.checked_add(KEPT_FOR).ok());
+        if newer >= MOST_KEPT || expiry.is_none_or(|time| builder.has_passed(time)) {
+            builder.delete(operation);
+        }
+    }
+}
