@@ -16,7 +16,6 @@ use jiff::Timestamp;
 use kube::runtime::events::Recorder;
 use nodeboot_api::{Key, Kind};
 use nodeboot_plan::{ClusterAction, Plan, PlannedEvent, Queue, Target, Write, events_for};
-use nodeboot_trust::SystemCrypto;
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
@@ -31,7 +30,7 @@ use crate::{
 
 /// After a failure that no watch event is sure to follow.
 pub const RETRY: Duration = Duration::from_secs(2);
-/// A plan covers the whole cluster, so plans are spaced to take no more than this part of the time.
+/// To bound CPU use, the next plan starts after this many times the last one's duration, at most 4 s.
 const PLANNING_SHARE: u32 = 20;
 /// Spacing that was not used is saved up to this much, as one change takes a few plans in a row.
 const SAVED_SPACING: Duration = Duration::from_secs(2);
@@ -169,12 +168,13 @@ impl<'a> LeaderLoop<'a> {
             return None;
         }
         let (began, now) = (Instant::now(), Timestamp::now());
-        self.view.snapshot.writes.expire(now);
-        let plan = nodeboot_plan::reconcile(&self.view.snapshot, now, &SystemCrypto);
+
+        let plan = self.view.plan(now);
         let saved = began.checked_sub(SAVED_SPACING).unwrap_or(began);
         let spaced = self.next_plan.max(saved) + began.elapsed() * PLANNING_SHARE;
         self.next_plan = spaced.min(began + RETRY * 2);
-        self.monitor.note_plan(&self.view.snapshot, began.elapsed());
+        let changed = std::mem::take(&mut self.view.changed);
+        self.monitor.note_plan(&self.view.snapshot.objects, changed, began.elapsed());
         Some(plan)
     }
 

@@ -1,13 +1,14 @@
 //! The controller's health and metrics.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
-use nodeboot_api::{ConditionType, Key, NodeConfig};
+use nodeboot_api::{Availability, ConditionType, ExposurePhase, Key, Kind, Phase, Reason};
 use nodeboot_metrics::{Metric, Subject};
-use nodeboot_plan::Snapshot;
+use nodeboot_plan::Objects;
 
 #[derive(Default)]
 pub struct Monitor(Mutex<State>);
@@ -26,7 +27,7 @@ pub enum Role {
 struct State {
     role: Role,
     /// As of the last plan. Only the leader has them, so that sums over controllers are right.
-    objects: Vec<Metric>,
+    objects: BTreeMap<(Kind, Key), Sample>,
     plans: f64,
     planning_seconds: f64,
     writes: f64,
@@ -40,12 +41,18 @@ impl Monitor {
 
     pub fn set_role(&self, role: Role) {
         let mut state = self.state();
-        (state.role, state.objects) = (role, Vec::new());
+        (state.role, state.objects) = (role, BTreeMap::new());
     }
 
-    pub fn note_plan(&self, snapshot: &Snapshot, took: Duration) {
+    pub fn note_plan(&self, objects: &Objects, changed: BTreeSet<(Kind, Key)>, took: Duration) {
         let mut state = self.state();
-        (state.role, state.objects) = (Role::Leading, of_objects(snapshot));
+        state.role = Role::Leading;
+        for id in changed {
+            match Sample::of(objects, &id) {
+                Some(sample) => state.objects.insert(id, sample),
+                None => state.objects.remove(&id),
+            };
+        }
         state.plans += 1.0;
         state.planning_seconds += took.as_secs_f64();
     }
@@ -89,33 +96,63 @@ impl Subject for Monitor {
                 writes,
             ),
         ];
-        [&own[..], &state.objects].concat()
+        let of_objects = (state.role == Role::Leading).then(|| of_objects(&state.objects));
+        own.into_iter().chain(of_objects.into_iter().flatten()).collect()
     }
 }
 
-fn of_objects(snapshot: &Snapshot) -> Vec<Metric> {
-    let instances =
-        snapshot.objects.instances.values().map(|one| ([format!("{:?}", one.phase())], 1.0));
-    let exposures = snapshot.objects.exposures.values().filter_map(|one| one.status.as_ref());
-    let exposures = exposures.map(|status| ([format!("{:?}", status.phase)], 1.0));
-    let hosts =
-        snapshot.objects.hosts.values().map(|one| {
-            ([format!("{:?}", one.spec.availability), one.is_silent().to_string()], 1.0)
-        });
-    let replicas = |(Key { namespace, name }, config): (&Key, &NodeConfig)| {
-        let (ready, updated) = config
-            .status
-            .as_ref()
-            .map(|now| (now.ready_replicas, now.updated_replicas))
-            .unwrap_or_default();
-        let counts =
-            [("desired", config.settings().replicas.0), ("ready", ready), ("updated", updated)];
-        counts.map(|(state, count)| ([namespace.clone(), name.clone(), state.into()], count.into()))
-    };
-    let reason = |(Key { namespace, name }, config): (&Key, &NodeConfig)| {
-        let cause = config.status.as_ref()?.conditions.cause(ConditionType::Ready)?;
-        Some(([namespace.clone(), name.clone(), cause.reason.to_string()], 1.0))
-    };
+/// What the metrics say of one object.
+enum Sample {
+    Instance(Phase),
+    Exposure(ExposurePhase),
+    Host { availability: Availability, is_silent: bool },
+    Config { replicas: [u32; 3], reason: Option<Reason> },
+}
+
+impl Sample {
+    fn of(objects: &Objects, (kind, key): &(Kind, Key)) -> Option<Self> {
+        Some(match kind {
+            Kind::NodeInstance => Self::Instance(objects.instances.get(key)?.phase()),
+            Kind::Exposure => Self::Exposure(objects.exposures.get(key)?.status.as_ref()?.phase),
+            Kind::NodeHost => {
+                let host = objects.hosts.get(key)?;
+                Self::Host { availability: host.spec.availability, is_silent: host.is_silent() }
+            }
+            Kind::NodeConfig => {
+                let config = objects.configs.get(key)?;
+                let status = config.status.as_ref();
+                let (ready, updated) = status
+                    .map(|now| (now.ready_replicas, now.updated_replicas))
+                    .unwrap_or_default();
+                let cause = status.and_then(|now| now.conditions.cause(ConditionType::Ready));
+                Self::Config {
+                    replicas: [config.settings().replicas.0, ready, updated],
+                    reason: cause.map(|cause| cause.reason),
+                }
+            }
+            _ => return None,
+        })
+    }
+}
+
+fn of_objects(samples: &BTreeMap<(Kind, Key), Sample>) -> Vec<Metric> {
+    let (mut instances, mut exposures, mut hosts) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut counts, mut reasons) = (Vec::new(), Vec::new());
+    for ((_, Key { namespace, name }), sample) in samples {
+        let of_config = |label: String| [namespace.clone(), name.clone(), label];
+        match sample {
+            Sample::Instance(phase) => instances.push(([format!("{phase:?}")], 1.0)),
+            Sample::Exposure(phase) => exposures.push(([format!("{phase:?}")], 1.0)),
+            Sample::Host { availability, is_silent } => {
+                hosts.push(([format!("{availability:?}"), is_silent.to_string()], 1.0))
+            }
+            Sample::Config { replicas, reason } => {
+                let each = ["desired", "ready", "updated"].into_iter().zip(*replicas);
+                counts.extend(each.map(|(state, count)| (of_config(state.into()), count.into())));
+                reasons.extend(reason.map(|reason| (of_config(reason.to_string()), 1.0)));
+            }
+        }
+    }
     vec![
         Metric::labelled("nodeboot_instances", "NodeInstances.", &["phase"], instances),
         Metric::labelled("nodeboot_exposures", "Exposures.", &["phase"], exposures),
@@ -124,13 +161,13 @@ fn of_objects(snapshot: &Snapshot) -> Vec<Metric> {
             "nodeboot_config_replicas",
             "A NodeConfig's replicas.",
             &["namespace", "name", "state"],
-            snapshot.objects.configs.iter().flat_map(replicas),
+            counts,
         ),
         Metric::labelled(
             "nodeboot_config_status",
             "1 for the reason of a NodeConfig's Ready condition.",
             &["namespace", "name", "reason"],
-            snapshot.objects.configs.iter().filter_map(reason),
+            reasons,
         ),
     ]
 }

@@ -10,6 +10,11 @@ pub struct Table<N, V> {
     versions: BTreeMap<N, Option<u128>>,
 }
 
+pub enum Change<N> {
+    One(N),
+    All,
+}
+
 impl<N, V> Default for Table<N, V> {
     fn default() -> Self {
         Self { listing: Some(BTreeMap::new()), versions: BTreeMap::new() }
@@ -21,13 +26,13 @@ impl<N: Clone + Ord, V: PartialEq> Table<N, V> {
         self.listing.is_none()
     }
 
-    /// Says whether `values` changed.
+    /// Says what of `values` changed.
     pub fn handle<K: Resource>(
         &mut self,
         event: Event<K>,
         values: &mut BTreeMap<N, V>,
         entry_of: impl Fn(&K) -> (N, V),
-    ) -> bool {
+    ) -> Option<Change<N>> {
         match event {
             Event::Init => *self = Self::default(),
             Event::InitApply(object) => {
@@ -37,7 +42,7 @@ impl<N: Clone + Ord, V: PartialEq> Table<N, V> {
             }
             Event::InitDone => {
                 *values = self.listing.take().unwrap_or_default();
-                return true;
+                return Some(Change::All);
             }
             Event::Apply(object) => {
                 let (name, value) = entry_of(&object);
@@ -45,8 +50,8 @@ impl<N: Clone + Ord, V: PartialEq> Table<N, V> {
                 if *known < version(object.meta()) {
                     *known = version(object.meta());
                     let differs = values.get(&name) != Some(&value);
-                    values.insert(name, value);
-                    return differs;
+                    values.insert(name.clone(), value);
+                    return differs.then_some(Change::One(name));
                 }
             }
             Event::Delete(object) => {
@@ -55,10 +60,10 @@ impl<N: Clone + Ord, V: PartialEq> Table<N, V> {
                 if version(object.meta()).is_some() {
                     self.versions.remove(&name);
                 }
-                return values.remove(&name).is_some();
+                return values.remove(&name).map(|_| Change::One(name));
             }
         }
-        false
+        None
     }
 }
 

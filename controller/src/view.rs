@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject, core::ObjectMeta, runtime::watcher::Event};
 use nodeboot_api::{Key, Kind, Object, PRIVILEGED_LABEL, is_dns_subdomain};
-use nodeboot_plan::{ClusterNode, EndpointsKind, Snapshot, Target, Write, elision};
+use nodeboot_plan::{ClusterNode, EndpointsKind, Plan, Planner, Snapshot, Target, Write, elision};
+use nodeboot_trust::SystemCrypto;
 
 use crate::{
     actions::EXPIRY_ANNOTATION,
     cluster::is_deleting,
     request::Response,
-    table::{Table, version},
+    table::{Change, Table, version},
     unreadable::StatusUpdate,
     watches::{ENDPOINTS_KINDS, KINDS, WatchEvent, is_essential},
 };
@@ -19,6 +20,9 @@ use crate::{
 #[derive(Default)]
 pub struct View {
     pub snapshot: Snapshot,
+    planner: Planner,
+    /// Since the metrics were last brought up to date.
+    pub changed: BTreeSet<(Kind, Key)>,
     listed: BTreeSet<Kind>,
     /// The objects seen so far by a list that is under way.
     listing: BTreeMap<Kind, BTreeSet<Key>>,
@@ -95,25 +99,34 @@ impl View {
                 return false;
             }
             WatchEvent::Node(event) => {
-                return self.nodes.handle(*event, &mut self.snapshot.kubernetes.nodes, |node| {
-                    (node.name_any(), ClusterNode::of(node))
-                });
+                let change =
+                    self.nodes.handle(*event, &mut self.snapshot.kubernetes.nodes, |node| {
+                        (node.name_any(), ClusterNode::of(node))
+                    });
+                match change {
+                    None => return false,
+                    Some(Change::One(name)) => self.planner.node_changed(&name),
+                    Some(Change::All) => self.planner.everything_changed(),
+                }
             }
             WatchEvent::Token(event) => {
-                return self.tokens.handle(event, &mut self.snapshot.kubernetes.tokens, |secret| {
-                    let expiry = secret.annotations().get(EXPIRY_ANNOTATION);
-                    (
-                        secret.name_any(),
-                        expiry.and_then(|time| time.parse().ok()).unwrap_or_default(),
-                    )
-                });
+                return self
+                    .tokens
+                    .handle(event, &mut self.snapshot.kubernetes.tokens, |secret| {
+                        let expiry = secret.annotations().get(EXPIRY_ANNOTATION);
+                        (
+                            secret.name_any(),
+                            expiry.and_then(|time| time.parse().ok()).unwrap_or_default(),
+                        )
+                    })
+                    .is_some();
             }
             WatchEvent::Endpoints(kind, event) => {
                 let (table, values) = (
                     self.listings.entry(kind).or_default(),
                     self.snapshot.kubernetes.endpoints.entry(kind).or_default(),
                 );
-                return table.handle(event, values, |one| {
+                let change = table.handle(event, values, |one| {
                     // A user's copy of ours has the annotation too.
                     let is_ours = one
                         .owner_references()
@@ -124,6 +137,11 @@ impl View {
                         one.annotations().get(EndpointsKind::CONTENT).filter(|_| is_ours).cloned(),
                     )
                 });
+                match change {
+                    None => return false,
+                    Some(Change::One(key)) => self.planner.endpoints_changed(kind, &key),
+                    Some(Change::All) => self.planner.everything_changed(),
+                }
             }
             WatchEvent::Referable(..) | WatchEvent::Lease(_) => return false,
             WatchEvent::Broken(why) => {
@@ -187,7 +205,18 @@ impl View {
         }
     }
 
+    fn note_change(&mut self, kind: Kind, key: &Key) {
+        self.planner.object_changed(kind, key);
+        self.changed.insert((kind, key.clone()));
+    }
+
+    pub fn plan(&mut self, now: Timestamp) -> Plan {
+        self.snapshot.writes.expire(now);
+        self.planner.plan(&self.snapshot, now, &SystemCrypto)
+    }
+
     fn remove(&mut self, kind: Kind, key: &Key) {
+        self.note_change(kind, key);
         self.snapshot.objects.remove(kind, key);
         self.snapshot.writes.forget(kind, key);
         self.unreported.remove(&(kind, key.clone()));
@@ -196,6 +225,7 @@ impl View {
 
     pub fn store(&mut self, kind: Kind, mut object: DynamicObject) {
         let (key, mut metadata) = (Key::of(&object), object.metadata);
+        self.note_change(kind, &key);
         metadata.managed_fields = None;
         object.data["metadata"] = serde_json::json!(metadata);
         let old = self.snapshot.objects.metadata(kind, &key);
@@ -292,10 +322,10 @@ impl View {
         }
     }
 
-    fn references(&self) -> impl Iterator<Item = (Kind, Key)> {
+    fn references(&mut self) -> impl Iterator<Item = (Kind, Key)> {
         // A name that no object can have fails its request, which would stop all planning.
         let is_name = |key: &Key| is_dns_subdomain(&key.namespace) && is_dns_subdomain(&key.name);
-        self.snapshot.references().filter(move |(_, key)| is_name(key))
+        self.planner.references(&self.snapshot).filter(move |(_, key)| is_name(key))
     }
 
     /// What to read before planning. Secrets and ConfigMaps that are no longer used are dropped.
@@ -323,8 +353,10 @@ impl View {
     }
 
     /// A plan would take a Secret or ConfigMap that has not been read for a missing one.
-    pub fn lacks_a_reference(&self) -> bool {
-        self.references().any(|reference| !self.read.contains(&reference))
+    pub fn lacks_a_reference(&mut self) -> bool {
+        Vec::from_iter(self.references())
+            .into_iter()
+            .any(|reference| !self.read.contains(&reference))
     }
 }
 

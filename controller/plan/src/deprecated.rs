@@ -163,7 +163,7 @@ impl World {
     }
 
     pub fn references(&self) -> impl Iterator<Item = (Kind, Key)> {
-        Vec::from_iter(self.snapshot().references()).into_iter()
+        Vec::from_iter(crate::Planner::default().references(&self.snapshot())).into_iter()
     }
 }
 

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Snapshot, Stamp, Write, applications,
+    model::snapshot::by_config,
     rollout::update,
     template::{self, Required, Template, revision},
 };
@@ -54,7 +55,7 @@ pub fn dry_run(before: &Snapshot, after: &Snapshot, key: &Key) -> Result<Vec<Cha
             };
         changes.push(Change { instance, effect, because });
     }
-    let surplus = after.instances_by_config().remove(key).unwrap_or_default().into_iter();
+    let surplus = by_config(&after.objects.instances).remove(key).unwrap_or_default().into_iter();
     changes.extend(surplus.filter(|i| i.spec.ordinal >= config.settings().replicas.0).map(
         |instance| Change {
             instance: Key::of(instance),

@@ -2,6 +2,7 @@
 //!
 //! [`reconcile`] takes the objects and the time, and gives the writes that bring them one step
 //! closer to what is declared. Applying them and planning again ends in a plan with no writes.
+//! [`Planner`] gives the same plans, at a cost that follows what has changed.
 //!
 //! Each module uses only those that are declared before it. A test checks that.
 
@@ -31,12 +32,15 @@ mod dry_run;
 mod events;
 mod reconcile;
 
+mod incremental;
+
 mod deprecated;
 
 #[allow(deprecated)]
 pub use deprecated::*;
 pub use dry_run::{Change, Effect, dry_run, dry_run_application};
 pub use events::{PlannedEvent, events_for};
+pub use incremental::Planner;
 pub use model::{
     action::ClusterAction,
     elision,

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use nodeboot_api::{Availability, Cause, ConditionType, NodeHost, NodeInstance, Phase, Reason};
+use nodeboot_api::{
+    Availability, Cause, ConditionType, Kind, NodeHost, NodeInstance, Phase, Reason,
+};
 
 use crate::{
     Write,
@@ -24,6 +26,8 @@ fn has_been_silent(
     from: Option<Timestamp>,
     wait: Duration,
 ) -> bool {
+    // Heartbeats are no objects, so no change would tell of them.
+    builder.plan_again();
     let (heartbeats, now) = (&builder.snapshot.heartbeats, builder.now);
     let Some(listening) = heartbeats.listening_since(now) else {
         builder.wake_at(now + WATCH_STALE_AFTER);
@@ -49,15 +53,11 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
             builder.push(Write::Status(host.into()));
         }
     }
-    if snapshot.objects.hosts.values().any(NodeHost::is_silent) {
-        let is_cut_off =
-            |one: &&NodeInstance| snapshot.host(&one.spec.host).is_some_and(NodeHost::is_silent);
-        snapshot
-            .objects
-            .instances
-            .values()
-            .filter(is_cut_off)
-            .for_each(|one| report_unknown(builder, one));
+    for (key, instance) in builder.selection.of(Kind::NodeInstance, &snapshot.objects.instances) {
+        if snapshot.host(&instance.spec.host).is_some_and(NodeHost::is_silent) {
+            builder.focus_on(Kind::NodeInstance, key);
+            report_unknown(builder, instance);
+        }
     }
 }
 

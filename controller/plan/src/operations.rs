@@ -26,17 +26,21 @@ const MOST_KEPT: usize = 10;
 
 pub(crate) fn plan(builder: &mut PlanBuilder) {
     let objects = &builder.snapshot.objects;
-    let busy = objects.instances.iter().filter(|(_, one)| one.spec.operation.is_some());
+    let busy = builder
+        .selection
+        .of(Kind::NodeInstance, &objects.instances)
+        .into_iter()
+        .filter(|(_, one)| one.spec.operation.is_some());
     let mut queues: BTreeMap<_, _> = busy.map(|(key, _)| (key.clone(), Vec::new())).collect();
-    for operation in
-        objects.operations.values().filter(|one| one.metadata.deletion_timestamp.is_none())
-    {
+    let all = builder.selection.of(Kind::NodeOperation, &objects.operations).into_iter();
+    for (_, operation) in all.filter(|(_, one)| one.metadata.deletion_timestamp.is_none()) {
         queues.entry(operation.instance_key()).or_default().push(operation);
     }
     for (key, mut queue) in queues {
         if objects.unreadable.contains(&(Kind::NodeInstance, key.clone())) {
             continue;
         }
+        builder.focus_on(Kind::NodeInstance, &key);
         queue.sort_by_key(|one| one.creation_timestamp());
         let (finished, open): (Vec<_>, Vec<_>) =
             queue.into_iter().partition(|one| one.phase().is_finished());

@@ -1,60 +1,75 @@
 //! Runs the parts of the planner in order.
 
 use jiff::Timestamp;
-use nodeboot_api::{Key, Kind, NodeConfig};
+use nodeboot_api::Kind;
 use nodeboot_trust::Crypto;
 
 use crate::{
     Plan, Snapshot, applications,
-    builder::PlanBuilder,
-    exposures::{self, generated},
-    hosts::{self, duplicates},
+    builder::{
+        PlanBuilder,
+        selection::{Requeue, Selection},
+    },
+    exposures, hosts,
     images::sharing::Sharing,
-    liveness, nodes, operations,
-    rollout::{self, instances},
+    liveness,
+    model::snapshot::{ByConfig, by_config},
+    nodes, operations, rollout,
     scheduling::Scheduler,
     storage,
 };
 
 pub fn reconcile(snapshot: &Snapshot, now: Timestamp, crypto: &dyn Crypto) -> Plan {
-    let mut builder = PlanBuilder::new(snapshot, now, crypto);
-    let mut scheduler = Scheduler::new(snapshot);
-    let mut sharing = Sharing::new(snapshot);
-    let by_config = snapshot.instances_by_config();
+    reconcile_selection(snapshot, &Selection::All, now, crypto).0
+}
+
+pub(crate) fn reconcile_selection(
+    snapshot: &Snapshot,
+    selection: &Selection,
+    now: Timestamp,
+    crypto: &dyn Crypto,
+) -> (Plan, Requeue) {
+    let (objects, mut builder) =
+        (&snapshot.objects, PlanBuilder::new(snapshot, selection, now, crypto));
+    let by_config = by_config(selection.of(Kind::NodeInstance, &objects.instances));
     // First, so that no other write takes its place in the plan.
     liveness::plan(&mut builder);
     // Before instances go, so that no volume is left without its record.
     storage::plan(&mut builder);
-    // A plan holds only so many writes. Starting anywhere gives each NodeConfig its turn.
-    let count = snapshot.objects.configs.len();
-    let start = (now.as_millisecond().unsigned_abs() as usize).checked_rem(count).unwrap_or(0);
-    for (key, config) in snapshot.objects.configs.iter().cycle().skip(start).take(count) {
-        let instances = by_config.get(key).map(Vec::as_slice).unwrap_or_default();
-        rollout::plan(&mut builder, &mut scheduler, &mut sharing, config, instances);
+    plan_configs(&mut builder, &by_config);
+    for (key, application) in selection.of(Kind::Application, &objects.applications) {
+        builder.focus_on(Kind::Application, key);
+        applications::plan(&mut builder, application);
     }
-    for (_, instances) in by_config.iter().filter(|(key, _)| !snapshot.has_config(key)) {
-        instances.iter().for_each(|instance| instances::without_config(&mut builder, instance));
-    }
-    snapshot
-        .objects
-        .applications
-        .values()
-        .for_each(|application| applications::plan(&mut builder, application));
     operations::plan(&mut builder);
-    generated::sweep(&mut builder);
+    exposures::generated::sweep(&mut builder);
     exposures::plan(&mut builder, &by_config);
-    duplicates::plan(&mut builder);
+    hosts::duplicates::plan(&mut builder);
     hosts::plan(&mut builder);
     nodes::plan(&mut builder);
     builder.finish()
 }
 
-impl Snapshot {
-    /// The Secrets and ConfigMaps that a plan will look for.
-    pub fn references(&self) -> impl Iterator<Item = (Kind, Key)> {
-        let secrets =
-            self.objects.exposures.values().filter_map(|one| exposures::secret_of(self, one));
-        let of_configs = self.objects.configs.values().flat_map(NodeConfig::references);
-        of_configs.chain(secrets.map(|key| (Kind::Secret, key)))
+fn plan_configs<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) {
+    let (snapshot, all) = (builder.snapshot, &builder.snapshot.objects.configs);
+    let mut scheduler = Scheduler::new(snapshot, builder.selection);
+    let mut sharing = Sharing::new(snapshot);
+    let mut configs = builder.selection.of(Kind::NodeConfig, all);
+    // A plan holds only so many writes. Starting anywhere gives each NodeConfig its turn.
+    let start = (builder.now.as_millisecond().unsigned_abs() as usize).checked_rem(all.len());
+    let first = start.filter(|_| configs.len() > 1).and_then(|start| all.keys().nth(start));
+    let skipped = configs.partition_point(|(key, _)| Some(*key) < first);
+    configs.rotate_left(skipped);
+    for (key, config) in configs {
+        builder.focus_on(Kind::NodeConfig, key);
+        let instances = by_config.get(key).map(Vec::as_slice).unwrap_or_default();
+        rollout::plan(builder, &mut scheduler, &mut sharing, config, instances);
+        if scheduler.take_has_read_bookings() {
+            builder.plan_again();
+        }
+    }
+    for (key, instances) in by_config.iter().filter(|(key, _)| !snapshot.has_config(key)) {
+        builder.focus_on(Kind::NodeConfig, key);
+        instances.iter().for_each(|instance| rollout::instances::without_config(builder, instance));
     }
 }

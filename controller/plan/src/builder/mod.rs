@@ -1,15 +1,19 @@
 //! Collects the writes of one plan.
 
+pub(crate) mod selection;
 mod throttle;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use kube::{Resource, core::ObjectMeta};
-use nodeboot_api::{FINALIZER, Key, NodeHostSpec, NodeInstance, Object};
+use nodeboot_api::{FINALIZER, Key, Kind, NodeHostSpec, NodeInstance, Object};
 use nodeboot_trust::Crypto;
 
-use self::throttle::Throttle;
+use self::{
+    selection::{Requeue, Selection, Subject},
+    throttle::Throttle,
+};
 use crate::{
     ClusterAction, Plan, Snapshot, Write,
     model::target::{Scope, Target, Verb},
@@ -17,6 +21,7 @@ use crate::{
 
 pub(crate) struct PlanBuilder<'a> {
     pub snapshot: &'a Snapshot,
+    pub selection: &'a Selection,
     pub now: Timestamp,
     pub crypto: &'a dyn Crypto,
 
@@ -26,12 +31,23 @@ pub(crate) struct PlanBuilder<'a> {
     pub node_actions: BTreeMap<&'a str, Option<ClusterAction>>,
     plan: Plan,
     throttle: Throttle<'a>,
+    /// What is being planned. Absent in the parts that every plan runs.
+    focus: Option<Subject>,
+    pub requeue: Requeue,
 }
 
 impl<'a> PlanBuilder<'a> {
-    pub fn new(snapshot: &'a Snapshot, now: Timestamp, crypto: &'a dyn Crypto) -> Self {
+    pub fn new(
+        snapshot: &'a Snapshot,
+        selection: &'a Selection,
+        now: Timestamp,
+        crypto: &'a dyn Crypto,
+    ) -> Self {
         Self {
             snapshot,
+            selection,
+            focus: None,
+            requeue: Requeue::default(),
             now,
             crypto,
 
@@ -42,8 +58,23 @@ impl<'a> PlanBuilder<'a> {
         }
     }
 
+    /// Timers and writes from here on are this object's.
+    pub fn focus_on(&mut self, kind: Kind, key: &Key) {
+        self.set_focus(Some(Subject::Object(kind, key.clone())));
+    }
+
+    pub fn set_focus(&mut self, subject: Option<Subject>) {
+        self.focus = subject;
+    }
+
+    /// Has the next plan cover the object in focus, as it is not settled, or depends on more than objects.
+    pub fn plan_again(&mut self) {
+        self.requeue.subjects.extend(self.focus.clone());
+    }
+
     /// Adds a write, unless it has to wait for a later plan.
     pub fn push(&mut self, write: Write) {
+        self.plan_again();
         let object = (write.object().kind(), write.object().key());
         if !self.snapshot.objects.unreadable.contains(&object)
             && self.throttle.admit(Target::of_write(self.snapshot, &write), write.weight())
@@ -54,7 +85,11 @@ impl<'a> PlanBuilder<'a> {
 
     /// Whether it is worth working out such a write to one of a NodeConfig's instances.
     pub fn has_room(&mut self, config: &Key, verb: Verb) -> bool {
-        self.throttle.has_room(&Scope::of_instances(config.clone(), verb))
+        let has_room = self.throttle.has_room(&Scope::of_instances(config.clone(), verb));
+        if !has_room {
+            self.plan_again();
+        }
+        has_room
     }
 
     pub fn has_room_for(&mut self, instance: &NodeInstance, verb: Verb) -> bool {
@@ -73,6 +108,7 @@ impl<'a> PlanBuilder<'a> {
     }
 
     pub fn add_action(&mut self, action: ClusterAction) {
+        self.plan_again();
         if self.throttle.admit(Target::of_action(self.snapshot, &action), 1) {
             self.plan.chores.push(action);
         }
@@ -113,14 +149,21 @@ impl<'a> PlanBuilder<'a> {
     }
 
     pub fn wake_at(&mut self, time: Timestamp) {
+        if let Some(subject) = self.focus.clone() {
+            let timer = self.requeue.timers.entry(subject).or_insert(time);
+            *timer = time.min(*timer);
+        }
         self.plan.wake_at = Some(self.plan.wake_at.map_or(time, |earlier| earlier.min(time)));
     }
 
-    pub fn finish(mut self) -> Plan {
-        let node_actions = std::mem::take(&mut self.node_actions).into_values().flatten();
-        node_actions.for_each(|action| self.add_action(action));
+    pub fn finish(mut self) -> (Plan, Requeue) {
+        for (node, action) in std::mem::take(&mut self.node_actions) {
+            self.set_focus(Some(Subject::Node(node.into())));
+            action.into_iter().for_each(|action| self.add_action(action));
+        }
+        self.set_focus(None);
         self.throttle.retry_at.inspect(|time| self.wake_at(*time));
-        self.plan
+        (self.plan, self.requeue)
     }
 }
 

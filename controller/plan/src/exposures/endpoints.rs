@@ -10,7 +10,10 @@ use nodeboot_api::{Exposure, Key, Kind, Protocol, digest_of, shortened};
 use serde_json::{Value, json};
 
 use super::{ResolvedExposure, status::reports, unreadable};
-use crate::{ClusterAction, EndpointsKind, Snapshot, builder::PlanBuilder};
+use crate::{
+    ClusterAction, EndpointsKind, Snapshot,
+    builder::{PlanBuilder, selection::Subject},
+};
 
 /// The API server's limit for one slice.
 const MOST_ENDPOINTS: usize = 1000;
@@ -80,7 +83,7 @@ impl ServiceEndpoints {
             if endpoints.is_empty() {
                 continue;
             }
-            let name = format!("{}-{}", key.name, family.to_lowercase());
+            let name = slice_name(&key.name, family);
             let ports = json!([{"name": "door", "port": host_port}]);
             let mut slice = json!({"metadata": metadata(&name), "addressType": family, "endpoints": endpoints, "ports": ports});
             let (label, manager) = EndpointsKind::MANAGED_BY;
@@ -94,7 +97,9 @@ impl ServiceEndpoints {
     pub fn finish(self, builder: &mut PlanBuilder) {
         let known = &builder.snapshot.kubernetes.endpoints;
         let ours = known.iter().flat_map(|(kind, all)| {
-            all.iter().filter(|(_, content)| content.is_some()).map(|(key, _)| (*kind, key.clone()))
+            let selected =
+                builder.selection.filter(all, |key| Subject::Endpoints(*kind, key)).into_iter();
+            selected.filter(|(_, content)| content.is_some()).map(|(key, _)| (*kind, key.clone()))
         });
         let unreadable =
             builder.snapshot.objects.unreadable.iter().filter(|(kind, _)| *kind == Kind::Exposure);
@@ -110,18 +115,36 @@ impl ServiceEndpoints {
         };
         let unwanted: Vec<_> =
             ours.filter(|one| !self.wanted.contains_key(one) && !is_retained(one)).collect();
-        let changed = self.wanted.into_iter().filter_map(|((kind, key), mut object)| {
+        for (kind, key) in unwanted {
+            builder.set_focus(Some(Subject::Endpoints(kind, key.clone())));
+            builder.add_action(ClusterAction::Withdraw { kind, key });
+        }
+        for ((kind, key), mut object) in self.wanted {
             let content = digest_of([object.to_string()])[..20].to_owned();
-            object["metadata"]["annotations"] = json!({EndpointsKind::CONTENT: content});
-            let has = known.get(&kind).and_then(|all| all.get(&key)?.as_ref());
-            (has != Some(&content)).then_some(ClusterAction::Publish { kind, key, object })
-        });
-        let chores = unwanted
-            .into_iter()
-            .map(|(kind, key)| ClusterAction::Withdraw { kind, key })
-            .chain(changed);
-        chores.for_each(|action| builder.add_action(action));
+            if known.get(&kind).and_then(|all| all.get(&key)?.as_ref()) != Some(&content) {
+                object["metadata"]["annotations"] = json!({EndpointsKind::CONTENT: content});
+                builder.set_focus(Some(Subject::Endpoints(kind, key.clone())));
+                builder.add_action(ClusterAction::Publish { kind, key, object });
+            }
+        }
     }
+}
+
+/// The Service and the EndpointSlices that an Exposure may have.
+pub(crate) fn subjects(exposure: &Exposure, config: &Key) -> [Subject; 3] {
+    let name = service_name(&exposure.name_any());
+    let slice = |family| {
+        Subject::Endpoints(EndpointsKind::EndpointSlice, config.sibling(slice_name(&name, family)))
+    };
+    [
+        slice("IPv4"),
+        slice("IPv6"),
+        Subject::Endpoints(EndpointsKind::Service, config.sibling(&name)),
+    ]
+}
+
+fn slice_name(service: &str, family: &str) -> String {
+    format!("{service}-{}", family.to_lowercase())
 }
 
 /// The API server refuses a whole slice for one of the others.

@@ -5,12 +5,12 @@
 
 use kube::ResourceExt;
 use nodeboot_api::{
-    Cause, Exposure, ExposureSpec, Key, NodeConfig, OWNER_LABEL, Reason, digest_of, shortened,
+    Cause, Exposure, ExposureSpec, Key, Kind, NodeConfig, OWNER_LABEL, Reason, digest_of, shortened,
 };
 
 use crate::{Snapshot, Write, builder::PlanBuilder};
 
-fn name(config: &Key, service: &str) -> String {
+pub(crate) fn name(config: &Key, service: &str) -> String {
     let readable = shortened(&format!("{}-{service}", config.name.replace('.', "-")), 54);
     format!("{readable}-{}", &digest_of([config.namespace.as_str(), &config.name, service])[..8])
 }
@@ -91,8 +91,9 @@ pub(crate) fn suspend_outdated(builder: &mut PlanBuilder, config: &NodeConfig) {
 
 pub(crate) fn sweep(builder: &mut PlanBuilder) {
     let snapshot = builder.snapshot;
-    for exposure in snapshot.objects.exposures.values().filter(|exposure| owner(exposure).is_some())
-    {
+    let all = builder.selection.of(Kind::Exposure, &snapshot.objects.exposures).into_iter();
+    for (key, exposure) in all.filter(|(_, exposure)| owner(exposure).is_some()) {
+        builder.focus_on(Kind::Exposure, key);
         let wanted = exposure.spec.service().is_some_and(|(key, service)| {
             match snapshot.objects.configs.get(&key) {
                 None => snapshot.has_config(&key),

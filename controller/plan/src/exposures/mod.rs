@@ -1,6 +1,6 @@
 //! Tells hosts which Exposures to serve and how, and reports what they say.
 
-mod endpoints;
+pub(crate) mod endpoints;
 pub(crate) mod generated;
 mod keys;
 mod ports;
@@ -11,13 +11,19 @@ mod wanted;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use nodeboot_api::{
-    Cause, Exposure, Feature, Key, Mode, NodeHost, NodeInstance, Reason, Route, RouteConfig,
+    Cause, Exposure, Feature, Key, Kind, Mode, NodeHost, NodeInstance, Reason, Route, RouteConfig,
 };
 
 use self::{keys::authority_key, wanted::Wanted};
-use crate::{Snapshot, builder::PlanBuilder, model::snapshot::ByConfig, peers};
+use crate::{
+    Snapshot,
+    builder::{PlanBuilder, selection::Selection},
+    model::snapshot::ByConfig,
+    peers,
+};
 
 /// Of a NodeHost, which etcd lets be 1.5 MiB.
 const ROOM_FOR_ROUTES: usize = 768 << 10;
@@ -46,11 +52,9 @@ struct Replica<'a> {
 
 pub(crate) fn plan<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) {
     let snapshot = builder.snapshot;
-    let mut oldest_first: Vec<&Exposure> = snapshot.objects.exposures.values().collect();
-    // Times are in whole seconds, and among equals a port stays with the one that has it.
-    oldest_first.sort_by_key(|one| {
-        (one.creation_timestamp().map(|time| time.0), ports::recorded(one).is_none())
-    });
+    let selected = builder.selection.of(Kind::Exposure, &snapshot.objects.exposures);
+    let mut oldest_first = Vec::from_iter(selected.into_iter().map(|(_, exposure)| exposure));
+    oldest_first.sort_by_key(|one| seniority(one));
     let retained = unreadable::exposures(snapshot);
     let claimants: Vec<_> =
         retained.iter().map(|one| &one.stand_in).chain(oldest_first.iter().copied()).collect();
@@ -63,14 +67,17 @@ pub(crate) fn plan<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) 
     let mut all: Vec<_> = retained.iter().map(unreadable::Retained::resolved).collect();
     for resolved in all.iter().filter(|resolved| resolved.port.is_some()) {
         // It has the port already, so this only keeps others from clashing with it.
-        let _ = ports.assign(&snapshot.settings.site, resolved.exposure, &resolved.wanted.door);
+        let _ = ports.assign(snapshot, resolved.exposure, &resolved.wanted.door);
     }
     for exposure in oldest_first {
+        builder.focus_on(Kind::Exposure, &Key::of(exposure));
         let (wanted, refusal) = Wanted::of(snapshot, exposure);
         let is_local = exposure.spec.mode != Mode::Ingress;
-        let port = is_local
-            .then(|| ports.assign(&snapshot.settings.site, exposure, &wanted.door))
-            .transpose();
+        let port = is_local.then(|| ports.assign(snapshot, exposure, &wanted.door)).transpose();
+        if port.is_err() && exposure.spec.port.is_none() {
+            // Any other Exposure may free a port.
+            builder.plan_again();
+        }
         let refusal = refusal.or(port.clone().err());
         let mut resolved = ResolvedExposure {
             exposure,
@@ -85,7 +92,7 @@ pub(crate) fn plan<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) 
         }
         all.push(resolved);
     }
-    keep_within_bounds(&mut all);
+    builder.requeue.everything |= refuse_largest_routes(&mut all);
     assign_routes(builder, &all);
     if !retained.is_empty() {
         for (host, host_specs) in &mut builder.host_specs {
@@ -94,6 +101,7 @@ pub(crate) fn plan<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) 
     }
     let mut services = endpoints::ServiceEndpoints::default();
     for resolved in &all[retained.len()..] {
+        builder.focus_on(Kind::Exposure, &Key::of(resolved.exposure));
         let service = services.add(snapshot, resolved);
         status::report(builder, resolved, service);
     }
@@ -179,27 +187,56 @@ impl<'a> ResolvedExposure<'a> {
     }
 }
 
+/// Times are in whole seconds, and among equals a port stays with the one that has it.
+fn seniority(exposure: &Exposure) -> (Option<Timestamp>, bool) {
+    (exposure.creation_timestamp().map(|time| time.0), ports::recorded(exposure).is_none())
+}
+
+fn size_of(route: &Route) -> usize {
+    serde_json::to_vec(route).map_or(0, |json| json.len()) + ROUTE_STATUS_SIZE
+}
+
+/// A host's routes: those that this plan has for it, and those of Exposures that it does not cover.
+pub(crate) fn merge_routes(
+    builder: &mut PlanBuilder,
+    host: &NodeHost,
+    mut routes: Vec<Route>,
+) -> Vec<Route> {
+    if matches!(builder.selection, Selection::All) {
+        return routes;
+    }
+    let is_covered =
+        |route: &Route| builder.selection.has(Kind::Exposure, &Key::global(&route.exposure));
+    routes.extend(host.spec.routes.iter().filter(|route| !is_covered(route)).cloned());
+    routes.sort_by_cached_key(|route| {
+        let key = Key::global(&route.exposure);
+        (builder.snapshot.objects.exposures.get(&key).map(seniority), key)
+    });
+    builder.requeue.everything |= routes.iter().map(size_of).sum::<usize>() > ROOM_FOR_ROUTES;
+    routes
+}
+
 fn own_route<'a>(host: &'a NodeHost, exposure: &Exposure) -> Option<&'a Route> {
     host.spec.routes.iter().find(|route| Some(&route.exposure) == exposure.metadata.name.as_ref())
 }
 
 /// Refuses the largest routes of a full host, so that no tenant can make a NodeHost too large to write.
-fn keep_within_bounds(all: &mut [ResolvedExposure]) {
+/// Says whether it has refused any.
+fn refuse_largest_routes(all: &mut [ResolvedExposure]) -> bool {
     let routes = all.iter_mut().flat_map(|resolved| &mut resolved.hosts);
-    let size = |route: &Result<Route, Cause>| {
-        route.as_ref().ok().and_then(|route| serde_json::to_vec(route).ok())
-    };
-    let mut sized: Vec<_> =
-        routes.filter_map(|(host, route)| Some((size(route)?.len(), *host, route))).collect();
+    let mut sized: Vec<_> = routes
+        .filter_map(|(host, route)| Some((size_of(route.as_ref().ok()?), *host, route)))
+        .collect();
     sized.sort_by_key(|(size, ..)| *size);
     let mut totals = BTreeMap::<&str, usize>::new();
     for (size, host, route) in sized {
         let total = totals.entry(host).or_default();
-        *total += size + ROUTE_STATUS_SIZE;
+        *total += size;
         if *total > ROOM_FOR_ROUTES {
             *route = Err(Cause::new(Reason::HostError, "its routes are over the limit of 768 KiB"));
         }
     }
+    totals.values().any(|total| *total > ROOM_FOR_ROUTES)
 }
 
 /// Wherever a port is open, each Exposure on it holds its place, so that no laxer one gets its requests.

@@ -1,9 +1,15 @@
 //! Which Exposures have each port.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use kube::ResourceExt;
 use nodeboot_api::{Cause, Exposure, Mode, Protocol, Reason, RouteConfig, digest_of};
+
+use crate::Snapshot;
 
 /// Below Kubernetes' node ports and Linux's ephemeral ones.
 pub(super) const LEASED_PORTS: Range<u16> = 20000..30000;
@@ -12,7 +18,11 @@ pub(super) fn recorded(exposure: &Exposure) -> Option<u16> {
     exposure.status.as_ref()?.port
 }
 
-pub(super) struct Ports(BTreeMap<u16, Holders>);
+pub(super) struct Ports {
+    holders: BTreeMap<u16, Holders>,
+    /// By all Exposures, also those that the plan does not cover. Only a new lease needs it.
+    claimed: OnceCell<BTreeSet<u16>>,
+}
 
 enum Holders {
     Lessee(String),
@@ -37,19 +47,19 @@ impl Ports {
         for port in local().filter_map(|one| fixed(one)) {
             ports.entry(port).or_insert(Holders::Sharers(Vec::new()));
         }
-        Self(ports)
+        Self { holders: ports, claimed: OnceCell::new() }
     }
 
     /// To be called for the oldest first, which so wins a clash.
     pub fn assign(
         &mut self,
-        site: &str,
+        snapshot: &Snapshot,
         exposure: &Exposure,
         door: &RouteConfig,
     ) -> Result<u16, Cause> {
         let name = exposure.name_any();
         let Some(port) = exposure.spec.port.map(u16::from) else {
-            return self.lease(site, exposure);
+            return self.lease(snapshot, exposure);
         };
         let taken = |holder: &str, why: &str| {
             Err(Cause::new(
@@ -57,7 +67,7 @@ impl Ports {
                 format!("port {port} belongs to Exposure {holder}, and {why}"),
             ))
         };
-        match self.0.entry(port).or_insert(Holders::Sharers(Vec::new())) {
+        match self.holders.entry(port).or_insert(Holders::Sharers(Vec::new())) {
             Holders::Lessee(holder) => taken(holder, "a leased port is not shared"),
             Holders::Sharers(older) => {
                 if let Some((holder, why)) =
@@ -71,20 +81,28 @@ impl Ports {
         }
     }
 
-    fn lease(&mut self, site: &str, exposure: &Exposure) -> Result<u16, Cause> {
+    fn lease(&mut self, snapshot: &Snapshot, exposure: &Exposure) -> Result<u16, Cause> {
         let name = exposure.name_any();
-        let is_its = |port: &u16| matches!(self.0.get(port), Some(Holders::Lessee(holder)) if *holder == name);
+        let is_its = |port: &u16| matches!(self.holders.get(port), Some(Holders::Lessee(holder)) if *holder == name);
         if let Some(kept) = recorded(exposure).filter(is_its) {
             return Ok(kept);
         }
         // Starting from a hash gives the same port again after a delete and an apply.
-        let hash = u16::from_str_radix(&digest_of([site, &name])[..4], 16).unwrap_or_default();
+        let hash = u16::from_str_radix(&digest_of([&snapshot.settings.site, &name])[..4], 16)
+            .unwrap_or_default();
         let start = LEASED_PORTS.start + hash % (LEASED_PORTS.end - LEASED_PORTS.start);
         let mut candidates = (start..LEASED_PORTS.end).chain(LEASED_PORTS.start..start);
         let none_left =
             || Cause::new(Reason::PortTaken, "every port for leasing is taken; set spec.port");
-        let port = candidates.find(|port| !self.0.contains_key(port)).ok_or_else(none_left)?;
-        self.0.insert(port, Holders::Lessee(name));
+        let claimed = self.claimed.get_or_init(|| {
+            let local =
+                snapshot.objects.exposures.values().filter(|one| one.spec.mode != Mode::Ingress);
+            local.filter_map(|one| one.spec.port.map(u16::from).or(recorded(one))).collect()
+        });
+        let port = candidates
+            .find(|port| !self.holders.contains_key(port) && !claimed.contains(port))
+            .ok_or_else(none_left)?;
+        self.holders.insert(port, Holders::Lessee(name));
         Ok(port)
     }
 }

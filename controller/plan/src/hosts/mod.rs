@@ -2,37 +2,83 @@
 
 pub(crate) mod duplicates;
 
-use nodeboot_api::{Key, NodeHost, NodeHostSpec, Prewarm, Tombstone};
+use nodeboot_api::{Key, Kind, NodeHost, NodeHostSpec, Prewarm, Tombstone};
 
-use crate::{Snapshot, Write, builder::PlanBuilder, storage};
+use crate::{
+    Snapshot, Write,
+    builder::{PlanBuilder, selection::Subject},
+    exposures, storage,
+};
 
 /// Of a NodeHost, which etcd lets be 1.5 MiB.
 const ROOM_FOR_PREWARMING: usize = 512 << 10;
 
 pub(crate) fn plan(builder: &mut PlanBuilder) {
-    let snapshot = builder.snapshot;
-    let mut discards = storage::discards(snapshot);
+    let (snapshot, selection) = (builder.snapshot, builder.selection);
+    let mut discards = storage::discards(snapshot, selection);
     let membership = snapshot.settings.cluster.as_ref().map(|cluster| cluster.membership());
-    for (Key { name, .. }, host) in &snapshot.objects.hosts {
-        let new = builder.host_specs.remove(name).unwrap_or_default();
-
+    for (key, host) in &snapshot.objects.hosts {
+        let (new, discards) =
+            (builder.host_specs.remove(&key.name), discards.remove(key.name.as_str()));
+        let old = &host.spec;
+        let is_idle =
+            old.discards.is_empty() && old.left_behind.is_empty() && old.tombstones.is_empty();
+        if new.is_none() && discards.is_none() && is_idle && !selection.has(Kind::NodeHost, key) {
+            continue;
+        }
+        builder.focus_on(Kind::NodeHost, key);
+        let new = new.unwrap_or_default();
         let spec = NodeHostSpec {
-            availability: host.spec.availability,
+            availability: old.availability,
             membership: membership.clone(),
-            discards: discards.remove(name.as_str()).unwrap_or_default(),
+            discards: discards.unwrap_or_default(),
             left_behind: left_behind(snapshot, host, new.left_behind),
             tombstones: tombstones(snapshot, host, new.tombstones),
-            routes: new.routes,
-            prewarm: within_bounds(new.prewarm),
+            routes: exposures::merge_routes(builder, host, new.routes),
+            prewarm: merge_prewarm(builder, host, new.prewarm),
         };
-        if spec != host.spec && !snapshot.kubernetes.uninstalling {
+        if spec != *old && !snapshot.kubernetes.uninstalling {
+            // Until the write has been made, the host's spec does not speak for them.
+            builder.requeue.subjects.extend(changed_entries(old, &spec));
             builder.push(Write::Update(NodeHost { spec, ..host.clone() }.into()));
         }
     }
 }
 
+/// What two lists have between their common start and their common end.
+pub(crate) fn differing<'a, T: PartialEq>(
+    old: &'a [T],
+    new: &'a [T],
+) -> impl Iterator<Item = &'a T> {
+    let start = old.iter().zip(new).take_while(|(old, new)| old == new).count();
+    let (old, new) = (&old[start..], &new[start..]);
+    let end = old.iter().rev().zip(new.iter().rev()).take_while(|(old, new)| old == new).count();
+    old[..old.len() - end].iter().chain(&new[..new.len() - end])
+}
+
+/// The Exposures and NodeConfigs whose entries may differ between two specs.
+pub(crate) fn changed_entries(old: &NodeHostSpec, new: &NodeHostSpec) -> Vec<Subject> {
+    let routes = differing(&old.routes, &new.routes);
+    let exposures =
+        routes.map(|route| Subject::Object(Kind::Exposure, Key::global(&route.exposure)));
+    let prewarm = differing(&old.prewarm, &new.prewarm);
+    exposures
+        .chain(prewarm.map(|one| Subject::Object(Kind::NodeConfig, one.config.clone())))
+        .collect()
+}
+
 /// The smallest that fit, so that no tenant can make a NodeHost too large to write.
-fn within_bounds(mut entries: Vec<Prewarm>) -> Vec<Prewarm> {
+fn merge_prewarm(
+    builder: &mut PlanBuilder,
+    host: &NodeHost,
+    mut entries: Vec<Prewarm>,
+) -> Vec<Prewarm> {
+    let kept = host
+        .spec
+        .prewarm
+        .iter()
+        .filter(|one| !builder.selection.has(Kind::NodeConfig, &one.config));
+    entries.extend(kept.cloned());
     let size = |entry: &Prewarm| serde_json::to_vec(entry).map_or(0, |json| json.len());
     entries.sort_by_cached_key(|entry| (size(entry), entry.config.clone()));
     let mut total = 0;
@@ -40,6 +86,7 @@ fn within_bounds(mut entries: Vec<Prewarm>) -> Vec<Prewarm> {
         total += size(entry);
         total <= ROOM_FOR_PREWARMING
     });
+    builder.requeue.everything |= total > ROOM_FOR_PREWARMING;
     entries.sort_by(|one, other| one.config.cmp(&other.config));
     entries
 }

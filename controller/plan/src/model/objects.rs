@@ -59,6 +59,10 @@ macro_rules! tables {
                 }
             }
 
+            pub(crate) fn ids(&self) -> impl Iterator<Item = (Kind, Key)> {
+                std::iter::empty()$(.chain(self.$table.keys().map(|key| (Kind::$kind, key.clone()))))*
+            }
+
             pub fn all(&self) -> impl Iterator<Item = Object> {
                 std::iter::empty()$(.chain(self.$table.values().cloned().map(Object::from)))*
             }

@@ -29,15 +29,6 @@ impl Snapshot {
         Self { settings, ..Self::default() }
     }
 
-    pub(crate) fn instances_by_config(&self) -> ByConfig<'_> {
-        let mut groups = ByConfig::new();
-        for (key, instance) in &self.objects.instances {
-            groups.entry(key.sibling(&instance.spec.config)).or_default().push(instance);
-        }
-        groups.values_mut().for_each(|group| group.sort_by_key(|instance| instance.spec.ordinal));
-        groups
-    }
-
     pub(crate) fn host(&self, name: &str) -> Option<&NodeHost> {
         self.objects.hosts.get(&Key::global(name))
     }
@@ -125,4 +116,15 @@ pub(crate) fn is_moving(instance: &NodeInstance) -> bool {
     instance.spec.state == State::Absent
         && instance.spec.moving_to.is_some()
         && instance.metadata.deletion_timestamp.is_none()
+}
+
+pub(crate) fn by_config<'a>(
+    instances: impl IntoIterator<Item = (&'a Key, &'a NodeInstance)>,
+) -> ByConfig<'a> {
+    let mut groups = ByConfig::new();
+    for (key, instance) in instances {
+        groups.entry(key.sibling(&instance.spec.config)).or_default().push(instance);
+    }
+    groups.values_mut().for_each(|group| group.sort_by_key(|instance| instance.spec.ordinal));
+    groups
 }

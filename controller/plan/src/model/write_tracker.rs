@@ -184,6 +184,11 @@ impl WriteTracker {
         failures.filter(|one| now < one.stale_at).find_map(|one| Some((one.cause()?, one.stale_at)))
     }
 
+    /// The objects that have a write under way, or one that has failed.
+    pub(crate) fn owners(&self) -> impl Iterator<Item = &(Kind, Key)> {
+        self.pending.values().map(|one| &one.scope.owner).chain(self.failures.keys()).flatten()
+    }
+
     pub(crate) fn pending(&self) -> impl Iterator<Item = (&(Resource, Key), &Pending)> {
         self.pending.iter()
     }

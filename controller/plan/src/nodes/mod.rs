@@ -14,7 +14,7 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use nodeboot_api::{Cause, ConditionType, Join, Key, NodeInstance, Phase, Reason, State};
+use nodeboot_api::{Cause, ConditionType, Join, Key, Kind, NodeInstance, Phase, Reason, State};
 
 use crate::{
     ClusterAction, ClusterNode, Drain, Snapshot, Token, builder::PlanBuilder,
@@ -123,12 +123,15 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
     let snapshot = builder.snapshot;
     let Some(cluster) = &snapshot.settings.cluster else { return };
     let mut wanted = BTreeSet::new();
-    for (key, instance) in &snapshot.objects.instances {
+    for (key, instance) in builder.selection.of(Kind::NodeInstance, &snapshot.objects.instances) {
         let Some(join) = join_of(instance) else { continue };
+        builder.focus_on(Kind::NodeInstance, key);
         reconcile_node(builder, key, instance);
         if !needs_a_token(builder, instance) {
             continue;
         }
+        // A plan that left it out would revoke its token.
+        builder.plan_again();
         let token = Token::of(&cluster.key, join);
         if !wanted.insert(token.secret_name()) {
             continue;
@@ -147,6 +150,7 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
             }),
         }
     }
+    builder.set_focus(None);
     for secret in snapshot.kubernetes.tokens.keys().filter(|name| !wanted.contains(*name)) {
         builder.add_action(ClusterAction::Revoke { secret: secret.clone() });
     }

@@ -136,6 +136,7 @@ pub(crate) fn orphan(builder: &mut PlanBuilder, instance: &NodeInstance) {
     let host = builder.snapshot.host(&instance.spec.host).filter(|_| instance.spec.vm.is_some());
     let is_noted = host.is_none_or(|host| host.spec.left_behind.contains(&key));
     builder.host_spec(&instance.spec.host).left_behind.push(key);
+    builder.plan_again();
     if is_noted || builder.snapshot.kubernetes.uninstalling {
         abandon(builder, instance);
     }

@@ -46,6 +46,8 @@ pub(crate) fn plan<'a>(
     all: &[&'a NodeInstance],
 ) {
     if config.metadata.deletion_timestamp.is_some() {
+        // It waits for all that carries its label, whatever that is named.
+        builder.plan_again();
         return delete(builder, config, all);
     }
     // Nothing is made before the finalizer is there to see it removed.
@@ -106,6 +108,9 @@ pub(crate) fn plan<'a>(
         sharing,
         summary,
     };
+    if planner.has_pending_writes {
+        planner.builder.plan_again();
+    }
     all.iter().for_each(|instance| planner.supersede_if_lost(instance));
     moving.iter().for_each(|instance| planner.finish_move(instance));
     planner.roll_out(&staying);

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use nodeboot_api::{Availability, Key, NodeConfig, OnHostLoss};
+use nodeboot_api::{Availability, Key, Kind, NodeConfig, OnHostLoss};
 
-use crate::Snapshot;
+use crate::{Snapshot, builder::selection::Selection};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Group<'a> {
@@ -19,10 +19,12 @@ pub(crate) fn key(config: &NodeConfig) -> Option<Key> {
     (!name.is_empty()).then(|| Key::of(config).sibling(name))
 }
 
-pub(crate) fn all(snapshot: &Snapshot) -> BTreeMap<Key, Group<'_>> {
+pub(crate) fn all<'a>(snapshot: &'a Snapshot, selection: &Selection) -> BTreeMap<Key, Group<'a>> {
     let mut groups = BTreeMap::<Key, Group>::new();
-    for (key, config) in
-        snapshot.objects.configs.values().filter_map(|config| Some((key(config)?, config)))
+    for (key, config) in selection
+        .of(Kind::NodeConfig, &snapshot.objects.configs)
+        .into_iter()
+        .filter_map(|(_, config)| Some((key(config)?, config)))
     {
         let (group, settings) = (groups.entry(key).or_default(), config.settings());
         group.memory = group

@@ -1,5 +1,6 @@
 //! Chooses a host for each instance.
 
+mod candidate;
 pub(crate) mod groups;
 mod load;
 
@@ -8,21 +9,19 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use kube::{
-    ResourceExt,
-    core::{Selector, SelectorExt},
-};
 use nodeboot_api::{
-    Availability, Cause, Firmware, Interface, Key, NodeConfig, NodeHost, NodeHostStatus,
-    NodeInstance, Orphan, Reason, Settings, Shape, Spread, VolumeId,
+    Availability, Cause, Key, NodeConfig, NodeHost, NodeInstance, Reason, Settings, Shape, Spread,
+    VolumeId,
 };
 
 use self::{
+    candidate::{Candidate, Match},
     groups::Group,
     load::{Load, Refusal},
 };
 use crate::{
     Snapshot,
+    builder::selection::Selection,
     model::write_tracker::Booking,
     template::{Template, revision},
 };
@@ -32,14 +31,8 @@ pub(crate) struct Scheduler<'a> {
     snapshot: &'a Snapshot,
     hosts: BTreeMap<&'a str, Candidate<'a>>,
     groups: BTreeMap<Key, Group<'a>>,
-}
-
-struct Candidate<'a> {
-    host: &'a NodeHost,
-    status: &'a NodeHostStatus,
-    booked: Load,
-    /// Why it takes no new VM at all, if it takes none.
-    closed: Option<&'static str>,
+    has_bookings: bool,
+    has_read_bookings: bool,
 }
 
 /// How many replicas of one NodeConfig each host has.
@@ -57,26 +50,8 @@ fn hosts_of(instance: &NodeInstance) -> impl Iterator<Item = &str> {
     [instance.spec.host.as_str()].into_iter().chain(instance.spec.moving_to.as_deref())
 }
 
-/// Which hosts a NodeConfig may use at all, however full they are.
-struct Match<'m> {
-    selector: Option<Selector>,
-    architecture: Option<&'m str>,
-}
-
-impl Match<'_> {
-    fn refusal<'c>(&self, candidate: &Candidate<'c>) -> Option<Refusal<'c>> {
-        let architecture = candidate.status.architecture.as_str();
-        if self.selector.as_ref().is_some_and(|one| !one.matches(candidate.host.labels())) {
-            return Some(("not matching hostSelector", ""));
-        }
-        self.architecture
-            .filter(|wanted| *wanted != architecture)
-            .map(|_| ("of architecture ", architecture))
-    }
-}
-
 impl<'a> Scheduler<'a> {
-    pub fn new(snapshot: &'a Snapshot) -> Self {
+    pub fn new(snapshot: &'a Snapshot, selection: &Selection) -> Self {
         let candidate = |(key, host): (&'a Key, &'a NodeHost)| {
             let status = host.status.as_ref()?;
             let closed = match host.spec.availability {
@@ -89,11 +64,29 @@ impl<'a> Scheduler<'a> {
             let booked = Load::of_resources(status.taken);
             Some((key.name.as_str(), Candidate { host, status, booked, closed }))
         };
-        let mut scheduler = Self {
-            snapshot,
-            hosts: snapshot.objects.hosts.iter().filter_map(candidate).collect(),
-            groups: groups::all(snapshot),
-        };
+        let mut groups = groups::all(snapshot, selection);
+        for (_, Booking { config, host, .. }) in snapshot.writes.bookings() {
+            let group = snapshot.objects.configs.get(config).and_then(groups::key);
+            if let Some(group) = group.and_then(|key| groups.get_mut(&key)) {
+                group.host.get_or_insert(host);
+            }
+        }
+        let hosts = snapshot.objects.hosts.iter().filter_map(candidate).collect();
+        Self { snapshot, hosts, groups, has_bookings: false, has_read_bookings: false }
+    }
+
+    /// Whether a decision since the last call has depended on what other objects take of the hosts.
+    pub fn take_has_read_bookings(&mut self) -> bool {
+        std::mem::take(&mut self.has_read_bookings)
+    }
+
+    /// On first use, which most plans never come to.
+    fn load_bookings(&mut self) {
+        self.has_read_bookings = true;
+        if std::mem::replace(&mut self.has_bookings, true) {
+            return;
+        }
+        let snapshot = self.snapshot;
         for (key, instance) in &snapshot.objects.instances {
             let Some(vm) = &instance.spec.vm else { continue };
             let mut load = Load::of_vm(snapshot, key, &vm.shape);
@@ -101,9 +94,9 @@ impl<'a> Scheduler<'a> {
             if let Some(built) = instance.built() {
                 load += &Load::of_vm(snapshot, key, &built.shape).beyond(&load);
             }
-            hosts_of(instance).for_each(|host| scheduler.book(host, &load));
+            hosts_of(instance).for_each(|host| self.book(host, &load));
         }
-        for (key, Booking { config, host, shape }) in snapshot.writes.bookings() {
+        for (key, Booking { host, shape, .. }) in snapshot.writes.bookings() {
             let stored = snapshot
                 .objects
                 .instances
@@ -111,16 +104,11 @@ impl<'a> Scheduler<'a> {
                 .filter(|one| hosts_of(one).any(|has| has == host));
             let booked = stored.and_then(|one| one.spec.vm.as_ref());
             let booked = booked.map(|vm| Load::of_vm(snapshot, key, &vm.shape)).unwrap_or_default();
-            scheduler.book(host, &Load::of_vm(snapshot, key, shape).beyond(&booked));
-            let group = snapshot.objects.configs.get(config).and_then(groups::key);
-            if let Some(group) = group.and_then(|key| scheduler.groups.get_mut(&key)) {
-                group.host.get_or_insert(host);
-            }
+            self.book(host, &Load::of_vm(snapshot, key, shape).beyond(&booked));
         }
         for volume in snapshot.objects.volumes.values().map(|volume| &volume.spec) {
-            scheduler.book(&volume.host, &Load::of_volume(&volume.pool, volume.size.0));
+            self.book(&volume.host, &Load::of_volume(&volume.pool, volume.size.0));
         }
-        scheduler
     }
 
     fn book(&mut self, host: &str, load: &Load) {
@@ -164,7 +152,7 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Says so if replicas share a host while another has room, and at least two fewer.
-    pub fn imbalance(&self, template: &Template, siblings: &Siblings) -> Option<Cause> {
+    pub fn imbalance(&mut self, template: &Template, siblings: &Siblings) -> Option<Cause> {
         let settings = template.config.settings();
         let placed = siblings.iter().filter(|(name, _)| self.hosts.contains_key(*name));
         let (crowded, most) = placed.max_by_key(|(name, count)| (**count, Reverse(**name)))?;
@@ -176,13 +164,17 @@ impl<'a> Scheduler<'a> {
         let key = template.config.instance_key(0);
         let wanted = Load::of_vm(self.snapshot, &key, &template.shape(self.snapshot, 0));
         let count = |name: &str| siblings.get(name).copied().unwrap_or_default();
-        let (other, _) = self.hosts.iter().find(|(name, one)| {
+        let could_take_one = |(name, one): &(&&str, &Candidate)| {
             count(name) + 2 <= *most
                 && one.closed.is_none()
                 && matching.refusal(one).is_none()
                 && one.lacks(template, &interfaces).is_none()
-                && wanted.shortage(one.status, &one.booked).is_none()
-        })?;
+        };
+        self.hosts.iter().find(could_take_one)?;
+        self.load_bookings();
+        let mut emptier = self.hosts.iter().filter(could_take_one);
+        let (other, _) =
+            emptier.find(|(_, one)| wanted.shortage(one.status, &one.booked).is_none())?;
         let hint = match settings.volumes.is_empty() {
             true => "delete a NodeInstance there, and it is placed anew",
             false => "their volumes keep them there; new replicas are spread",
@@ -207,6 +199,7 @@ impl<'a> Scheduler<'a> {
         siblings: &mut Siblings<'a>,
         with_image: &BTreeSet<&str>,
     ) -> Result<&'a str, Cause> {
+        self.load_bookings();
         let (key, settings) = (template.config.instance_key(ordinal), template.config.settings());
         let wanted = Load::of_vm(self.snapshot, &key, &template.shape(self.snapshot, ordinal));
         let (matching, revision) = (self.matching(settings, siblings), template.revision(ordinal));
@@ -275,9 +268,11 @@ impl<'a> Scheduler<'a> {
         from: &Shape,
         to: &Shape,
     ) -> Result<(), Cause> {
-        let Some(candidate) = self.hosts.get_mut(host).filter(|_| from != to) else {
+        if from == to {
             return Ok(());
-        };
+        }
+        self.load_bookings();
+        let Some(candidate) = self.hosts.get_mut(host) else { return Ok(()) };
         let more = Load::of_vm(self.snapshot, instance, to).beyond(&Load::of_vm(
             self.snapshot,
             instance,
@@ -293,6 +288,7 @@ impl<'a> Scheduler<'a> {
 
     /// Books a moving VM's new shape in place of its old one, which its new host may never have had room for.
     pub fn rebook(&mut self, host: &str, instance: &Key, from: &Shape, to: &Shape) -> bool {
+        self.load_bookings();
         let Some(candidate) = self.hosts.get_mut(host) else { return false };
         let (old, new) =
             (Load::of_vm(self.snapshot, instance, from), Load::of_vm(self.snapshot, instance, to));
@@ -347,38 +343,6 @@ impl<'a> Scheduler<'a> {
             home = home.or(Some(host));
         }
         Ok(home)
-    }
-}
-
-impl Candidate<'_> {
-    fn orphan(&self, snapshot: &Snapshot, instance: &Key) -> Option<&Orphan> {
-        self.status
-            .orphans
-            .iter()
-            .find(|one| one.instance == *instance && one.site == snapshot.settings.site)
-    }
-
-    /// A host that does not say what it has finds out for itself.
-    fn lacks<'i>(&self, template: &Template, interfaces: &'i [Interface]) -> Option<Refusal<'i>> {
-        if let Some(feature) = template.features.missing_on(self.host) {
-            return Some(("with a daemon too old for ", feature));
-        }
-        let (settings, room) = (template.config.settings(), self.status.room.as_ref()?);
-        if !settings.containers.is_empty() && room.lacks_container_runtime {
-            return Some(("with no container runtime (crun)", ""));
-        }
-        if settings.firmware == Firmware::Uefi && !room.uefi {
-            return Some(("with no UEFI firmware", ""));
-        }
-        interfaces.iter().filter(|one| one.prefix.is_none()).find_map(
-            |Interface { link, bridged, .. }| {
-                let (links, why) = match bridged {
-                    true => (&room.bridges, "with no bridge "),
-                    false => (&room.networks, "with no network "),
-                };
-                (!links.contains(link)).then_some((why, link.as_str()))
-            },
-        )
     }
 }
 

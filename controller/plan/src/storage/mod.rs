@@ -7,20 +7,31 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use kube::{ResourceExt, core::ObjectMeta};
 use nodeboot_api::{
-    Attachment, CONFIG_LABEL, Cause, Discard, FINALIZER, KEEP_ANNOTATION, Key, NodeConfig,
+    Attachment, CONFIG_LABEL, Cause, Discard, FINALIZER, KEEP_ANNOTATION, Key, Kind, NodeConfig,
     NodeInstance, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, Reason, Reclaim, State, Volume,
     VolumeId, VolumePhase,
 };
 
-use crate::{Snapshot, Write, builder::PlanBuilder, liveness};
+use crate::{
+    Snapshot, Write,
+    builder::{PlanBuilder, selection::Selection},
+    liveness,
+};
 
 pub(crate) fn plan(builder: &mut PlanBuilder) {
     let snapshot = builder.snapshot;
-    for instance in snapshot.objects.instances.values().filter(|instance| !instance.is_leaving()) {
+    let instances = builder.selection.of(Kind::NodeInstance, &snapshot.objects.instances);
+    for (key, instance) in instances.into_iter().filter(|(_, one)| !one.is_leaving()) {
+        builder.focus_on(Kind::NodeInstance, key);
         let attachments = instance.spec.vm.iter().flat_map(|vm| &vm.shape.volumes);
         attachments.for_each(|attachment| record(builder, instance, attachment));
     }
-    for volume in snapshot.objects.volumes.values() {
+    for (key, volume) in builder.selection.of(Kind::NodeVolume, &snapshot.objects.volumes) {
+        builder.focus_on(Kind::NodeVolume, key);
+        if deleted_at(volume).is_some() {
+            // Its host's discards are made anew by each plan.
+            builder.plan_again();
+        }
         if deleted_at(volume).is_some() && is_finalized(builder, volume) {
             builder.remove_finalizer(volume);
         } else {
@@ -117,15 +128,16 @@ fn deletion_warning(snapshot: &Snapshot, volume: &NodeVolume) -> String {
 }
 
 /// The data that each host is to delete.
-pub(crate) fn discards(snapshot: &Snapshot) -> BTreeMap<&str, Vec<Discard>> {
+pub(crate) fn discards<'a>(
+    snapshot: &'a Snapshot,
+    selection: &Selection,
+) -> BTreeMap<&'a str, Vec<Discard>> {
     let mut by_host = BTreeMap::<_, Vec<_>>::new();
-    for volume in snapshot
-        .objects
-        .volumes
-        .values()
-        .filter(|volume| volume.metadata.deletion_timestamp.is_some())
-    {
-        if deletes_data(snapshot, volume) && !is_attached(snapshot, volume) {
+    for (_, volume) in selection.of(Kind::NodeVolume, &snapshot.objects.volumes) {
+        if deleted_at(volume).is_some()
+            && deletes_data(snapshot, volume)
+            && !is_attached(snapshot, volume)
+        {
             let discard = Discard { uid: volume.uid().unwrap_or_default(), volume: volume.id() };
             by_host.entry(volume.spec.host.as_str()).or_default().push(discard);
         }

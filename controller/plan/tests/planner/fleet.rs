@@ -1,10 +1,13 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use jiff::Timestamp;
 use nodeboot_api::*;
 use nodeboot_plan::{Objects, Plan, SiteSettings, Snapshot, Stamp, Write, reconcile};
 
-use crate::crypto::RepeatableCrypto;
+use crate::{crypto::RepeatableCrypto, incremental::CrossCheck};
 
 pub const HASH: &str = "sha256:aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa";
 
@@ -13,6 +16,7 @@ pub struct Fleet {
     pub now: Timestamp,
     uids: u32,
     pub crypto: RepeatableCrypto,
+    cross_check: RefCell<CrossCheck>,
     /// What a URL with no hash leads to today.
     pub latest: Digest,
     /// VMs of this revision fail their init.
@@ -45,6 +49,7 @@ impl Fleet {
             now: Timestamp::UNIX_EPOCH,
             uids: 0,
             crypto: <_>::default(),
+            cross_check: <_>::default(),
             latest: HASH.parse().unwrap(),
             broken: None,
             old_vms_are_deaf: false,
@@ -92,7 +97,9 @@ impl Fleet {
     }
 
     pub fn next_plan(&self) -> Plan {
-        reconcile(&self.snapshot, self.now, &self.crypto)
+        let plan = reconcile(&self.snapshot, self.now, &self.crypto);
+        self.cross_check.borrow_mut().check(&self.snapshot, self.now, &self.crypto, &plan);
+        plan
     }
 
     pub fn writes(&self) -> Vec<Write> {

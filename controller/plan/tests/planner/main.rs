@@ -6,6 +6,7 @@ mod crypto;
 mod exposures;
 mod fleet;
 mod hosts;
+mod incremental;
 mod joining;
 mod placement;
 mod properties;

@@ -1,0 +1,41 @@
+//! Whom a NodeHost's change concerns.
+
+use nodeboot_api::{Key, Kind, NodeHost};
+
+use crate::{
+    builder::selection::Subject,
+    hosts::{changed_entries, differing},
+    model::snapshot::stem_of,
+};
+
+/// Absent if it may concern anybody, as a change of its labels, capacity or availability does.
+pub(super) fn concerned(old: &NodeHost, new: &NodeHost) -> Option<Vec<Subject>> {
+    let (was, is) = (old.status.as_ref()?, new.status.as_ref()?);
+    if general_part(old) != general_part(new) {
+        return None;
+    }
+    let mut subjects = changed_entries(&old.spec, &new.spec);
+    let config = |key| Subject::Object(Kind::NodeConfig, key);
+    let routes = differing(&was.routes, &is.routes);
+    subjects
+        .extend(routes.map(|route| Subject::Object(Kind::Exposure, Key::global(&route.exposure))));
+    subjects
+        .extend(differing(&was.prewarm, &is.prewarm).map(|report| config(report.config.clone())));
+    for volume in differing(&was.volumes, &is.volumes) {
+        // Another site's volume keeps an empty one of its name from being made on any host.
+        subjects.extend([
+            Subject::Object(Kind::NodeVolume, volume.id.key()),
+            config(stem_of(&volume.id.instance)),
+        ]);
+    }
+    Some(subjects)
+}
+
+/// The host without its entries for single objects. Its images only steer new writes.
+fn general_part(host: &NodeHost) -> impl PartialEq {
+    let NodeHost { metadata, mut spec, status } = host.clone();
+    let mut status = status.unwrap_or_default();
+    (spec.routes, spec.prewarm) = <_>::default();
+    (status.routes, status.prewarm, status.volumes, status.images) = <_>::default();
+    (metadata.uid, metadata.labels, spec, status)
+}
