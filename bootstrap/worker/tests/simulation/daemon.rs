@@ -1,0 +1,237 @@
+//! What the daemon does around its workers: it hands them objects, and writes their status.
+
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    rc::Rc,
+    sync::{Arc, Mutex},
+    time::Instant,
+};
+
+use nodeboot_api::*;
+use nodeboot_machine::Identity;
+use nodeboot_plan::Write;
+use nodeboot_worker::{Command, Message, Record, Worker};
+
+use crate::{
+    api_server::ApiServer,
+    controller::SITE,
+    driver::FakeDriver,
+    machine::{Effect, Machine},
+};
+
+pub struct Daemon {
+    name: String,
+    machine: Rc<RefCell<Machine>>,
+    pub workers: BTreeMap<String, Handle>,
+    /// As last watched.
+    host: Option<NodeHost>,
+    instances: Option<Vec<NodeInstance>>,
+    applied_tombstones: Arc<Mutex<Vec<String>>>,
+    discarded: Vec<String>,
+}
+
+pub struct Handle {
+    worker: Worker<FakeDriver>,
+    inbox: Vec<Message>,
+    wake_at: Instant,
+    /// What it was last given, or found in its record.
+    pub assigned: Option<Arc<NodeInstance>>,
+}
+
+impl Daemon {
+    /// It has looked at no VM yet.
+    pub fn start(name: &str, machine: Rc<RefCell<Machine>>) -> Self {
+        let stored = Vec::from_iter(
+            machine
+                .borrow()
+                .vms
+                .iter()
+                .filter(|(_, vm)| vm.record.is_some() || vm.domain.is_some())
+                .map(|(name, vm)| (name.clone(), vm.record.clone())),
+        );
+        let mut daemon = Self {
+            name: name.into(),
+            machine,
+            workers: BTreeMap::new(),
+            host: None,
+            instances: None,
+            applied_tombstones: Arc::default(),
+            discarded: Vec::new(),
+        };
+        stored.into_iter().for_each(|(name, record)| daemon.spawn_worker(&name, record));
+        daemon
+    }
+
+    fn spawn_worker(&mut self, name: &str, record: Option<Record>) {
+        let Key { namespace, name } = Key::parse(name);
+        let driver = FakeDriver::new(self.machine.clone(), &name);
+        let identity = Identity { site: SITE.into(), namespace, name: name.clone() };
+        let Machine { is_in_maintenance, now: (wake_at, _), .. } = *self.machine.borrow();
+        let assigned = record.as_ref().and_then(|record| record.instance.clone());
+        let worker = Worker::new(driver, identity, record, is_in_maintenance);
+        self.workers.insert(name, Handle { worker, inbox: Vec::new(), wake_at, assigned });
+    }
+
+    /// As the real one, it speaks to the cluster only once each worker has reported.
+    fn has_started(&self) -> bool {
+        self.instances.is_some()
+            || self.workers.keys().all(|name| self.machine.borrow().reports.contains_key(name))
+    }
+
+    pub fn watch_instances(&mut self, api: &ApiServer) {
+        if !self.has_started() {
+            return;
+        }
+        let own = Vec::from_iter(
+            api.objects.instances.values().filter(|one| one.spec.host == self.name).cloned(),
+        );
+        for name in own.iter().map(|one| Key::of(one).name) {
+            if !self.workers.contains_key(&name) {
+                self.spawn_worker(&name, None);
+            }
+        }
+        let version = |one: &NodeInstance| (one.metadata.uid.clone(), one.metadata.generation);
+        for (name, handle) in &mut self.workers {
+            let new = own.iter().find(|one| one.metadata.name.as_ref() == Some(name));
+            if new.map(version) != handle.assigned.as_deref().map(version) {
+                handle.assigned =
+                    new.map(|one| Arc::new(NodeInstance { status: None, ..one.clone() }));
+                handle.inbox.push(Message::Assign(handle.assigned.clone()));
+            }
+        }
+        self.instances = Some(own);
+    }
+
+    pub fn watch_host(&mut self, api: &ApiServer) {
+        self.host =
+            api.objects.hosts.get(&Key::global(&self.name)).filter(|_| self.has_started()).cloned();
+    }
+
+    pub fn command(
+        &mut self,
+        name: &str,
+        command: Command,
+        on_success: impl FnOnce() + Send + 'static,
+    ) {
+        let reply = Box::new(|result: Result<(), String>| {
+            result.is_ok().then(on_success).unwrap_or_default()
+        });
+        self.workers.get_mut(name).unwrap().inbox.push(Message::Command(command, reply));
+    }
+
+    /// Gives the instance that it acted for, unless nothing was due.
+    pub fn turn(&mut self, name: &str) -> Option<Option<Arc<NodeInstance>>> {
+        let handle = self.workers.get_mut(name)?;
+        let has_changed =
+            std::mem::take(&mut self.machine.borrow_mut().vms.get_mut(name)?.has_changed);
+        if !has_changed && handle.inbox.is_empty() && handle.wake_at > self.machine.borrow().now.0 {
+            return None;
+        }
+        handle.wake_at = handle.worker.turn(std::mem::take(&mut handle.inbox));
+        let assigned = handle.assigned.clone();
+        if handle.worker.is_finished() {
+            self.workers.remove(name);
+            self.machine.borrow_mut().reports.remove(name);
+        }
+        Some(assigned)
+    }
+
+    /// Does what its NodeHost says.
+    pub fn follow(&mut self) {
+        let Some(spec) = self.host.as_ref().map(|host| host.spec.clone()) else { return };
+        let applied = self.applied_tombstones.clone();
+        applied.lock().unwrap().retain(|uid| spec.tombstones.iter().any(|one| one.uid == *uid));
+        for Tombstone { instance, uid, .. } in spec.tombstones {
+            let (applied, command) = (applied.clone(), Command::Supersede(uid.clone()));
+            if applied.lock().unwrap().contains(&uid) {
+                continue;
+            }
+            let note = move || applied.lock().unwrap().push(uid);
+            if self.workers.contains_key(&instance.name) {
+                self.command(&instance.name, command, note)
+            } else {
+                note()
+            }
+        }
+
+        let mut machine = self.machine.borrow_mut();
+        self.discarded.retain(|uid| spec.discards.iter().any(|one| one.uid == *uid));
+        for Discard { uid, volume } in spec.discards {
+            let report = machine.reports.get(&volume.instance.name);
+            let is_attached = report.is_some_and(|report| report.attached.contains(&volume.name));
+            if !self.discarded.contains(&uid) && !is_attached && machine.permit().is_ok() {
+                if machine.volumes.remove(&volume).is_some_and(|erased| erased.has_data) {
+                    machine.effects.push(Effect::DataErased(volume));
+                }
+                self.discarded.push(uid);
+            }
+        }
+
+        let is_on = spec.availability == Availability::Maintenance
+            || machine.is_in_maintenance && self.instances.is_none();
+        if is_on != machine.is_in_maintenance && machine.permit().is_ok() {
+            machine.is_in_maintenance = is_on;
+            self.workers.values_mut().for_each(|one| one.inbox.push(Message::Maintenance(is_on)));
+        }
+    }
+
+    /// The host's first, and then its instances', whether or not that succeeded.
+    pub fn write_statuses(&mut self, api: &mut ApiServer) {
+        if let Some(host) = &self.host {
+            let status = Some(self.status(host, api));
+            if host.status != status
+                && api.write(Write::Status(NodeHost { status, ..host.clone() }.into())).is_ok()
+            {
+                self.watch_host(api);
+            }
+        }
+        for instance in self.instances.iter_mut().flatten() {
+            let (key, machine) = (Key::of(instance), self.machine.borrow());
+            let status =
+                machine.reports.get(&key.name).and_then(|report| report.status_for(instance));
+            if status.is_some() && status != instance.status.as_ref() {
+                let changed = NodeInstance { status: status.cloned(), ..instance.clone() };
+                if api.write(Write::Status(changed.into())).is_ok() {
+                    instance.clone_from(&api.objects.instances[&key]);
+                }
+            }
+        }
+    }
+
+    fn status(&self, host: &NodeHost, api: &ApiServer) -> NodeHostStatus {
+        let machine = self.machine.borrow();
+        let route = |route: &Route| RouteStatus {
+            exposure: route.exposure.clone(),
+            port: route.port,
+            listening: true,
+            fault: None,
+            generation: route.door.as_ref().and_then(|door| door.generation),
+            subscriber: None,
+        };
+        let prewarmed = |one: &Prewarm| PrewarmReport {
+            config: one.config.clone(),
+            template: one.template.clone(),
+            files: NextStatus { ready: true, ..<_>::default() },
+        };
+        let volumes = machine.volumes.iter();
+        let mut status = NodeHostStatus {
+            public_key: self.name.clone(),
+            address: Some([10, 0, 0, self.name.as_bytes()[0]].into()),
+            capacity: Resources { cpus: 8, memory: machine.memory },
+            orphans: machine.reports.values().filter_map(|report| report.orphan.clone()).collect(),
+            volumes: volumes
+                .map(|(id, one)| StoredVolume { id: id.clone(), size: one.size, claimed: false })
+                .collect(),
+            routes: host.spec.routes.iter().map(route).collect(),
+            prewarm: host.spec.prewarm.iter().map(prewarmed).collect(),
+            discarded: self.discarded.clone(),
+            heeded: self.applied_tombstones.lock().unwrap().clone(),
+            features: vec![Feature::Doors, Feature::Operations],
+            conditions: host.status.as_ref().map(|old| old.conditions.clone()).unwrap_or_default(),
+            ..<_>::default()
+        };
+        status.conditions.set(ConditionType::Ready, true, Reason::Ready, api.now);
+        status
+    }
+}

@@ -1,0 +1,148 @@
+//! A user who often changes their mind, with a database that has a volume and a web tier that has none.
+
+use std::sync::LazyLock;
+
+use fastrand::Rng;
+use nodeboot_api::*;
+
+use crate::{api_server::ApiServer, history::HOSTS};
+
+pub const CONFIGS: [&str; 2] = ["db", "web"];
+
+static MANIFESTS: LazyLock<Vec<Object>> = LazyLock::new(|| {
+    let image = format!("osImage: {{url: /a, hash: 'sha256:{}'}}", "a".repeat(64));
+    let config = |name, spec| {
+        format!(
+            "{{apiVersion: bundleext.gke.io/v1alpha1, kind: NodeConfig, metadata: {{name: {name}}}, {image}, initFile: '0', spec: {{memory: 1Gi, stopTimeout: 20s, joinCluster: {{}}, {spec}}}}}"
+        )
+    };
+    let db = config("db", "replicas: 2, volumes: [{name: data, size: 1Gi, reclaim: Delete}]");
+    let web = config("web", "replicas: 2, onHostLoss: Replace, services: [{name: http, port: 80}]");
+    manifest::parse("simulation", &format!("{db}\n---\n{web}")).unwrap().objects
+});
+
+#[derive(Debug)]
+pub enum UserAction {
+    /// Of one NodeConfig, in one apply.
+    Edit(usize, Vec<Edit>),
+    Undo(usize),
+    Delete(Kind, Key),
+    Operate(String, OperationAction),
+    SetAvailability(&'static str, Availability),
+    BlockEvictions(bool),
+}
+
+#[derive(Debug)]
+pub enum Edit {
+    Replicas(u32),
+    Init(u8),
+    Cpus(u32),
+    Reclaim(Reclaim),
+}
+
+pub struct User {
+    /// Each NodeConfig as it is declared, and as it was before the last edit.
+    declared: [[NodeConfig; 2]; 2],
+    operations: u32,
+}
+
+impl User {
+    pub fn new(rng: &mut Rng) -> Self {
+        let declared = [0, 1].map(|index| {
+            let Object::NodeConfig(mut config) = MANIFESTS[index].clone() else { unreachable!() };
+            config.spec.settings.join_cluster.take_if(|_| rng.bool());
+            [*config.clone(), *config]
+        });
+        Self { declared, operations: 0 }
+    }
+
+    /// Applies its manifests, but for one that is still being deleted.
+    pub fn apply(&self, api: &mut ApiServer) {
+        for [config, _] in &self.declared {
+            let is_there = |old: &NodeConfig| {
+                old.metadata.deletion_timestamp.is_some() || old.spec == config.spec
+            };
+            if !api.objects.configs.get(&Key::of(config)).is_some_and(is_there) {
+                api.declare(config.clone().into());
+            }
+        }
+    }
+
+    pub fn choose(rng: &mut Rng, api: &ApiServer) -> Option<UserAction> {
+        use Availability::{Active, Cordoned, Drained, Maintenance};
+        use OperationAction::{Restart, Start, Stop};
+        let edit = |rng: &mut Rng| match rng.u8(..8) {
+            0..4 => Edit::Replicas(rng.u32(..4)),
+            4 => Edit::Init(rng.u8(..3)),
+            5 => Edit::Cpus(rng.u32(1..3)),
+            _ => Edit::Reclaim(if rng.bool() { Reclaim::Delete } else { Reclaim::Retain }),
+        };
+        let delete = |rng: &mut Rng, kind| {
+            Some(UserAction::Delete(kind, rng.choice(api.objects.keys(kind))?))
+        };
+        let config = usize::from(rng.u8(..3) == 0);
+        match rng.u8(..32) {
+            0..10 => Some(UserAction::Edit(config, (0..rng.u8(1..3)).map(|_| edit(rng)).collect())),
+            10..15 => Some(UserAction::Undo(config)),
+            15..19 => delete(rng, Kind::NodeInstance),
+            19 => delete(rng, Kind::NodeConfig),
+            20 => delete(rng, Kind::NodeVolume),
+            21 => delete(rng, Kind::NodeOperation),
+            22..26 => {
+                let instance = format!("{}-{}", CONFIGS[config], rng.u8(..2));
+                Some(UserAction::Operate(instance, rng.choice([Restart, Restart, Stop, Start])?))
+            }
+            26..30 => Some(UserAction::SetAvailability(
+                rng.choice(HOSTS)?,
+                rng.choice([Active, Active, Cordoned, Maintenance, Drained])?,
+            )),
+            _ => Some(UserAction::BlockEvictions(!api.blocks_evictions)),
+        }
+    }
+
+    pub fn act(&mut self, action: &UserAction, api: &mut ApiServer) {
+        match action {
+            UserAction::Edit(index, edits) => {
+                let [config, before] = &mut self.declared[*index];
+                before.clone_from(config);
+                for edit in edits {
+                    let settings = &mut config.spec.settings;
+                    match *edit {
+                        Edit::Replicas(count) => settings.replicas.0 = count,
+                        Edit::Init(number) => config.spec.init_file = Some(number.to_string()),
+                        Edit::Cpus(count) => settings.cpus.0 = count,
+                        Edit::Reclaim(to) => {
+                            settings.volumes.iter_mut().for_each(|one| one.reclaim = to)
+                        }
+                    }
+                }
+                self.apply(api);
+            }
+            UserAction::Undo(index) => {
+                self.declared[*index].swap(0, 1);
+                self.apply(api);
+            }
+            UserAction::Delete(kind, key) => _ = api.delete(*kind, key),
+            UserAction::Operate(instance, action) => {
+                self.operations += 1;
+                let mut operation =
+                    NodeOperation::new(&self.operations.to_string(), <_>::default());
+                let (spec, given) =
+                    (&mut operation.spec, |one| (*action == one).then(NoOptions::default));
+                spec.instance.clone_from(instance);
+                [spec.restart, spec.stop, spec.start] =
+                    [OperationAction::Restart, OperationAction::Stop, OperationAction::Start]
+                        .map(given);
+                operation.metadata.namespace = Some(Key::DEFAULT_NAMESPACE.into());
+                api.declare(operation.into());
+            }
+            UserAction::SetAvailability(name, to) => {
+                let mut host = api.objects.hosts[&Key::global(*name)].clone();
+                if std::mem::replace(&mut host.spec.availability, *to) != *to {
+                    api.declare(host.into());
+                }
+            }
+            UserAction::BlockEvictions(is_on) => api.blocks_evictions = *is_on,
+        }
+    }
+}
