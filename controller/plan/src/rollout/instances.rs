@@ -122,6 +122,9 @@ pub(crate) fn write_off<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeIns
 
 /// Lets the instance go, and leaves whatever its host still has.
 fn abandon(builder: &mut PlanBuilder, instance: &NodeInstance) {
+    if storage::lacks_a_record(builder.snapshot, instance) {
+        return;
+    }
     // The finalizer goes first, or a later plan could take our own delete for a user's.
     if has_finalizer(&instance.metadata) {
         builder.remove_finalizer(instance);

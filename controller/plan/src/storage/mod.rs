@@ -21,7 +21,9 @@ use crate::{
 pub(crate) fn plan(builder: &mut PlanBuilder) {
     let snapshot = builder.snapshot;
     let instances = builder.selection.of(Kind::NodeInstance, &snapshot.objects.instances);
-    for (key, instance) in instances.into_iter().filter(|(_, one)| !one.is_leaving()) {
+    for (key, instance) in
+        instances.into_iter().filter(|(_, one)| !one.is_leaving() || lacks_a_record(snapshot, one))
+    {
         builder.focus_on(Kind::NodeInstance, key);
         let attachments = instance.spec.vm.iter().flat_map(|vm| &vm.shape.volumes);
         attachments.for_each(|attachment| record(builder, instance, attachment));
@@ -38,6 +40,17 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
             report(builder, volume);
         }
     }
+}
+
+/// Whether it may have data that no NodeVolume leads to yet. It must not go until one does, or its
+/// successor could start empty on another host.
+pub(crate) fn lacks_a_record(snapshot: &Snapshot, instance: &NodeInstance) -> bool {
+    let (key, kubernetes) = (Key::of(instance), &snapshot.kubernetes);
+    let mut attachments = instance.spec.vm.iter().flat_map(|vm| &vm.shape.volumes);
+    attachments.any(|one| snapshot.volume(&key, &one.name).is_none())
+        && snapshot.has_host(&instance.spec.host)
+        && !kubernetes.uninstalling
+        && !kubernetes.terminating.contains(&key.namespace)
 }
 
 fn deleted_at(volume: &NodeVolume) -> Option<Timestamp> {
