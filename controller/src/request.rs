@@ -1,6 +1,11 @@
 //! One request that a plan asks for, from sending it to its outcome.
 
-use kube::{api::DynamicObject, runtime::events::Recorder};
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Api,
+    api::DynamicObject,
+    runtime::{events::Recorder, watcher::Event},
+};
 use nodeboot_api::{Key, Kind};
 use nodeboot_plan::{ClusterAction, PlannedEvent, Write};
 
@@ -62,9 +67,7 @@ impl Request {
                 }
                 return outcome;
             }
-            Self::Action(action) => with_timeout(actions::carry_out(cluster, &action))
-                .await
-                .map(|event| Response::WatchEvent(event.into())),
+            Self::Action(action) => return send_action(cluster, &action).await,
             Self::Unreadable(update) => {
                 let kind = update.kind;
                 with_timeout(update.send(cluster, recorder))
@@ -77,6 +80,20 @@ impl Request {
             response: response.ok(),
         }
     }
+}
+
+async fn send_action(cluster: &Cluster, action: &ClusterAction) -> Outcome {
+    let carried_out = with_timeout(actions::carry_out(cluster, action)).await;
+    let result = carried_out.as_ref().map(drop).map_err(Failure::from);
+    let event = match (carried_out, action) {
+        // It may have been made all the same, and a Node that takes pods must not pass for drained.
+        (Err(_), ClusterAction::Uncordon { node }) => {
+            let read = with_timeout(Api::<Node>::all(cluster.0.clone()).get(node)).await;
+            read.map(|node| WatchEvent::Node(Event::Apply(node).into()))
+        }
+        (carried_out, _) => carried_out,
+    };
+    Outcome { result, response: event.ok().map(|event| Response::WatchEvent(event.into())) }
 }
 
 async fn send_write(cluster: &Cluster, write: &Write) -> Outcome {

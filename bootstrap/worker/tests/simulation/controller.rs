@@ -164,7 +164,12 @@ impl Controller {
         // As the controller does, it reads an object again when its write is in doubt.
         match target.own_object() {
             Some((kind, key)) if is_made => self.read(api, kind, &key),
-            None if is_made && fate == Fate::Answered => self.watch_kubernetes(api),
+            None if is_made
+                && (fate == Fate::Answered
+                    || matches!(request, Request::Action(ClusterAction::Uncordon { .. }))) =>
+            {
+                self.watch_kubernetes(api)
+            }
             _ => {}
         }
         is_made

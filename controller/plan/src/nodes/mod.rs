@@ -99,8 +99,10 @@ pub(crate) fn drain_obstacle(snapshot: &Snapshot, instance: &NodeInstance) -> Op
 /// Whether its VM may go. If not, its Node is drained.
 pub(crate) fn is_drained<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInstance) -> bool {
     let Some((name, _)) = node_of(builder.snapshot, instance) else { return true };
-    let is_done =
-        drain_of(builder.snapshot, instance).is_some_and(|drain| drain.waits_for.is_none());
+    // A write to the Node that is under way may be the one that uncordons it.
+    let is_done = drain_of(builder.snapshot, instance)
+        .is_some_and(|drain| drain.waits_for.is_none())
+        && !builder.snapshot.writes.is_pending(Resource::Node, Key::global(name));
     let action =
         (!is_done).then(|| ClusterAction::Drain { node: name.to_owned(), vm: mark(instance) });
     builder.node_actions.entry(name).or_insert(action);
@@ -164,6 +166,12 @@ fn reconcile_node<'a>(builder: &mut PlanBuilder<'a>, key: &Key, instance: &'a No
     let with = config.and_then(|config| config.settings().join_cluster.as_ref());
     let is_to_stay = instance.spec.state == State::Present && is_draining(snapshot, instance);
     let action = match (&node.drain, with) {
+        // A write to the instance that is under way may be the one that ends its VM.
+        (Some(_), _)
+            if snapshot.writes.is_pending(Resource::Ours(Kind::NodeInstance), key.clone()) =>
+        {
+            return;
+        }
         (Some(_), _) if is_to_stay => ClusterAction::Uncordon { node: name.to_owned() },
         (Some(_), _) => ClusterAction::Remove { node: name.to_owned(), uid: node.uid.clone() },
         (None, Some(with)) if !node.is_labelled => ClusterAction::Label {
