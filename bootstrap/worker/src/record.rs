@@ -77,7 +77,10 @@ pub struct StoredVm {
     pub stale_leases: i64,
     /// As an orphan, it is libvirt's to start when the host boots.
     pub autostart: bool,
-    /// Absent until its domain has been read.
+    /// A change of shape has begun, so its domain may not be as this says.
+#[serde(default, skip_serializing_if = "std::ops::Not::not")]
+pub is_reshaping: bool,
+/// Absent until its domain has been read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hardware: Option<Hardware>,
 }
@@ -102,7 +105,7 @@ impl StoredVm {
             restarts: 0,
             stale_leases: 0,
             autostart: false,
-            hardware: None,
+            is_reshaping: false, hardware: None,
         }
     }
 
@@ -202,7 +205,7 @@ impl Record {
             // A lower incarnation comes from a restored etcd, and is ignored.
             Some((incarnation, vm))
                 if incarnation == built.incarnation
-                    && built.vm.shape.must_restart_for(&vm.shape) =>
+                    && (built.is_reshaping || built.vm.shape.must_restart_for(&vm.shape)) =>
             {
                 Drift::NeedsRestart
             }
