@@ -51,12 +51,8 @@ fn converge(instances: u32) -> Cost {
     let controller = cluster.controller_with("--metrics-address 127.0.0.1:9090");
     eventually("the controller", || site.curl("127.0.0.1:9090/readyz").succeeded());
     let pids = [&controller.pid, &cluster.api_server.as_ref().unwrap().pid];
-    let config = |number| {
-        site.config(
-            &format!("fleet-{number}"),
-            json!({"spec": {"replicas": REPLICAS, "services": []}}),
-        )
-    };
+    let config =
+        |number| site.config(&format!("fleet-{number}"), json!({"spec": {"replicas": REPLICAS}}));
     let configs: Vec<NodeConfig> = (0..instances / REPLICAS)
         .map(|number| serde_json::from_value(config(number)).unwrap())
         .collect();

@@ -246,7 +246,7 @@ fn api_server(site: &Site) -> Process {
         "kube-apiserver --etcd-servers http://127.0.0.1:2379 --tls-cert-file api.crt --tls-private-key-file api.key \
         --advertise-address {SITE_ADDRESS} --bind-address {SITE_ADDRESS} --token-auth-file tokens.csv \
         --client-ca-file ca.crt --enable-bootstrap-token-auth --enable-admission-plugins NodeRestriction,OwnerReferencesPermissionEnforcement \
-        --authorization-mode Node,RBAC --service-cluster-ip-range 10.96.0.0/24 \
+        --authorization-mode Node,RBAC --service-cluster-ip-range 10.96.0.0/20 \
         --service-account-issuer lab --service-account-key-file accounts.key \
         --service-account-signing-key-file accounts.key"
     );

@@ -111,9 +111,9 @@ fn stop(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
 
 fn reshape(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
     let mut built = StoredVm { is_reshaping: false, ..built(state)?.clone() };
-// If this is cut short and the user then undoes the change, it must be undone here too.
-commit(state, driver, StoredVm { is_reshaping: true, ..built.clone() })?;
-let had = std::mem::replace(&mut built.vm.shape, wanted(state)?.shape.clone());
+    // If this is cut short and the user then undoes the change, it must be undone here too.
+    commit(state, driver, StoredVm { is_reshaping: true, ..built.clone() })?;
+    let had = std::mem::replace(&mut built.vm.shape, wanted(state)?.shape.clone());
     let Shape { disk, volumes, .. } = &mut built.vm.shape;
     for volume in volumes.iter_mut() {
         volume.exists |= had.volumes.iter().any(|had| had.name == volume.name);

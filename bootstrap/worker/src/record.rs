@@ -78,9 +78,9 @@ pub struct StoredVm {
     /// As an orphan, it is libvirt's to start when the host boots.
     pub autostart: bool,
     /// A change of shape has begun, so its domain may not be as this says.
-#[serde(default, skip_serializing_if = "std::ops::Not::not")]
-pub is_reshaping: bool,
-/// Absent until its domain has been read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reshaping: bool,
+    /// Absent until its domain has been read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hardware: Option<Hardware>,
 }
@@ -105,7 +105,8 @@ impl StoredVm {
             restarts: 0,
             stale_leases: 0,
             autostart: false,
-            is_reshaping: false, hardware: None,
+            is_reshaping: false,
+            hardware: None,
         }
     }
 

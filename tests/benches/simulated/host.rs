@@ -38,6 +38,7 @@ pub async fn start(client: Client, number: u8, statuses: usize) {
             port: Some(19443),
             key: nodeboot_trust::SigningKey::generate().unwrap().public_key(),
         }),
+        features: vec![Feature::Doors],
         ..NodeHostStatus::default()
     };
     status.conditions.set(ConditionType::Ready, true, Reason::Ready, Timestamp::now());
@@ -48,17 +49,52 @@ pub async fn start(client: Client, number: u8, statuses: usize) {
         .unwrap();
 
     let only = |field| watcher::Config::default().fields(&format!("{field}={name}"));
-    tokio::spawn(watcher(hosts, only("metadata.name")).default_backoff().count());
+    let own = watcher(hosts.clone(), only("metadata.name")).default_backoff().applied_objects();
+    tokio::spawn(
+        own.filter_map(async |one| one.ok()).for_each(move |one| report_routes(hosts.clone(), one)),
+    );
     let instances =
         watcher(Api::<NodeInstance>::all(client.clone()), only("spec.host")).default_backoff();
     tokio::spawn(beat(client.clone(), name));
     let mut seen = std::collections::BTreeSet::new();
     tokio::spawn(instances.applied_objects().for_each(move |instance| {
-        if let Some(new) = instance.ok().filter(|one| seen.insert(one.uid())) {
-            tokio::spawn(boot(client.clone(), new, statuses, seen.len() == 1));
+        if let Some(new) =
+            instance.ok().filter(|one| seen.insert((one.uid(), one.metadata.generation)))
+        {
+            match new.spec.next {
+                None => tokio::spawn(boot(client.clone(), new, statuses, seen.len() == 1)),
+                Some(_) => tokio::spawn(fetch_next(client.clone(), new)),
+            };
         }
         async {}
     }));
+}
+
+async fn report_routes(api: Api<NodeHost>, host: NodeHost) {
+    let report = |route: &Route| RouteStatus {
+        exposure: route.exposure.clone(),
+        port: route.port,
+        listening: true,
+        fault: None,
+        generation: route.door.as_ref().and_then(|door| door.generation),
+        subscriber: None,
+    };
+    let routes = Vec::from_iter(host.spec.routes.iter().map(report));
+    if host.status.as_ref().is_some_and(|status| status.routes != routes) {
+        let _turn = WRITERS.acquire().await;
+        let patch = json!({"metadata": {"resourceVersion": host.resource_version()}, "status": {"routes": routes}});
+        // One from an old version is refused, and the watch then brings the new one.
+        let _ =
+            api.patch_status(&host.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await;
+    }
+}
+
+async fn fetch_next(client: Client, instance: NodeInstance) {
+    let api = Api::<NodeInstance>::namespaced(client, &instance.namespace().unwrap());
+    let status = json!({"status": {"observedGeneration": instance.metadata.generation, "next": {"ready": true}}});
+    api.patch_status(&instance.name_any(), &PatchParams::default(), &Patch::Merge(status))
+        .await
+        .unwrap();
 }
 
 async fn beat(client: Client, host: String) {
@@ -91,7 +127,7 @@ async fn boot(client: Client, mut instance: NodeInstance, statuses: usize, is_fi
         status.phase = phase;
         status.vm = (step > 0).then(|| VmStatus {
             domain,
-            incarnation: 1,
+            incarnation: instance.spec.incarnation,
             revision,
             shape,
             ..<_>::default()

@@ -6,8 +6,9 @@ use std::{sync::mpsc, time::Duration};
 
 use kube::{
     Api, Client, Config,
-    api::{ListParams, PostParams},
+    api::{ListParams, Patch, PatchParams, PostParams},
     config::{KubeConfigOptions, Kubeconfig},
+    runtime::wait::await_condition,
 };
 use nodeboot_api::{ConditionType, NodeConfig};
 use nodeboot_tests::{Cluster, Site};
@@ -64,5 +65,23 @@ impl Fleet {
             }
         };
         self.runtime.block_on(self.runtime.spawn(declare)).unwrap();
+    }
+
+    /// Returns once the change has been rolled out.
+    #[allow(dead_code, reason = "not every benchmark changes anything")]
+    pub fn change(&self, name: String, patch: serde_json::Value) {
+        let api = Api::<NodeConfig>::namespaced(self.client.clone(), "default");
+        let change = async move {
+            let changed =
+                api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await.unwrap();
+            let is_done = |config: Option<&NodeConfig>| {
+                config.and_then(|one| one.status.as_ref()).is_some_and(|now| {
+                    now.observed_generation == changed.metadata.generation
+                        && now.conditions.holds(ConditionType::Ready)
+                })
+            };
+            await_condition(api, &name, is_done).await.unwrap();
+        };
+        self.runtime.block_on(self.runtime.spawn(change)).unwrap();
     }
 }

@@ -40,7 +40,7 @@ fn node_of(instance: &NodeInstance) -> Option<&String> {
 /// Its replacement is asked for, and is on the host, verified.
 fn is_replaceable(root: &RootDisk, assigned: &NodeInstance, host: &Host) -> bool {
     let is_adopted = Some(&root.owner) != assigned.metadata.uid.as_ref();
-let is_newer = assigned.spec.incarnation > if is_adopted { 1 } else { root.incarnation };
+    let is_newer = assigned.spec.incarnation > if is_adopted { 1 } else { root.incarnation };
     let revision = &assigned.spec.vm.as_ref().unwrap().revision;
     is_newer && host.machine.borrow().cache.contains(revision)
 }
