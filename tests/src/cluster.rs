@@ -1,11 +1,14 @@
 //! A real etcd, API server and controller manager at a site.
 
+use std::{fs::File, path::PathBuf};
+
 use nodeboot_api::{NodeHost, NodeInstance, Phase};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    Host, Process, Ran, SITE_ADDRESS, Site, eventually, eventually_some, last_release, repository,
+    Host, Process, Ran, SITE_ADDRESS, Site, eventually, eventually_some, last_release, programs,
+    repository, sha256,
 };
 
 pub struct Cluster<'a> {
@@ -20,6 +23,14 @@ pub struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     /// With the chart installed.
     pub fn new(site: &'a Site) -> Self {
+        site.sh(&format!("cp -a --sparse=always {} etcd", prepared_etcd().display())).ok();
+        let cluster = Self::start(site);
+        cluster.give_the_controller_a_token();
+        cluster
+    }
+
+    /// On what the site has in `etcd`.
+    fn start(site: &'a Site) -> Self {
         let kubeconfig = write_kubeconfig(site, ".kube/config", "lab");
         site.write("tokens.csv", "lab,admin,admin,system:masters\n");
         site.certificate("api", &format!("IP:{SITE_ADDRESS}"));
@@ -29,10 +40,7 @@ impl<'a> Cluster<'a> {
             --service-account-private-key-file accounts.key \
             --cluster-signing-cert-file ca.crt --cluster-signing-key-file ca.key \
             --controllers garbagecollector,namespace,serviceaccount,serviceaccount-token,disruption,csrapproving,csrsigning";
-        let cluster =
-            Self { site, kubeconfig, api_server, etcd, _manager: site.spawn("manager", manager) };
-        cluster.install(&format!("--set controller.joinEndpoint=https://{SITE_ADDRESS}:6443"));
-        cluster
+        Self { site, kubeconfig, api_server, etcd, _manager: site.spawn("manager", manager) }
     }
 
     /// Installs or upgrades the chart, and gets the controller's account a token.
@@ -46,6 +54,10 @@ impl<'a> Cluster<'a> {
         eventually("the definitions", || {
             self.kubectl("wait --for condition=Established crd --all").succeeded()
         });
+        self.give_the_controller_a_token();
+    }
+
+    fn give_the_controller_a_token(&self) {
         let token =
             self.kubectl("create token -n nodeboot-system nodeboot-controller --duration 24h").ok();
         write_kubeconfig(self.site, "controller.kubeconfig", &token);
@@ -220,6 +232,28 @@ impl<'a> Cluster<'a> {
         });
         ours.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
+}
+
+/// An etcd folder with the chart installed. It is made once for each chart and Kubernetes.
+fn prepared_etcd() -> PathBuf {
+    let site = Site::default();
+    let inputs = format!(
+        "cd {}; find -L deploy/chart tests/src/cluster.rs -type f | sort | xargs cat; stat -Lc '%s %Y' $(which etcd kube-apiserver)",
+        repository().display()
+    );
+    let folder = programs::lab_folder().join("etcd");
+    let prepared = folder.join(&sha256(site.sh(&inputs).ok())[7..23]);
+    std::fs::create_dir_all(&folder).unwrap();
+    let lock = File::create(folder.with_extension("lock")).unwrap();
+    lock.lock().unwrap();
+    if !prepared.exists() {
+        let cluster = Cluster::start(&site);
+        cluster.install(&format!("--set controller.joinEndpoint=https://{SITE_ADDRESS}:6443"));
+        let pid = &cluster.etcd.as_ref().unwrap().pid;
+        let (folder, prepared) = (folder.display(), prepared.display());
+        site.sh(&format!("kill -STOP {pid}; rm -rf {folder}/*; cp -a --sparse=always etcd {folder}/new; mv {folder}/new {prepared}")).ok();
+    }
+    prepared
 }
 
 fn has_label(metric: &str, label: &str, values: &[&str]) -> bool {
