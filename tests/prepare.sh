@@ -31,14 +31,17 @@ install_kubernetes() {
     tar -xzf "$folder/helm.tar.gz" -C "$folder/bin" --strip-components 1 linux-amd64/helm
 }
 
-install_cargo_deny() {
-    PATH=$PATH:$(realpath -m "$lab/deny/bin")
-    command -v cargo-deny >/dev/null && return
-    echo "Installing into $lab/deny: cargo-deny"
+# install_cargo_tool NAME VERSION
+install_cargo_tool() {
+    local folder
+    folder=$(realpath -m "$lab/$1")
+    PATH=$PATH:$folder/bin
+    command -v "$1" >/dev/null && return
+    echo "Installing into $lab/$1: $1"
     if command -v micromamba >/dev/null; then
-        micromamba create -q -y -p "$(realpath -m "$lab/deny")" -c conda-forge cargo-deny=0.19
+        micromamba create -q -y -p "$folder" -c conda-forge "$1=$2"
     else
-        cargo install --locked --root "$lab/deny" cargo-deny@0.19.0
+        cargo install --locked --root "$folder" "$1" --version "~$2"
     fi
 }
 
@@ -71,4 +74,5 @@ prepare() {
     install_rust
     mkdir -p "$lab"
     install_kubernetes
+    install_cargo_tool cargo-nextest 0.9
 }
