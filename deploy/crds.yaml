@@ -1375,6 +1375,22 @@ spec:
                 - sealed
                 - shape
                 type: object
+              operation:
+                description: The NodeOperation that its host is to carry out. Taking it away cancels it.
+                nullable: true
+                properties:
+                  action:
+                    enum:
+                    - Restart
+                    - Stop
+                    - Start
+                    type: string
+                  uid:
+                    type: string
+                required:
+                - action
+                - uid
+                type: object
               ordinal:
                 format: int32
                 type: integer
@@ -2089,6 +2105,40 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              operation:
+                description: How far the host is with it.
+                nullable: true
+                properties:
+                  cause:
+                    description: Why something is as it is.
+                    properties:
+                      message:
+                        type: string
+                      reason:
+                        type: string
+                    required:
+                    - message
+                    - reason
+                    type: object
+                  phase:
+                    enum:
+                    - Pending
+                    - Running
+                    - Succeeded
+                    - Failed
+                    type: string
+                  progress:
+                    description: In percent.
+                    format: int32
+                    type: integer
+                  uid:
+                    type: string
+                required:
+                - cause
+                - phase
+                - progress
+                - uid
+                type: object
               phase:
                 default: Pending
                 enum:
@@ -2949,7 +2999,7 @@ spec:
                             type: string
                           type: array
                         keys:
-                          description: A door's private key, and any certificate for it, readable by one host alone.
+                          description: A route's private key, and any certificate for it, readable by one host alone.
                           nullable: true
                           properties:
                             ciphertext:
@@ -2988,7 +3038,7 @@ spec:
                           - address
                           type: object
                         shut:
-                          description: It only keeps its name and path from the others on its port.
+                          description: A placeholder, which only reserves its name and path on a shared port.
                           type: boolean
                         tls:
                           type: boolean
@@ -3121,7 +3171,7 @@ spec:
                   type: string
                 type: array
               features:
-                description: What its daemon can do that the first release's could not.
+                description: The optional features that its daemon supports.
                 items:
                   type: string
                 type: array
@@ -3407,7 +3457,7 @@ spec:
                       - reason
                       type: object
                     generation:
-                      description: That of the route's door.
+                      description: That of the route's configuration.
                       format: int64
                       nullable: true
                       type: integer
@@ -4136,6 +4186,162 @@ spec:
         required:
         - spec
         title: Application
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: nodeoperations.nodeboot.dev
+spec:
+  group: nodeboot.dev
+  names:
+    categories:
+    - nodeboot
+    kind: NodeOperation
+    plural: nodeoperations
+    singular: nodeoperation
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.instance
+      name: Instance
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.progress
+      name: Progress
+      type: integer
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One thing to do to one instance, once. Deleting it cancels it.
+        properties:
+          spec:
+            properties:
+              instance:
+                description: The name of a NodeInstance in the same namespace.
+                maxLength: 253
+                minLength: 1
+                type: string
+              restart:
+                description: Shuts the VM down, and starts it again.
+                nullable: true
+                type: object
+              start:
+                description: Starts a VM that was stopped.
+                nullable: true
+                type: object
+              stop:
+                description: Shuts the VM down, and keeps it off until it is started.
+                nullable: true
+                type: object
+            required:
+            - instance
+            type: object
+            x-kubernetes-validations:
+            - message: give one of restart, stop and start
+              rule: "[has(self.restart), has(self.stop), has(self.start)].exists_one(given, given)"
+            - message: it cannot be changed; create another
+              rule: self == oldSelf
+          status:
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              finishedAt:
+                description: >-
+                  Time is a wrapper around time.Time which supports correct marshaling to YAML
+                  and JSON.  Wrappers are provided for many of the factory methods that the time
+                  package offers.
+                format: date-time
+                nullable: true
+                type: string
+              host:
+                description: The host that runs it.
+                type: string
+              instanceUid:
+                description: The UID of the NodeInstance that it runs on. It never runs on another.
+                type: string
+              message:
+                type: string
+              phase:
+                enum:
+                - Pending
+                - Running
+                - Succeeded
+                - Failed
+                type: string
+              progress:
+                description: In percent.
+                format: int32
+                type: integer
+            required:
+            - message
+            - phase
+            - progress
+            type: object
+        required:
+        - spec
+        title: NodeOperation
         type: object
     served: true
     storage: true
