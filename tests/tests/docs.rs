@@ -187,3 +187,23 @@ fn argo_cd_is_told_the_health_that_the_conditions_give() {
         );
     }
 }
+
+#[test]
+fn every_file_in_the_traced_apply_exists() {
+    let page = read("docs/architecture.md");
+    let steps = page.lines().filter(|line| {
+        line.split_once(". ")
+            .is_some_and(|(start, _)| start.trim_start_matches("| ").parse::<u8>().is_ok())
+    });
+    let mut count = 0;
+    for step in steps {
+        let mut last = repository().to_owned();
+        for name in step.rsplit('|').nth(1).unwrap().split('`').skip(1).step_by(2) {
+            // A short name is beside the one before it, or beside one of its folders.
+            let found = last.ancestors().map(|folder| folder.join(name)).find(|path| path.exists());
+            last = found.unwrap_or_else(|| panic!("there is no {name}"));
+            count += 1;
+        }
+    }
+    assert!(count > 20);
+}
