@@ -137,8 +137,11 @@ unfinished_scripts() {
 }
 
 # save_output [LINES]: all that cloud-init has printed for this init, on any boot, and then LINES.
+# Its making of SSH host keys is left out, as that would crowd a failure out of the last lines.
 save_output() {
-    tail -c "+$(($(cat "$state/log-start") + 1))" "$cloud_log" >"$state/log"
+    tail -c "+$(($(cat "$state/log-start") + 1))" "$cloud_log" |
+        sed -E -e '/^(Generating public.private|Your .* has been saved in|The key.*(fingerprint|randomart))/d' \
+            -e '/^(SHA256:[^ ]{43} |[|+].{17}[|+]$)/d' >"$state/log"
     [ -z "$1" ] || printf '%s\n' "$1" >>"$state/log"
 }
 
