@@ -60,7 +60,7 @@ impl ServiceEndpoints {
             && wanted.target_port > 0
             && !snapshot.kubernetes.terminating.contains(&key.namespace);
         let host_port = resolved.port.filter(|_| is_possible && !is_foreign)?;
-        let is_https = wanted.door.tls && wanted.door.protocol == Protocol::Http;
+        let is_https = wanted.route_config.tls && wanted.route_config.protocol == Protocol::Http;
         let port = if is_https { 443 } else { wanted.target_port };
         let metadata = |name: &str| json!({"name": name, "ownerReferences": [exposure.controller_owner_ref(&())]});
         let spec = json!({"ipFamilyPolicy": "PreferDualStack", "ports": [{"name": "door", "port": port, "targetPort": host_port}]});

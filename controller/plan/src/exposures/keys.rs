@@ -61,7 +61,7 @@ impl Source {
             make_authority(builder, secret)?;
             return Err(Cause::new(Reason::Pending, "making the CA"));
         }
-        let given = wanted.door.hostnames.iter().chain(&spec.tls.hostnames).cloned();
+        let given = wanted.route_config.hostnames.iter().chain(&spec.tls.hostnames).cloned();
         let mut seen = BTreeSet::new();
         let names = given
             .chain(endpoints::host_names(snapshot, exposure, &wanted.config))

@@ -67,13 +67,14 @@ pub(crate) fn plan<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) 
     let mut all: Vec<_> = retained.iter().map(unreadable::Retained::resolved).collect();
     for resolved in all.iter().filter(|resolved| resolved.port.is_some()) {
         // It has the port already, so this only keeps others from clashing with it.
-        let _ = ports.assign(snapshot, resolved.exposure, &resolved.wanted.door);
+        let _ = ports.assign(snapshot, resolved.exposure, &resolved.wanted.route_config);
     }
     for exposure in oldest_first {
         builder.focus_on(Kind::Exposure, &Key::of(exposure));
         let (wanted, refusal) = Wanted::of(snapshot, exposure);
         let is_local = exposure.spec.mode != Mode::Ingress;
-        let port = is_local.then(|| ports.assign(snapshot, exposure, &wanted.door)).transpose();
+        let port =
+            is_local.then(|| ports.assign(snapshot, exposure, &wanted.route_config)).transpose();
         if port.is_err() && exposure.spec.port.is_none() {
             // Any other Exposure may free a port.
             builder.plan_again();
@@ -139,17 +140,17 @@ impl<'a> ResolvedExposure<'a> {
             }
         }
         for &Replica { instance, host, ref withheld } in hosts.into_values() {
-            let mut door = self.wanted.door.clone();
-            door.publish_not_ready_addresses &= host.has(Feature::NotReadyAddresses);
+            let mut route_config = self.wanted.route_config.clone();
+            route_config.publish_not_ready_addresses &= host.has(Feature::NotReadyAddresses);
             let route = if let Some(cause) = withheld {
                 Err(cause.clone())
             } else if host.has(Feature::Doors) {
                 let keys =
                     source.as_ref().map(|source| source.seal(builder, exposure, host)).transpose();
                 keys.map(|keys| {
-                    self.route(&snapshot.settings.site, Some(RouteConfig { keys, ..door }))
+                    self.route(&snapshot.settings.site, Some(RouteConfig { keys, ..route_config }))
                 })
-            } else if door.is_plain() && !is_shared {
+            } else if route_config.is_plain() && !is_shared {
                 Ok(self.route(&snapshot.settings.site, None))
             } else {
                 Err(Cause::new(
@@ -175,14 +176,14 @@ impl<'a> ResolvedExposure<'a> {
         Some(Replica { instance, host, withheld })
     }
 
-    fn route(&self, site: &str, door: Option<RouteConfig>) -> Route {
+    fn route(&self, site: &str, route_config: Option<RouteConfig>) -> Route {
         Route {
             exposure: self.exposure.name_any(),
             port: self.port.unwrap_or_default(),
             site: site.to_owned(),
             config: self.wanted.config.clone(),
             target_port: self.wanted.target_port,
-            door,
+            door: route_config,
         }
     }
 }
@@ -254,7 +255,7 @@ fn assign_routes(builder: &mut PlanBuilder, all: &[ResolvedExposure]) {
         for (host, route) in &resolved.hosts {
             builder.host_spec(host).routes.extend(route.clone());
         }
-        let Some((port, door)) = place(resolved, all) else { continue };
+        let Some((port, route_config)) = place(resolved, all) else { continue };
         for host in open
             .get(&Some(port))
             .into_iter()
@@ -263,7 +264,7 @@ fn assign_routes(builder: &mut PlanBuilder, all: &[ResolvedExposure]) {
         {
             builder.host_spec(host).routes.push(Route {
                 port,
-                ..resolved.route(&snapshot.settings.site, Some(door.clone()))
+                ..resolved.route(&snapshot.settings.site, Some(route_config.clone()))
             });
         }
     }
@@ -271,15 +272,18 @@ fn assign_routes(builder: &mut PlanBuilder, all: &[ResolvedExposure]) {
 
 /// Its port, and the placeholder to keep there. One that has lost a clash keeps a place only if it is guarded.
 fn place(resolved: &ResolvedExposure, all: &[ResolvedExposure]) -> Option<(u16, RouteConfig)> {
-    let door = resolved.wanted.door.shut();
+    let route_config = resolved.wanted.route_config.shut();
     if let Some(port) = resolved.port {
-        return Some((port, door));
+        return Some((port, route_config));
     }
     let spec = &resolved.exposure.spec;
     let port = spec.port.filter(|_| spec.mode != Mode::Ingress && spec.auth.guards())?.get();
-    let winners = || all.iter().filter(|one| one.port == Some(port)).map(|one| &one.wanted.door);
-    let door = RouteConfig { tls: winners().next()?.tls, ..door };
-    winners().all(|winner| ports::clash(winner, &door).is_none()).then_some((port, door))
+    let winners =
+        || all.iter().filter(|one| one.port == Some(port)).map(|one| &one.wanted.route_config);
+    let route_config = RouteConfig { tls: winners().next()?.tls, ..route_config };
+    winners()
+        .all(|winner| ports::clash(winner, &route_config).is_none())
+        .then_some((port, route_config))
 }
 
 /// The Secret that an Exposure needs.

@@ -55,7 +55,7 @@ impl Ports {
         &mut self,
         snapshot: &Snapshot,
         exposure: &Exposure,
-        door: &RouteConfig,
+        route_config: &RouteConfig,
     ) -> Result<u16, Cause> {
         let name = exposure.name_any();
         let Some(port) = exposure.spec.port.map(u16::from) else {
@@ -71,11 +71,11 @@ impl Ports {
             Holders::Lessee(holder) => taken(holder, "a leased port is not shared"),
             Holders::Sharers(older) => {
                 if let Some((holder, why)) =
-                    older.iter().find_map(|(holder, its)| Some((holder, clash(its, door)?)))
+                    older.iter().find_map(|(holder, its)| Some((holder, clash(its, route_config)?)))
                 {
                     return taken(holder, why);
                 }
-                older.push((name, door.clone()));
+                older.push((name, route_config.clone()));
                 Ok(port)
             }
         }

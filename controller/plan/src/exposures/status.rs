@@ -39,7 +39,7 @@ pub(super) fn report(
         port: resolved.port,
         audience: resolved
             .wanted
-            .door
+            .route_config
             .guard
             .as_ref()
             .map(|guard| guard.audience.clone())
@@ -114,7 +114,7 @@ fn fault(snapshot: &Snapshot, resolved: &ResolvedExposure, best: Option<Report>)
             snapshot.host(name).is_some_and(|host| !host.has(Feature::NotReadyAddresses))
         };
         let state = match (
-            resolved.wanted.door.publish_not_ready_addresses,
+            resolved.wanted.route_config.publish_not_ready_addresses,
             resolved.hosts.keys().find(is_too_old),
         ) {
             (false, _) => "Ready".into(),
@@ -131,19 +131,20 @@ fn fault(snapshot: &Snapshot, resolved: &ResolvedExposure, best: Option<Report>)
 }
 
 fn describe_port(resolved: &ResolvedExposure, address: IpAddr, status: &mut ExposureStatus) {
-    let (door, port) = (&resolved.wanted.door, resolved.port.unwrap_or_default());
-    let scheme = match (door.protocol, door.tls) {
+    let (route_config, port) = (&resolved.wanted.route_config, resolved.port.unwrap_or_default());
+    let scheme = match (route_config.protocol, route_config.tls) {
         (Protocol::Http, false) => "http",
         (Protocol::Http, true) => "https",
         (Protocol::Tcp, false) => "tcp",
         (Protocol::Tcp, true) => "tls",
         (Protocol::Other(_), _) => return,
     };
-    status.endpoint = match door.hostnames.first().cloned().unwrap_or_else(|| address.to_string()) {
-        ipv6 if ipv6.contains(':') => format!("[{ipv6}]:{port}"),
-        host => format!("{host}:{port}"),
-    };
-    status.address = format!("{scheme}://{}{}", status.endpoint, door.path);
+    status.endpoint =
+        match route_config.hostnames.first().cloned().unwrap_or_else(|| address.to_string()) {
+            ipv6 if ipv6.contains(':') => format!("[{ipv6}]:{port}"),
+            host => format!("{host}:{port}"),
+        };
+    status.address = format!("{scheme}://{}{}", status.endpoint, route_config.path);
 }
 
 fn describe_ingress(
@@ -188,7 +189,9 @@ fn describe_ingress(
     );
     status.subscriber = Some(subscriber);
 
-    let Some((relay, key)) = wanted.door.relay.as_ref().zip(wanted.key.as_ref()) else { return };
+    let Some((relay, key)) = wanted.route_config.relay.as_ref().zip(wanted.key.as_ref()) else {
+        return;
+    };
     let Some((relay_host, port)) = split_port(&relay.address) else { return };
     let plain_port = port.filter(|port| *port != 443);
     let public_host = exposure.spec.public_host.as_str();
@@ -202,7 +205,7 @@ fn describe_ingress(
         // A public host on another port is a proxy before the relay, which ends TLS.
         _ => format!("https://{host}"),
     };
-    let url = format!("{origin}{}", wanted.door.path);
+    let url = format!("{origin}{}", wanted.route_config.path);
     if resolved.refusal.is_none() {
         (status.address, status.endpoint) = (url.clone(), url.clone());
     }

@@ -23,8 +23,10 @@ pub(super) fn choose<'r, 'a>(
     let route = |replica: &Replica<'a>| own_route(replica.host, exposure);
     let (mut dialling, idle): (Vec<_>, Vec<_>) =
         candidates(exposure, replicas).into_iter().partition(|one| {
-            let door = route(one).and_then(|route| route.door.as_ref());
-            door.is_some_and(|door| door.relay == resolved.wanted.door.relay)
+            let route_config = route(one).and_then(|route| route.door.as_ref());
+            route_config.is_some_and(|route_config| {
+                route_config.relay == resolved.wanted.route_config.relay
+            })
         });
     if dialling.is_empty() {
         return idle.into_iter().min_by_key(|one| route(one).is_none()).into_iter().collect();

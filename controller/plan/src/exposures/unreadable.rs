@@ -51,13 +51,13 @@ fn stand_in(snapshot: &Snapshot, route: &Route) -> Exposure {
 
 impl Retained<'_> {
     pub fn resolved(&self) -> ResolvedExposure<'_> {
-        let Route { config, target_port, door, port, .. } = self.route.clone();
+        let Route { config, target_port, door: route_config, port, .. } = self.route.clone();
         // Without a configuration, connections are passed on whole.
-        let door =
-            door.unwrap_or(RouteConfig { protocol: Protocol::Tcp, ..RouteConfig::default() });
+        let route_config = route_config
+            .unwrap_or(RouteConfig { protocol: Protocol::Tcp, ..RouteConfig::default() });
         ResolvedExposure {
             exposure: &self.stand_in,
-            wanted: Wanted { config, target_port, door, key: None },
+            wanted: Wanted { config, target_port, route_config, key: None },
             port: Some(port).filter(|port| *port > 0),
             refusal: None,
             hosts: self.hosts.iter().map(|(host, route)| (*host, Ok((*route).clone()))).collect(),
@@ -85,7 +85,7 @@ pub(super) fn service(
     let reported = status.and_then(|now| now.conditions.get(ConditionType::Ready));
     let is_current = |route: &Route| {
         let generation = match &route.door {
-            Some(door) => door.generation,
+            Some(route_config) => route_config.generation,
             None => reported.and_then(|ready| ready.observed_generation),
         };
         !is_shut(route) && route.config == *config && generation == exposure.metadata.generation
@@ -101,7 +101,7 @@ pub(super) fn service(
         })
         .ok_or_else(|| unreadable("so only what was served, and is guarded as asked, is served"))?;
     let protocol = match &route.door {
-        Some(door) => door.protocol,
+        Some(route_config) => route_config.protocol,
         None if status.is_some_and(|now| now.address.starts_with("tcp:")) => Protocol::Tcp,
         None => Protocol::Http,
     };
@@ -109,7 +109,7 @@ pub(super) fn service(
 }
 
 /// Whether a route enforces all that the JSON of an Exposure's spec asks for.
-fn is_guarded_as_asked(door: Option<&RouteConfig>, spec: &Value) -> bool {
+fn is_guarded_as_asked(route_config: Option<&RouteConfig>, spec: &Value) -> bool {
     let field = |name: &str| spec.get(name).cloned().unwrap_or_default();
     let (Ok(mode), Ok(suspend), Ok(auth), Ok(tls)) = (
         from_value::<Option<Mode>>(field("mode")),
@@ -119,16 +119,16 @@ fn is_guarded_as_asked(door: Option<&RouteConfig>, spec: &Value) -> bool {
     ) else {
         return false;
     };
-    let door = door.cloned().unwrap_or_default();
+    let route_config = route_config.cloned().unwrap_or_default();
     let has_mode = match mode.unwrap_or_default() {
-        Mode::Local => door.relay.is_none(),
-        Mode::Ingress => door.relay.is_some(),
+        Mode::Local => route_config.relay.is_none(),
+        Mode::Ingress => route_config.relay.is_some(),
         Mode::Other(_) => false,
     };
-    let allowed = door.guard.map(|guard| guard.allowed);
+    let allowed = route_config.guard.map(|guard| guard.allowed);
     let has_auth = auth.filter(Auth::guards).is_none_or(|auth| Some(auth.allowed_dids) == allowed);
-    let has_tls = (tls.filter(|tls| tls.enabled && door.relay.is_none()))
-        .is_none_or(|tls| door.tls && tls.ca_bundle == door.ca_bundle);
+    let has_tls = (tls.filter(|tls| tls.enabled && route_config.relay.is_none()))
+        .is_none_or(|tls| route_config.tls && tls.ca_bundle == route_config.ca_bundle);
     has_mode && has_auth && has_tls && suspend != Some(true)
 }
 
@@ -140,7 +140,7 @@ fn routes<'a>(snapshot: &'a Snapshot, name: &str) -> impl Iterator<Item = (&'a s
 }
 
 pub(super) fn is_shut(route: &Route) -> bool {
-    route.door.as_ref().is_some_and(|door| door.shut)
+    route.door.as_ref().is_some_and(|route_config| route_config.shut)
 }
 
 /// A host prefers its earlier routes, which are the older Exposures'. An unreadable one's age is

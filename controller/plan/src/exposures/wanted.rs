@@ -15,7 +15,7 @@ pub(super) struct Wanted {
     /// 0 while the service is missing.
     pub target_port: u16,
     /// Without its keys, which differ by host.
-    pub door: RouteConfig,
+    pub route_config: RouteConfig,
     /// Its DID is the audience of callers' tokens, and its name at a relay.
     pub key: Option<DidKey>,
 }
@@ -39,7 +39,7 @@ impl Wanted {
             hostnames.push(spec.hostname.trim_end_matches('.').to_ascii_lowercase());
             hostnames.extend(endpoints::host_names(snapshot, exposure, &config));
         }
-        let door = RouteConfig {
+        let route_config = RouteConfig {
             generation: exposure.metadata.generation,
             protocol: service.as_ref().map(|(_, protocol)| *protocol).unwrap_or_default(),
             hostnames,
@@ -53,7 +53,7 @@ impl Wanted {
         };
         let target_port = service.as_ref().map_or(0, |(port, _)| *port);
         let refusal = refusal(spec).or(service.err()).or(relay.err()).or(key.clone().err());
-        (Self { config, target_port, door, key: key.unwrap_or_default() }, refusal)
+        (Self { config, target_port, route_config, key: key.unwrap_or_default() }, refusal)
     }
 }
 
