@@ -7,7 +7,7 @@ build_packages=(build-essential pkg-config libvirt-dev ca-certificates curl)
 host_packages() {
     local qemu=qemu-system
     case $(dpkg --print-architecture) in
-    amd64) qemu=qemu-system-x86 ;;
+    amd64) qemu="qemu-system-x86" ;;
     arm64) qemu="qemu-system-arm qemu-efi-aarch64" ;;
     esac
     echo "crun dnsmasq-base e2fsprogs libvirt-daemon-system $qemu"
