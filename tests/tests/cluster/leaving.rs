@@ -109,3 +109,18 @@ fn unenroll_removes_what_enroll_made_and_the_host_can_be_cleaned() {
     host.nodeboot("purge db-0.data").ok();
     host.assert_empty();
 }
+
+#[test]
+fn a_lease_whose_owner_is_not_the_present_node_host_is_renewed() {
+    let site = Site::default();
+    let (cluster, host) = (Cluster::new(&site), site.host("a"));
+    let _running = (cluster.controller_with(IMPATIENT), cluster.join(&host, ""));
+    let lease = "lease host.a -n nodeboot-system";
+    let disown =
+        format!(r#"patch {lease} --type merge -p '{{"metadata": {{"ownerReferences": null}}}}'"#);
+    eventually("the Lease", || cluster.kubectl(&disown).succeeded());
+    let renewed_at =
+        || cluster.kubectl(&format!("get {lease} -o jsonpath={{.spec.renewTime}}")).ok();
+    let before = renewed_at();
+    eventually("a renewal", || renewed_at() != before);
+}

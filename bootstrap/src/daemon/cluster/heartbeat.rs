@@ -90,6 +90,13 @@ async fn renew(api: &Api<Lease>, owner: OwnerReference) -> anyhow::Result<()> {
         renew_time: Some(MicroTime(Timestamp::now())),
         ..LeaseSpec::default()
     };
+    // The owner is left as it is. A cluster may refuse a change of it, as when the NodeHost has been made
+    // anew, and the garbage collector then removes the Lease.
+    let renewal = Patch::Merge(serde_json::json!({"spec": spec}));
+    match api.patch(&name, &PatchParams::default(), &renewal).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() => {}
+        renewed => return Ok(renewed.map(drop)?),
+    }
     let metadata = ObjectMeta {
         name: Some(name.clone()),
         owner_references: Some(vec![owner]),
