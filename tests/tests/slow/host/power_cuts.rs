@@ -46,6 +46,18 @@ cp /usr/local/bin/qemu-img /etc/libvirt/hooks/qemu; systemctl reload libvirtd; s
         .ok();
 }
 
+/// Pauses all VMs but one NodeConfig's. Many that boot at once on one emulated CPU hardly get on.
+fn run_only(host: &EmulatedHost, config: &str) {
+    // One that is just being started or removed refuses.
+    host.sh(&format!(
+        "for domain in $(virsh list --name --state-running); do
+    [[ $domain == nodeboot-{config}-0-* ]] || virsh suspend $domain || true
+done
+virsh list --name --state-paused | {{ grep nodeboot-{config}-0- || true; }} | xargs -r virsh resume"
+    ))
+    .ok();
+}
+
 /// Serves the file slowly, and never its end, until `released` is set.
 fn trickling(site: &Site, name: &str, bytes: Vec<u8>, released: &Arc<OnceLock<()>>) -> Value {
     let (hash, file, released) = (sha256(&bytes), Reply::file(bytes), released.clone());
@@ -65,7 +77,7 @@ fn a_power_cut_at_any_point_loses_no_data_and_the_work_goes_on_afterwards() {
         let fields = json!({
             "initFile": serving(&format!("{COUNT_ON_VOLUME}\n{script}")),
             "envVars": [{"name": "GREETING", "value": greeting}],
-            "spec": {"volumes": [{"name": "data", "size": "8Mi"}], "stopTimeout": "1h"},
+            "spec": {"volumes": [{"name": "data", "size": "8Mi"}], "stopTimeout": "1h", "initTimeout": "1h"},
         });
         site.config(name, fields)
     };
@@ -76,13 +88,17 @@ touch /run/first; ip route replace default via 192.168.122.1"
             .replace("URL", &site.origin.url("pressed"));
     let old =
         REPLACED.map(|name| config(name, "old", if name == "old-stopping" { &stuck } else { "" }));
-    host.up(&old, "").ok();
-    let unfinished = json!({"initFile": "#!/bin/sh\nsleep 9999", "spec": {"stopTimeout": "1s"}});
+
+    let unfinished = json!({"initFile": "#!/bin/sh\nsleep 9999", "spec": {"stopTimeout": "1s", "initTimeout": "1h"}});
     let brief = ["new-init", "removed"].map(|name| site.config(name, unfinished.clone()));
     host.up(&brief, "--wait running").ok();
+    run_only(&host, "new-init");
     eventually("an init to begin", || {
         host.instance("new-init-0").cause().message == "running its init"
     });
+
+    run_only(&host, "none");
+    host.up(&old, "").ok();
 
     let released = Arc::default();
     let small = fs::read(Guest::Small.image()).unwrap();
@@ -122,14 +138,21 @@ touch /run/first; ip route replace default via 192.168.122.1"
     released.set(()).unwrap();
     host.boot();
 
+    let is_made =
+        |one: &NodeInstance| one.built().is_some_and(|vm| vm.incarnation == one.spec.incarnation);
+    eventually("every VM to be made", || {
+        run_only(&host, "none");
+        let all: Vec<NodeInstance> = host.get("instances");
+        all.iter().all(|one| {
+            is_made(one) && one.spec.next.is_none() && one.cause().reason == Reason::Paused
+        })
+    });
     for name in REPLACED.iter().chain(&["new-disk", "new-start"]) {
+        run_only(&host, name);
         eventually(name, || {
             let instance = host.instance(&format!("{name}-0"));
             assert_ne!(instance.phase(), Phase::Failed, "{instance:?}");
-            let incarnation = instance.built().map(|vm| vm.incarnation);
             instance.phase() == Phase::Ready
-                && incarnation == Some(instance.spec.incarnation)
-                && instance.spec.next.is_none()
         });
         let url = host.url(name);
         let page = |path| site.curl(&format!("{url}/{path}")).ok();
@@ -137,6 +160,7 @@ touch /run/first; ip route replace default via 192.168.122.1"
         assert_eq!(["", "runs", "seen"].map(page), ["new", "ran", vms_seen], "{name}");
     }
     // An init is not run twice, and the status says why this one never finished.
+    run_only(&host, "new-init");
     eventually("the interrupted init", || host.instance("new-init-0").phase() == Phase::Failed);
     assert_eq!(host.instance("new-init-0").cause().reason, Reason::InitInterrupted);
 
