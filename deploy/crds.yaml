@@ -3196,6 +3196,11 @@ spec:
                   - digest
                   type: object
                 type: array
+              orphanOwners:
+                additionalProperties:
+                  type: string
+                description: By an orphan's domain, the UID of the NodeInstance that it was made for.
+                type: object
               orphans:
                 description: VMs of ours that no object asks for. They are left alone.
                 items:
@@ -3215,9 +3220,6 @@ spec:
                       - name
                       - namespace
                       type: object
-                    owner:
-                      description: The UID of the NodeInstance that it was made for.
-                      type: string
                     resources:
                       default:
                         cpus: 0

@@ -62,7 +62,10 @@ impl HostContext {
                     status.taken += report.resources;
                 }
             }
-            status.orphans.extend(report.orphan.clone().filter(|orphan| sees(&orphan.site)));
+            if sees(&identity.site) {
+                status.orphans.extend(report.orphan.clone());
+                status.orphan_owners.extend(report.orphan_owner());
+            }
         }
         if authority == Authority::Cluster {
             (status.images, status.prewarm) = (now.images.clone(), now.prewarm.clone());

@@ -126,6 +126,8 @@ pub struct Report {
     pub instance: Option<Arc<NodeInstance>>,
     pub status: NodeInstanceStatus,
     pub orphan: Option<Orphan>,
+    /// The UID of the NodeInstance that its VM belongs to.
+    pub owner: Option<String>,
     /// What its VM takes of the host.
     pub resources: Resources,
     pub root_disk: Size,
@@ -139,6 +141,11 @@ pub struct Report {
 }
 
 impl Report {
+    /// Its entry in a NodeHost's `orphanOwners`.
+    pub fn orphan_owner(&self) -> Option<(String, String)> {
+        Some((self.orphan.as_ref()?.domain.clone(), self.owner.clone()?))
+    }
+
     /// Its status, if that is of this very object and not of an earlier one of the name.
     pub fn status_for(&self, instance: &NodeInstance) -> Option<&NodeInstanceStatus> {
         (self.instance.as_ref()?.metadata.uid == instance.metadata.uid).then_some(&self.status)

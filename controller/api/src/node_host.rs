@@ -157,6 +157,9 @@ pub struct NodeHostStatus {
     /// VMs of ours that no object asks for. They are left alone.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orphans: Vec<Orphan>,
+    /// By an orphan's domain, the UID of the NodeInstance that it was made for.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub orphan_owners: BTreeMap<String, String>,
     /// The volumes on this host's disks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<StoredVolume>,
@@ -259,9 +262,6 @@ pub struct Orphan {
     /// It was stopped because its instance was made anew on another host.
     #[serde(default, skip_serializing_if = "is_default")]
     pub superseded: bool,
-    /// The UID of the NodeInstance that it was made for.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub owner: String,
 }
 
 impl Orphan {

@@ -40,7 +40,6 @@ pub fn report(state: &State, previous: &Conditions, now: Timestamp) -> Report {
             .unwrap_or_default(),
         resources,
         superseded: desired == DesiredState::Superseded,
-        owner: record.built.as_ref().map(|built| built.owner.clone()).unwrap_or_default(),
     });
     let built = record.built.as_ref().filter(|_| !is_orphan);
     let is_on = state.is_on() && state.stopping_since.is_none() && desired == DesiredState::Running;
@@ -48,6 +47,7 @@ pub fn report(state: &State, previous: &Conditions, now: Timestamp) -> Report {
         instance: record.instance.clone(),
         status: status(state, previous, built, orphan.as_ref(), is_on, now),
         orphan,
+        owner: record.built.as_ref().map(|built| built.owner.clone()),
         resources,
         root_disk: vms().next().and_then(|vm| vm.shape.disk).unwrap_or_default(),
         is_live: desired == DesiredState::Running

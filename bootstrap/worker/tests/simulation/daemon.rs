@@ -220,6 +220,11 @@ impl Daemon {
             address: Some([10, 0, 0, self.name.as_bytes()[0]].into()),
             capacity: Resources { cpus: 8, memory: machine.memory },
             orphans: machine.reports.values().filter_map(|report| report.orphan.clone()).collect(),
+            orphan_owners: machine
+                .reports
+                .values()
+                .filter_map(|report| report.orphan_owner())
+                .collect(),
             volumes: volumes
                 .map(|(id, one)| StoredVolume { id: id.clone(), size: one.size, claimed: false })
                 .collect(),

@@ -9,13 +9,16 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
     let snapshot = builder.snapshot;
     for (key, host) in &snapshot.objects.hosts {
         for orphan in host.status.iter().flat_map(|status| &status.orphans) {
+            let owner =
+                host.status.as_ref().and_then(|status| status.orphan_owners.get(&orphan.domain));
+            let Some(owner) = owner else { continue };
             let has_tombstone =
-                host.spec.tombstones.iter().any(|tombstone| tombstone.uid == orphan.owner);
+                host.spec.tombstones.iter().any(|tombstone| tombstone.uid == *owner);
             if !has_tombstone && is_duplicate(snapshot, host, orphan) {
                 builder.host_spec(&key.name).tombstones.push(Tombstone {
                     site: orphan.site.clone(),
                     instance: orphan.instance.clone(),
-                    uid: orphan.owner.clone(),
+                    uid: owner.clone(),
                 });
             }
         }
@@ -30,8 +33,5 @@ fn is_duplicate(snapshot: &Snapshot, host: &NodeHost, orphan: &Orphan) -> bool {
             snapshot.host_key(&instance.spec.host).is_some_and(|key| Some(key) != own_key);
         is_another_machine && instance.holds(ConditionType::Running)
     });
-    orphan.site == snapshot.settings.site
-        && !orphan.superseded
-        && !orphan.owner.is_empty()
-        && runs_elsewhere
+    orphan.site == snapshot.settings.site && !orphan.superseded && runs_elsewhere
 }

@@ -96,7 +96,6 @@ fn a_superseded_vm_draws_no_instance_back() {
         values: String::new(),
         resources: Resources::default(),
         superseded: true,
-        owner: String::new(),
     }];
     assert_eq!(fleet.declare(&web("")).settle().hosts(), ["b"]);
 }
@@ -162,8 +161,8 @@ fn an_orphan_whose_instance_runs_on_another_machine_is_stopped() {
             values: String::new(),
             resources: Resources::default(),
             superseded: false,
-            owner: "earlier".into(),
         }];
+        status.orphan_owners = [(String::new(), "earlier".into())].into();
         let instance = fleet.snapshot.objects.instances.values_mut().next().unwrap();
         let conditions = &mut instance.status.as_mut().unwrap().conditions;
         conditions.set(ConditionType::Running, true, Reason::Ready, fleet.now);
