@@ -7,7 +7,7 @@ mod prewarm;
 mod router;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
@@ -40,6 +40,8 @@ pub struct Host {
     routes: watch::Sender<BTreeMap<Authority, Vec<Route>>>,
     /// Absent until a cluster has said.
     prewarm: watch::Sender<Option<Vec<Prewarm>>>,
+    /// The UIDs in all tombstones seen so far. An instance may arrive after its own.
+    superseded: Mutex<BTreeSet<String>>,
     /// The cluster wants its VMs here stopped.
     maintenance: AtomicBool,
     reports: ReportWatcher,
@@ -67,6 +69,7 @@ impl Host {
             workers,
             routes,
             prewarm: watch::Sender::default(),
+            superseded: Mutex::default(),
             maintenance: maintenance.into(),
             reports: ReportWatcher::new().context("cannot watch files")?,
             runtime: Handle::current(),
@@ -171,9 +174,20 @@ impl Host {
     ) {
         let is_theirs = |identity: &Identity| self.context.authority(&identity.site) == authority;
         let bound = instances.filter(|instance| !instance.spec.host.is_empty());
-        let given: BTreeMap<_, _> =
+        let mut given: BTreeMap<_, _> =
             bound.map(|one| (identity(one), one)).filter(|(one, _)| is_theirs(one)).collect();
         let mut workers = self.workers();
+        let superseded = self.superseded.lock().unwrap_or_else(PoisonError::into_inner);
+        given.retain(|identity, instance| {
+            let uid = &instance.metadata.uid;
+            let has_it = || {
+                workers
+                    .get(identity)
+                    .and_then(|one| one.version.as_ref())
+                    .is_some_and(|(known, ..)| known == uid)
+            };
+            !uid.as_ref().is_some_and(|uid| superseded.contains(uid)) || has_it()
+        });
         for (identity, handle) in workers.iter_mut() {
             if is_theirs(identity)
                 && !given.contains_key(identity)
@@ -231,6 +245,12 @@ impl Host {
                 |one: &Identity| self.context.authority(&one.site) == Authority::Cluster;
             self.tell(is_the_clusters, || Message::Maintenance(on).into());
         }
+    }
+
+    /// From now on no worker is given one of these instances, unless it has it already.
+    pub fn note_tombstones(&self, tombstones: &[Tombstone]) {
+        let mut superseded = self.superseded.lock().unwrap_or_else(PoisonError::into_inner);
+        superseded.extend(tombstones.iter().map(|one| one.uid.clone()));
     }
 
     /// Succeeds once the VM's worker has it on disk.

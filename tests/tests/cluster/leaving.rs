@@ -124,3 +124,25 @@ fn a_lease_whose_owner_is_not_the_present_node_host_is_renewed() {
     let before = renewed_at();
     eventually("a renewal", || renewed_at() != before);
 }
+
+#[test]
+fn an_instance_that_was_given_up_before_its_host_saw_it_is_never_started() {
+    let site = Site::default();
+    let (cluster, host) = (Cluster::new(&site), site.host("a"));
+    let (controller, daemon) = (cluster.controller(), cluster.join(&host, ""));
+    cluster.wait_for_hosts(1);
+    drop(daemon);
+    cluster.apply(&site.config("web", json!({}))).ok();
+    eventually("the instance", || cluster.instances("web").len() == 1);
+    drop(controller);
+    let instance = cluster.instances("web").remove(0);
+    let (uid, key) =
+        (instance.metadata.uid.unwrap(), json!({"namespace": "default", "name": "web-0"}));
+    let patch = json!({"spec": {"tombstones": [{"site": instance.spec.site, "instance": key, "uid": uid}]}});
+    cluster.kubectl(&format!("patch nodehost a --type merge -p '{patch}'")).ok();
+
+    let _daemon = cluster.join(&host, "");
+    cluster.wait_to_see("get nodehost a -o jsonpath={.status.heeded}", &[&uid]);
+    assert!(!host.nodeboot("get instances").ok().contains("web-0"));
+    host.assert_empty();
+}

@@ -41,6 +41,9 @@ impl InstanceSync {
             Ok(()) if self.reflector.is_current() && !was_current => link::note(&self.host, None),
             Ok(()) => {}
         }
+    }
+
+    pub fn assign(&self) {
         // A watch outlives its credentials, and must not bring back a VM that has been purged.
         if link::is_refused(&self.host) {
             return;

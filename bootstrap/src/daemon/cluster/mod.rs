@@ -78,8 +78,11 @@ pub async fn run(
     let mut due: Option<Instant> = None;
     loop {
         tokio::select! {
-            _ = own.reflector.handle_next() => heartbeat.follow(own.lease()),
-            () = instances.handle_next() => {}
+            _ = own.reflector.handle_next() => {
+                heartbeat.follow(own.lease());
+                assign(&own, &instances);
+            }
+            () = instances.handle_next() => assign(&own, &instances),
             _ = changes.changed() => {}
             // A watch may have died without a word, or be waiting on an etcd that was restored.
             () = heartbeat.recovered() => {
@@ -100,6 +103,12 @@ pub async fn run(
             }
         }
         due = due.into_iter().chain([Instant::now() + COALESCE]).min();
+    }
+}
+
+fn assign(own: &NodeHostSync, instances: &InstanceSync) {
+    if own.note_tombstones() {
+        instances.assign();
     }
 }
 

@@ -108,6 +108,12 @@ impl NodeHostSync {
         Ok(())
     }
 
+    /// Says whether the NodeHost has been listed. Until then no instance is known not to be superseded.
+    pub fn note_tombstones(&self) -> bool {
+        self.object().inspect(|own| self.host.note_tombstones(&own.spec.tombstones));
+        self.reflector.objects.is_some()
+    }
+
     fn object(&self) -> Option<&NodeHost> {
         self.reflector.decoded().next()
     }
@@ -159,6 +165,7 @@ impl NodeHostSync {
             Availability::Other(_) => was_in_maintenance,
             _ => was_in_maintenance && !knows_instances,
         };
+        host.note_tombstones(&spec.tombstones);
         host.serve(Authority::Cluster, &spec.routes);
         host.prewarm(&spec.prewarm);
         spec.membership

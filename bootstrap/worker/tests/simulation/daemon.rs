@@ -2,7 +2,7 @@
 
 use std::{
     cell::RefCell,
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::{Arc, Mutex},
     time::Instant,
@@ -28,6 +28,7 @@ pub struct Daemon {
     host: Option<NodeHost>,
     instances: Option<Vec<NodeInstance>>,
     applied_tombstones: Arc<Mutex<Vec<String>>>,
+    superseded: BTreeSet<String>,
     discarded: Vec<String>,
 }
 
@@ -57,6 +58,7 @@ impl Daemon {
             host: None,
             instances: None,
             applied_tombstones: Arc::default(),
+            superseded: BTreeSet::new(),
             discarded: Vec::new(),
         };
         stored.into_iter().for_each(|(name, record)| daemon.spawn_worker(&name, record));
@@ -80,12 +82,19 @@ impl Daemon {
     }
 
     pub fn watch_instances(&mut self, api: &ApiServer) {
-        if !self.has_started() {
+        if self.host.is_none() {
             return;
         }
-        let own = Vec::from_iter(
-            api.objects.instances.values().filter(|one| one.spec.host == self.name).cloned(),
-        );
+        let is_given = |one: &&NodeInstance| {
+            let assigned =
+                self.workers.get(&Key::of(*one).name).and_then(|it| it.assigned.as_ref());
+            let is_superseded =
+                one.metadata.uid.as_ref().is_some_and(|uid| self.superseded.contains(uid));
+            one.spec.host == self.name
+                && (!is_superseded
+                    || assigned.is_some_and(|it| it.metadata.uid == one.metadata.uid))
+        };
+        let own = Vec::from_iter(api.objects.instances.values().filter(is_given).cloned());
         for name in own.iter().map(|one| Key::of(one).name) {
             if !self.workers.contains_key(&name) {
                 self.spawn_worker(&name, None);
@@ -106,6 +115,8 @@ impl Daemon {
     pub fn watch_host(&mut self, api: &ApiServer) {
         self.host =
             api.objects.hosts.get(&Key::global(&self.name)).filter(|_| self.has_started()).cloned();
+        let tombstones = self.host.iter().flat_map(|host| &host.spec.tombstones);
+        self.superseded.extend(tombstones.map(|one| one.uid.clone()));
     }
 
     pub fn command(

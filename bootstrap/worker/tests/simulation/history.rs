@@ -189,7 +189,7 @@ impl<'t> History<'t> {
         for index in 0..HOSTS.len() {
             use HostStep::*;
             steps.extend(
-                [WatchInstances, WatchHost, Work, Report, Guests]
+                [WatchHost, WatchInstances, Work, Report, Guests]
                     .map(|step| Step::OnHost(index, step)),
             );
         }
