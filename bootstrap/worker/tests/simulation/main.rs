@@ -3,7 +3,8 @@
 //! One seed decides a whole history: what users ask for, what fails, and in which order all else
 //! happens. `promises` is checked after every step, and `endgame` once the faults have stopped.
 //!
-//! `SIMULATION_HISTORIES=N` runs that many. `SIMULATION_SEED=N` replays one, and prints its steps.
+//! `SIMULATION_HISTORIES=N` runs that many, from the seed `SIMULATION_FIRST`.
+//! `SIMULATION_SEED=N` replays one, and prints its steps.
 
 mod api_server;
 mod controller;
@@ -31,12 +32,14 @@ fn no_history_breaks_a_promise_and_each_converges() {
     if let Some(seed) = setting("SIMULATION_SEED") {
         return History::new(seed, Some(&mut |line| println!("{line}"))).run();
     }
-    let (count, next) = (setting("SIMULATION_HISTORIES").unwrap_or(2000), AtomicU64::new(0));
+    let first = setting("SIMULATION_FIRST").unwrap_or(0);
+    let (end, next) =
+        (first + setting("SIMULATION_HISTORIES").unwrap_or(2000), AtomicU64::new(first));
     let first_failure = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        let mut seeds = seeds.take_while(|seed| *seed < count);
+        let mut seeds = seeds.take_while(|seed| *seed < end);
         let failed = seeds.find(|seed| catch_unwind(|| History::new(*seed, None).run()).is_err());
-        next.fetch_max(count, Ordering::Relaxed);
+        next.fetch_max(end, Ordering::Relaxed);
         failed
     };
     let failed = std::thread::scope(|scope| {
