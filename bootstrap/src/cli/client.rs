@@ -27,7 +27,8 @@ impl Client {
     pub fn connect(data_dir: &Path) -> anyhow::Result<Option<Self>> {
         let began = Instant::now();
         for attempt in 0.. {
-            if let Some(client) = Self::connect_now(data_dir)? {
+            // A socket that a power cut left behind may have lost its group, and refuse us.
+            if let Ok(Some(client)) = Self::connect_now(data_dir) {
                 return Ok(Some(client));
             }
             if !service_is_starting(data_dir) {

@@ -30,16 +30,16 @@ const LARGEST_REQUEST: u64 = 256 << 20;
 
 pub fn bind(data_dir: &Path) -> io::Result<UnixListener> {
     let socket = SocketPath::of(data_dir)?;
-    let _ = fs::remove_file(socket.path());
-    let listener = UnixListener::bind(socket.path())?;
+    // Under another name until it has its group, so that no member is refused meanwhile.
+    let new = socket.path().with_extension("new");
+    let _ = fs::remove_file(&new);
+    let listener = UnixListener::bind(&new)?;
     // Where the group is missing or not ours to give, the socket stays its owner's alone.
     let group =
         nix::unistd::Group::from_name("libvirt").ok().flatten().map(|group| group.gid.as_raw());
-    let is_shared = group.is_some() && std::os::unix::fs::chown(socket.path(), None, group).is_ok();
-    fs::set_permissions(
-        socket.path(),
-        fs::Permissions::from_mode(if is_shared { 0o660 } else { 0o600 }),
-    )?;
+    let is_shared = group.is_some() && std::os::unix::fs::chown(&new, None, group).is_ok();
+    fs::set_permissions(&new, fs::Permissions::from_mode(if is_shared { 0o660 } else { 0o600 }))?;
+    fs::rename(new, socket.path())?;
     Ok(listener)
 }
 
