@@ -31,7 +31,8 @@ const LARGEST_REQUEST: u64 = 256 << 20;
 pub fn bind(data_dir: &Path) -> io::Result<UnixListener> {
     let socket = SocketPath::of(data_dir)?;
     // Under another name until it has its group, so that no member is refused meanwhile.
-    let new = socket.path().with_extension("new");
+    // `ss` goes on showing that name, so it holds the real one.
+    let new = socket.path().with_extension("sock.new");
     let _ = fs::remove_file(&new);
     let listener = UnixListener::bind(&new)?;
     // Where the group is missing or not ours to give, the socket stays its owner's alone.
