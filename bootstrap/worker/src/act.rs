@@ -158,6 +158,9 @@ fn remove(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
 /// No worker restarts an orphan, so libvirt is asked to bring it back when the host boots.
 /// One that is off stays off: its instance may run on another host by now.
 pub fn sync_autostart(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
+    if state.unrecorded && state.desired() == DesiredState::Superseded {
+        return state.observed.power.flatten().map_or(Ok(()), |_| driver.disable_autostart());
+    }
     let is_orphan = state.desired() == DesiredState::Orphaned;
     let Some((built, power)) = state.record.built.as_mut().zip(state.observed.power.flatten())
     else {
@@ -165,7 +168,7 @@ pub fn sync_autostart(state: &mut State, driver: &mut impl Driver) -> Result<(),
     };
     let autostart = is_orphan && (power != Power::Off || state.observed.is_saved);
     if built.autostart != autostart {
-        driver.set_autostart(built, autostart)?;
+        if autostart { driver.enable_autostart(built) } else { driver.disable_autostart() }?;
         built.autostart = autostart;
     }
     Ok(())

@@ -36,7 +36,8 @@ pub trait Domain {
     fn resume(&mut self) -> Result<(), Cause>;
     fn press_power_button(&mut self) -> Result<(), Cause>;
     fn cut_power(&mut self) -> Result<(), Cause>;
-    fn set_autostart(&mut self, built: &StoredVm, on: bool) -> Result<(), Cause>;
+    fn enable_autostart(&mut self, built: &StoredVm) -> Result<(), Cause>;
+    fn disable_autostart(&mut self) -> Result<(), Cause>;
 }
 
 /// The instance's record, its VM's files and its volumes.
@@ -126,7 +127,7 @@ pub struct Report {
     pub instance: Option<Arc<NodeInstance>>,
     pub status: NodeInstanceStatus,
     pub orphan: Option<Orphan>,
-    /// The UID of the NodeInstance that its VM belongs to.
+    /// The UID of the NodeInstance that its VM belongs to, or its domain where that is unknown.
     pub owner: Option<String>,
     /// What its VM takes of the host.
     pub resources: Resources,

@@ -120,6 +120,7 @@ impl State {
     pub fn desired(&self) -> DesiredState {
         match self.record.desired() {
             _ if self.purging => DesiredState::Absent,
+            _ if self.unrecorded && self.record.superseded.is_some() => DesiredState::Superseded,
             _ if self.unrecorded => DesiredState::Orphaned,
             DesiredState::Running if self.is_in_maintenance => DesiredState::Stopped,
             desired => desired,

@@ -170,6 +170,10 @@ impl<D: Driver> Worker<D> {
         let is_orphan =
             matches!(state.desired(), DesiredState::Orphaned | DesiredState::Superseded);
         match command {
+            // Without a record its owner is unknown, so any tombstone for its identity counts.
+            Command::Supersede(uid) if state.unrecorded => {
+                state.record.superseded = Some(uid.clone())
+            }
             Command::Supersede(uid) => state.record.supersede(uid),
             Command::Purge if is_orphan => state.purging = true,
             Command::Purge => {

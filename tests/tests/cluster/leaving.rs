@@ -54,6 +54,27 @@ fn a_deleted_host_keeps_its_vm_while_it_is_heard_and_never_starts_it_beside_anot
 }
 
 #[test]
+fn a_second_copy_is_stopped_though_its_record_is_damaged() {
+    let site = Site::default();
+    let (cluster, old, new) = (Cluster::new(&site), site.host("a"), site.host("b"));
+    let (_controller, daemon) = (cluster.controller_with(IMPATIENT), cluster.join(&old, ""));
+    cluster.apply(&site.config("web", json!({}))).ok();
+    cluster.wait_until_ready("nodeconfig/web");
+    let (domain, _other) = (old.domain("web-0"), cluster.join(&new, ""));
+    drop(daemon);
+    cluster.kubectl("delete nodehost a").ok();
+    eventually("the second copy", || !new.running_domains().is_empty());
+    old.sh(&format!("truncate -s 10 data/instances/*/record.json; virsh autostart {domain}")).ok();
+    let stored = || (old.files(), old.sh("cat data/instances/*/record.json").ok());
+    let before = stored();
+
+    let _daemon = cluster.join(&old, "");
+    eventually("the first to stop", || old.running_domains().is_empty());
+    assert_eq!(old.sh("virsh list --all --autostart --name").ok(), "");
+    assert_eq!((old.domains(), stored()), (vec![domain], before));
+}
+
+#[test]
 fn a_retired_hosts_vm_that_was_off_stays_off_under_a_new_name() {
     let site = Site::default();
     let (cluster, mut host) = (Cluster::new(&site), site.host("a"));

@@ -166,9 +166,12 @@ impl Hypervisor {
         if on {
             self.with(|connect| networks::start_all_at_boot(connect, &machine.interfaces))?;
         }
-        self.on_domain(&machine.identity, "set autostart", |domain| {
-            domain.set_autostart(on).map(drop)
-        })?;
+        self.set_domain_autostart(&machine.identity, on)
+    }
+
+    /// The same, leaving its networks as they are.
+    pub fn set_domain_autostart(&self, identity: &Identity, on: bool) -> Result<(), Error> {
+        self.on_domain(identity, "set autostart", |domain| domain.set_autostart(on).map(drop))?;
         definitions::sync()
     }
 

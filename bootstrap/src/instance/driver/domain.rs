@@ -52,7 +52,11 @@ impl Domain for HostDriver {
         self.host.hypervisor.cut_power(&self.identity).map_err(cause_of)
     }
 
-    fn set_autostart(&mut self, built: &StoredVm, on: bool) -> Result<(), Cause> {
-        self.host.hypervisor.set_autostart(&self.describe(built)?, on).map_err(cause_of)
+    fn enable_autostart(&mut self, built: &StoredVm) -> Result<(), Cause> {
+        self.host.hypervisor.set_autostart(&self.describe(built)?, true).map_err(cause_of)
+    }
+
+    fn disable_autostart(&mut self) -> Result<(), Cause> {
+        self.host.hypervisor.set_domain_autostart(&self.identity, false).map_err(cause_of)
     }
 }

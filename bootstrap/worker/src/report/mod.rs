@@ -42,12 +42,15 @@ pub fn report(state: &State, previous: &Conditions, now: Timestamp) -> Report {
         superseded: desired == DesiredState::Superseded,
     });
     let built = record.built.as_ref().filter(|_| !is_orphan);
+    // A tombstone needs an owner to name, even where the record that had it is lost.
+    let stand_in = || state.unrecorded.then(|| record.identity.domain());
+    let owner = record.built.as_ref().map(|built| built.owner.clone()).or_else(stand_in);
     let is_on = state.is_on() && state.stopping_since.is_none() && desired == DesiredState::Running;
     Report {
         instance: record.instance.clone(),
         status: status(state, previous, built, orphan.as_ref(), is_on, now),
         orphan,
-        owner: record.built.as_ref().map(|built| built.owner.clone()),
+        owner,
         resources,
         root_disk: vms().next().and_then(|vm| vm.shape.disk).unwrap_or_default(),
         is_live: desired == DesiredState::Running

@@ -148,8 +148,13 @@ impl Domain for FakeDriver {
         self.stop(|vm| vm.set_power(Power::Off))
     }
 
-    fn set_autostart(&mut self, _: &StoredVm, on: bool) -> Result<(), Cause> {
-        self.change()?.domain.iter_mut().for_each(|domain| domain.autostart = on);
+    fn enable_autostart(&mut self, _: &StoredVm) -> Result<(), Cause> {
+        self.change()?.domain.iter_mut().for_each(|domain| domain.autostart = true);
+        Ok(())
+    }
+
+    fn disable_autostart(&mut self) -> Result<(), Cause> {
+        self.change()?.domain.iter_mut().for_each(|domain| domain.autostart = false);
         Ok(())
     }
 }
