@@ -9,7 +9,10 @@ use nodeboot_api::{
     Application, ApplicationService, Artifact, Cause, Key, Kind, NodeConfig, OWNER_LABEL, Reason,
 };
 
-use crate::{Snapshot, Write, builder::PlanBuilder, model::is_owned_by, template::revision};
+use crate::{
+    Snapshot, Write, builder::PlanBuilder, model::is_owned_by, storage::reclaim_policy,
+    template::revision,
+};
 
 const REGION_LABEL: &str = "topology.kubernetes.io/region";
 /// On a NodeConfig whose image is the default one, of now or of earlier.
@@ -99,6 +102,7 @@ fn node_config(
         config.spec.os_image = Some(inherited_image(snapshot, &config)?);
         config.annotations_mut().insert(INHERITS.into(), "true".into());
     }
+    reclaim_policy::record_generation(&mut config, application);
     config.labels_mut().insert(OWNER_LABEL.into(), application.uid().unwrap_or_default());
     config.metadata.owner_references =
         application.controller_owner_ref(&()).map(|owner| vec![owner]);

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::{Resource, ResourceExt};
 use nodeboot_api::{
-    ApplicationService, Availability, Key, Kind, NodeConfig, NodeHost, NodeInstance, NodeVolume,
-    State, VolumeId,
+    Application, Availability, Key, Kind, NodeConfig, NodeHost, NodeInstance, NodeVolume, State,
+    VolumeId,
 };
 
 use crate::{Heartbeats, KubernetesState, Objects, SiteSettings, WriteTracker};
@@ -60,14 +60,13 @@ impl Snapshot {
         instance.map_or_else(|| stem_of(&key), |instance| key.sibling(&instance.spec.config))
     }
 
-    /// The service that a NodeConfig was made from, as it is declared now.
-    pub(crate) fn service_of(&self, config: &NodeConfig) -> Option<&ApplicationService> {
+    /// The Application that a NodeConfig was made from.
+    pub(crate) fn application_of(&self, config: &NodeConfig) -> Option<&Application> {
         let key = Key::of(config);
-        let mut owners = config.owner_references().iter();
-        let application =
-            owners.find_map(|owner| self.objects.applications.get(&key.sibling(&owner.name)))?;
-        let mut services = application.spec.services.iter();
-        services.find(|one| is_owned_by(config, application) && application.config_key(one) == key)
+        let owners = config.owner_references().iter();
+        owners
+            .filter_map(|owner| self.objects.applications.get(&key.sibling(&owner.name)))
+            .find(|application| is_owned_by(config, *application))
     }
 
     pub(crate) fn is_on_a_drained_host(&self, instance: &NodeInstance) -> bool {

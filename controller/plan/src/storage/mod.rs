@@ -1,6 +1,7 @@
 //! Keeps a NodeVolume for every volume, and deletes data only when its NodeVolume is deleted.
 
 pub(crate) mod adoption;
+pub(crate) mod reclaim_policy;
 
 use std::collections::BTreeMap;
 
@@ -8,8 +9,8 @@ use jiff::Timestamp;
 use kube::{ResourceExt, core::ObjectMeta};
 use nodeboot_api::{
     Attachment, CONFIG_LABEL, Cause, Discard, FINALIZER, KEEP_ANNOTATION, Key, Kind, NodeConfig,
-    NodeInstance, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, Reason, Reclaim, State, Volume,
-    VolumeId, VolumePhase,
+    NodeInstance, NodeVolume, NodeVolumeSpec, NodeVolumeStatus, Reason, Reclaim, State, VolumeId,
+    VolumePhase,
 };
 
 use crate::{
@@ -83,7 +84,7 @@ pub(crate) fn reclaim(
     let (snapshot, mut is_done) = (builder.snapshot, true);
     for declared in config.settings().volumes.iter().filter(|_| !snapshot.kubernetes.uninstalling) {
         let Some(volume) = snapshot.volume(&Key::of(instance), &declared.name) else { continue };
-        let reclaim = policy(snapshot, config, &declared.name);
+        let reclaim = reclaim_policy::of(snapshot, config, &declared.name);
         if volume.spec.reclaim != reclaim {
             let spec = NodeVolumeSpec { reclaim, ..volume.spec.clone() };
             builder.push(Write::Update(NodeVolume { spec, ..volume.clone() }.into()));
@@ -94,16 +95,6 @@ pub(crate) fn reclaim(
         }
     }
     is_done
-}
-
-/// `Delete` only if the NodeConfig says so, and so does its Application, which it may lag behind.
-fn policy(snapshot: &Snapshot, config: &NodeConfig, name: &str) -> Reclaim {
-    let deletes = |volumes: &[Volume]| {
-        volumes.iter().any(|one| one.name == name && one.reclaim == Reclaim::Delete)
-    };
-    let is_agreed = deletes(&config.settings().volumes)
-        && snapshot.service_of(config).is_none_or(|one| deletes(&one.volumes));
-    if is_agreed { Reclaim::Delete } else { Reclaim::Retain }
 }
 
 /// Which of these instances' volumes are erased as soon as their VMs go, if any are.
@@ -173,7 +164,7 @@ fn record(builder: &mut PlanBuilder, instance: &NodeInstance, attachment: &Attac
         size: attachment.size,
         pool: attachment.pool.clone(),
         reclaim: match config {
-            Some(config) => policy(snapshot, config, &id.name),
+            Some(config) => reclaim_policy::of(snapshot, config, &id.name),
             None => existing.map(|volume| volume.spec.reclaim).unwrap_or_default(),
         },
     };
@@ -202,8 +193,9 @@ fn deletes_data(snapshot: &Snapshot, volume: &NodeVolume) -> bool {
     let config = snapshot.objects.configs.get(&snapshot.config_of_volume(volume));
     let kept_until = config.and_then(|config| config.annotations().get(KEEP_ANNOTATION));
     let is_called_off = kept_until.and_then(|time| time.parse().ok()) >= deleted_at(volume);
-    let is_declared_so =
-        config.is_none_or(|config| policy(snapshot, config, &volume.spec.name) == Reclaim::Delete);
+    let is_declared_so = config.is_none_or(|config| {
+        reclaim_policy::of(snapshot, config, &volume.spec.name) == Reclaim::Delete
+    });
     // Deleting a namespace deletes every NodeVolume in it.
     let is_swept_along = snapshot.kubernetes.terminating.contains(&Key::of(volume).namespace)
         && !(volume.spec.reclaim == Reclaim::Delete && is_declared_so);

@@ -385,6 +385,36 @@ fn retain_holds_though_a_services_node_config_cannot_be_told() {
 }
 
 #[test]
+fn a_removed_service_keeps_its_data_unless_delete_was_the_last_word() {
+    let with = |reclaim| {
+        let volume = format!("{{name: data, size: 1Gi, reclaim: {reclaim}}}");
+        shop(&[&format!("name: p, CODE, volumes: [{volume}]"), "name: q, CODE"])
+    };
+    let removed = shop(&["name: q, CODE"]);
+
+    let mut unseen = fleet();
+    unseen.declare(&with("Delete")).settle().declare(&with("Retain")).declare(&removed);
+    assert_eq!(unseen.erased(|_| false), [""; 0]);
+    assert_eq!(unseen.snapshot.objects.configs.len(), 1);
+
+    let mut seen = fleet();
+    let other_change = with("Delete").replace("name: q,", "name: q, cpus: 2,");
+    seen.declare(&with("Delete")).settle().declare(&other_change).settle().declare(&removed);
+    assert_eq!(seen.erased(|_| false), ["shop-p-0.data"]);
+}
+
+#[test]
+fn a_service_keeps_its_data_while_its_application_cannot_be_read() {
+    let mut fleet = fleet();
+    let service = "name: p, CODE, volumes: [{name: data, size: 1Gi, reclaim: Delete}]";
+    fleet.declare(&shop(&[service])).settle();
+    fleet.snapshot.objects.applications.clear();
+    fleet.snapshot.objects.unreadable.insert((Kind::Application, Key::parse("shop")));
+    assert_eq!(fleet.delete(Kind::NodeConfig, "shop-p").erased(|_| false), [""; 0]);
+    assert!(fleet.snapshot.objects.configs.is_empty());
+}
+
+#[test]
 fn a_refused_node_config_shows_on_its_application() {
     let mut fleet = fleet();
     let is_its_config = |write: &Write| write.object().kind() == Kind::NodeConfig;
