@@ -1,6 +1,6 @@
 //! Compatibility with Debian 12 and its unmodified cloud-init.
 
-#[path = "../shared/cloud_init.rs"]
+#[path = "../common/cloud_init.rs"]
 pub mod cloud_init;
 
 use nodeboot_tests::Guest;

@@ -1,6 +1,6 @@
 //! cloud-init's forms on Debian 13, and on both Debians what takes several boots.
 
-#[path = "../shared/cloud_init.rs"]
+#[path = "../common/cloud_init.rs"]
 mod cloud_init;
 
 use std::fs;
