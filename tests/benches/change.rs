@@ -4,7 +4,12 @@ mod simulated;
 
 use std::process::ExitCode;
 
-use nodeboot_api::Exposure;
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+    runtime::wait::await_condition,
+};
+use nodeboot_api::{Exposure, NodeConfig};
 use nodeboot_tests::{Cluster, Site, Target::AtMost, compare, eventually, verdict};
 use serde_json::json;
 
@@ -39,6 +44,17 @@ fn milliseconds_a_change(count: u32) -> f64 {
     });
 
     let before = site.processor_seconds(&controller.pid);
-    (0..CHANGES).for_each(|number| fleet.change(format!("c{number}"), json!({"initFile": "true"})));
+    (0..CHANGES).for_each(|number| fleet.run(|api| roll_out_a_new_init(api, format!("c{number}"))));
     (site.processor_seconds(&controller.pid) - before) * 1e3 / f64::from(CHANGES)
+}
+
+async fn roll_out_a_new_init(api: Api<NodeConfig>, name: String) {
+    let patch = Patch::Merge(json!({"initFile": "true"}));
+    let changed = api.patch(&name, &PatchParams::default(), &patch).await.unwrap();
+    let is_done = |config: Option<&NodeConfig>| {
+        let ready = config.filter(|one| simulated::is_ready(one));
+        let status = ready.and_then(|one| one.status.as_ref());
+        status.is_some_and(|now| now.observed_generation == changed.metadata.generation)
+    };
+    await_condition(api, &name, is_done).await.unwrap();
 }

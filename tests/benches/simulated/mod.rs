@@ -6,9 +6,8 @@ use std::{sync::mpsc, time::Duration};
 
 use kube::{
     Api, Client, Config,
-    api::{ListParams, Patch, PatchParams, PostParams},
+    api::{ListParams, PostParams},
     config::{KubeConfigOptions, Kubeconfig},
-    runtime::wait::await_condition,
 };
 use nodeboot_api::{ConditionType, NodeConfig};
 use nodeboot_tests::{Cluster, Site};
@@ -52,36 +51,26 @@ impl Fleet {
 
     /// Returns once all are Ready.
     pub fn declare(&self, configs: Vec<NodeConfig>) {
-        let api = Api::<NodeConfig>::namespaced(self.client.clone(), "default");
-        let is_ready = |config: &NodeConfig| {
-            config.status.as_ref().is_some_and(|now| now.conditions.holds(ConditionType::Ready))
-        };
-        let declare = async move {
+        self.run(|api| async move {
             for config in &configs {
                 api.create(&PostParams::default(), config).await.unwrap();
             }
             while !api.list(&ListParams::default()).await.unwrap().iter().all(is_ready) {
                 tokio::time::sleep(Duration::from_secs(2)).await;
             }
-        };
-        self.runtime.block_on(self.runtime.spawn(declare)).unwrap();
+        });
     }
 
-    /// Returns once the change has been rolled out.
-    #[allow(dead_code, reason = "not every benchmark changes anything")]
-    pub fn change(&self, name: String, patch: serde_json::Value) {
-        let api = Api::<NodeConfig>::namespaced(self.client.clone(), "default");
-        let change = async move {
-            let changed =
-                api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await.unwrap();
-            let is_done = |config: Option<&NodeConfig>| {
-                config.and_then(|one| one.status.as_ref()).is_some_and(|now| {
-                    now.observed_generation == changed.metadata.generation
-                        && now.conditions.holds(ConditionType::Ready)
-                })
-            };
-            await_condition(api, &name, is_done).await.unwrap();
-        };
-        self.runtime.block_on(self.runtime.spawn(change)).unwrap();
+    /// Runs a task to its end on the thread that can reach the API server.
+    pub fn run<Task>(&self, task: impl FnOnce(Api<NodeConfig>) -> Task)
+    where
+        Task: Future<Output = ()> + Send + 'static,
+    {
+        let api = Api::namespaced(self.client.clone(), "default");
+        self.runtime.block_on(self.runtime.spawn(task(api))).unwrap();
     }
+}
+
+pub fn is_ready(config: &NodeConfig) -> bool {
+    config.status.as_ref().is_some_and(|now| now.conditions.holds(ConditionType::Ready))
 }
