@@ -11,7 +11,7 @@ use nodeboot_proxy::Drain;
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
 
 use crate::{
-    Bind, Fault, Frontend, Outcome, Settings, backends::Backends, guard::Directory,
+    Bind, Fault, Frontend, Outcome, Remote, Settings, backends::Backends, guard::Directory,
     ingress::Subscriber, local::Port, service::Service,
 };
 
@@ -29,6 +29,7 @@ pub struct Gateway {
     settings: Arc<Settings>,
     directory: Arc<Directory>,
     frontends: BTreeMap<String, Served>,
+    remotes: BTreeMap<String, Vec<Remote>>,
     ports: BTreeMap<SocketAddr, Port>,
     draining: JoinSet<()>,
     news: Arc<Notify>,
@@ -42,11 +43,18 @@ impl Gateway {
             directory: Arc::new(Directory::new(settings.clone())),
             settings,
             frontends: BTreeMap::new(),
+            remotes: BTreeMap::new(),
             ports: BTreeMap::new(),
             draining: JoinSet::new(),
             news: Arc::default(),
             bind_again: None,
         }
+    }
+
+    /// By frontend, the other hosts that take turns with its backends from the next `apply` on. One
+    /// that is listed twice gets two turns.
+    pub fn set_remotes(&mut self, remotes: BTreeMap<String, Vec<Remote>>) {
+        self.remotes = remotes;
     }
 
     /// Serves these frontends and no others, and gives each one's outcome by name. The earlier frontend
@@ -102,6 +110,8 @@ impl Gateway {
             let backends = Backends::new(self.settings.clone(), drain.tasks().clone());
             Served { service: build(Arc::new(backends)), subscriber: None, drain }
         });
+        let remotes = self.remotes.get(&frontend.name).map(Vec::as_slice).unwrap_or_default();
+        served.service.backends.set(&frontend.backends, remotes);
         if served.service.frontend != *frontend {
             served.service = build(served.service.backends.clone());
         }

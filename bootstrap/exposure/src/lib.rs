@@ -9,6 +9,7 @@ mod ingress;
 mod listener;
 mod local;
 mod path;
+mod remote;
 mod service;
 
 #[allow(deprecated)]
@@ -20,3 +21,4 @@ pub use ingress::{Ingress, SubscriberState, SubscriberStatus};
 pub use listener::{Listener, connect};
 pub use nodeboot_proxy::{Dialer, Limits};
 pub use nodeboot_relay::RelayAddress;
+pub use remote::Remote;

@@ -45,7 +45,7 @@ impl Listener {
 
     /// New connections go to these in turn. Open ones stay where they are.
     pub fn set_backends(&self, backends: &[SocketAddr]) {
-        self.backends.set(backends);
+        self.backends.set(backends, &[]);
     }
 
     /// Returns once the port is free.

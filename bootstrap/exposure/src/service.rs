@@ -37,7 +37,6 @@ pub struct Service {
 
 impl Service {
     pub fn new(frontend: Frontend, backends: Arc<Backends>, directory: &Arc<Directory>) -> Self {
-        backends.set(&frontend.backends);
         let credentials = frontend.check().and_then(|()| Credentials::of(&frontend));
         let authenticator =
             frontend.guard.clone().map(|guard| Authenticator::new(guard, directory.clone()));

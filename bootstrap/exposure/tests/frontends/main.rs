@@ -8,6 +8,7 @@ mod guest;
 mod headers;
 mod local;
 mod our_relay;
+mod remotes;
 mod tls;
 
 use std::{net::SocketAddr, time::Duration};
