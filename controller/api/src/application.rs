@@ -75,8 +75,8 @@ pub struct ApplicationService {
     /// They run together in each VM, and share its network.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub code_packages: Vec<CodePackage>,
-    /// Libvirt networks or bridges, each a name or {metadata: {name}, spec: {networkAddressPrefix}}.
-    /// One with a prefix is created where it is absent. Default: libvirt's network `default`.
+    /// NodeNetworks, bridges or libvirt networks, each a name or {metadata: {name}, spec:
+    /// {networkAddressPrefix}}. A libvirt network with a prefix is created where it is absent. Default: libvirt's network `default`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>", extend("items" = {"x-kubernetes-preserve-unknown-fields": true}))]
     pub networks: Vec<NetworkRef>,

@@ -68,6 +68,11 @@ pub enum Reason {
     Unreadable,
     WriteRefused,
     VolumeConflict,
+    PrefixOverlap,
+    PoolExhausted,
+    AddressTaken,
+    NetworkInUse,
+    NetworkUnavailable,
 
     OriginUnreachable,
     FetchFailed,

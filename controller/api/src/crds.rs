@@ -1,7 +1,10 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResourceExt, ResourceExt};
 
-use crate::{Application, Exposure, NodeConfig, NodeHost, NodeInstance, NodeOperation, NodeVolume};
+use crate::{
+    Application, Exposure, NodeConfig, NodeHost, NodeInstance, NodeNetwork, NodeOperation,
+    NodeVolume,
+};
 
 /// Removing the add-on must not take users' objects along.
 const KEPT: [(&str, &str); 2] = [
@@ -19,6 +22,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         NodeHost::crd(),
         Application::crd(),
         NodeOperation::crd(),
+        NodeNetwork::crd(),
     ];
     all.iter_mut().for_each(|crd| {
         crd.annotations_mut().extend(KEPT.map(|(name, value)| (name.into(), value.into())))

@@ -1,6 +1,6 @@
 //! Exposure: a node's service, published.
 
-use std::num::NonZeroU16;
+use std::{net::Ipv4Addr, num::NonZeroU16};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
@@ -43,6 +43,11 @@ pub struct ExposureSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = 65535))]
     pub port: Option<NonZeroU16>,
+    /// In local mode, an unused IPv4 address on the hosts' network. One host holds it at a time, and
+    /// spreads callers over all replicas.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "ipv4"))]
+    pub floating_address: Option<Ipv4Addr>,
     /// The host name served.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hostname: String,
@@ -163,6 +168,9 @@ pub struct ExposureStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub port: Option<u16>,
+    /// The host that holds its floating address.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub holder: String,
     /// What callers' tokens must name as their audience.
     #[serde(default, skip_serializing_if = "is_default")]
     pub audience: String,

@@ -50,6 +50,13 @@ impl ExposureSpec {
                 format_args!("`{address}` is not HOST or HOST:PORT"),
             );
         }
+        if let Some(address) = self.floating_address {
+            let field = at("floatingAddress");
+            let is_usable = !matches!(address.octets()[0], 0 | 127 | 224..);
+            let message = format_args!("{address} is no address for a machine on a network");
+            problems.require(is_usable, &field, message);
+            problems.require(self.mode != Mode::Ingress, &field, "it needs mode: local");
+        }
         match self.mode {
             Mode::Ingress => problems.require(
                 !self.ingress_address.is_empty() || !self.ingress_ref.is_empty(),

@@ -1,14 +1,18 @@
 //! NodeHost: one libvirt host.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CachedImage, Cause, ConditionType, Conditions, Key, PeerPort, Prewarm, PrewarmReport, Reason,
-    Route, RouteStatus, Size, Span, is_default, open_enum::open_enum,
+    CachedImage, Cause, ConditionType, Conditions, Key, LeasedAddress, NetworkId, PeerPort,
+    Prewarm, PrewarmReport, Reason, Route, RouteStatus, Size, Span, is_default,
+    open_enum::open_enum,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -61,6 +65,9 @@ pub struct NodeHostSpec {
     /// Files to cache ahead. Written by the controller.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub prewarm: Vec<Prewarm>,
+    /// The NodeNetworks that have a lease on this host. Written by the controller.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub networks: Vec<NetworkId>,
 }
 
 impl NodeHost {
@@ -160,11 +167,21 @@ pub struct NodeHostStatus {
     /// By an orphan's domain, the UID of the NodeInstance that it was made for.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub orphan_owners: BTreeMap<String, String>,
+    /// By an orphan's domain, its addresses on NodeNetworks.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub orphan_leases: BTreeMap<String, Vec<LeasedAddress>>,
+    /// The `releaseId` of each Held lease whose address no VM here has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub released_leases: Vec<String>,
     /// The volumes on this host's disks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<StoredVolume>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub routes: Vec<RouteStatus>,
+    /// The floating addresses that it holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub floating_addresses: Vec<Ipv4Addr>,
     /// The UIDs of the discards that are done.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub discarded: Vec<String>,
@@ -203,6 +220,9 @@ pub enum Feature {
     VolumeAdoption,
     NotReadyAddresses,
     Operations,
+    NodeNetworks,
+    /// Floating addresses, and routes that lead to other hosts' replicas.
+    RoutePeers,
     /// One of a later release.
     #[serde(other)]
     Other,

@@ -8,8 +8,8 @@ use schemars::{JsonSchema, Schema, transform::transform_subschemas};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, InitFormat, Join, Mac,
-    OperationReport, OperationRequest, PortProbe, Reason, Size, Sources, Span, VmContainer,
+    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, InitFormat, Join, LeasedAddress,
+    Mac, OperationReport, OperationRequest, PortProbe, Reason, Size, Sources, Span, VmContainer,
     digest_of, is_default, open_enum::open_enum,
 };
 
@@ -117,6 +117,12 @@ pub struct Vm {
     pub containers: Vec<VmContainer>,
 }
 
+impl Vm {
+    pub fn leases(&self) -> impl Iterator<Item = &LeasedAddress> {
+        self.interfaces.iter().flat_map(|interface| &interface.lease)
+    }
+}
+
 impl VmStatus {
     /// What `ssh_keys` is for these keys, in whatever order.
     pub fn digest_of_keys(keys: &[String]) -> String {
@@ -164,8 +170,13 @@ pub struct Sealed {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Interface {
-    /// The name of a libvirt network, or of a bridge.
+    /// The name of a libvirt network, a bridge or a NodeNetwork.
     pub link: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node_network: bool,
+    /// Present on a NodeNetwork. It is no part of the revision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease: Option<LeasedAddress>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub bridged: bool,
     /// The libvirt network is created with these addresses, if it is absent.
@@ -297,6 +308,9 @@ pub struct VmStatus {
     /// A digest of the `sshAuthorizedKeys` that it was made with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ssh_keys: Option<String>,
+    /// Its addresses on NodeNetworks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leases: Vec<LeasedAddress>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

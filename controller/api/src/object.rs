@@ -5,7 +5,8 @@ use kube::core::ObjectMeta;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use crate::{
-    Application, Exposure, Key, NodeConfig, NodeHost, NodeInstance, NodeOperation, NodeVolume,
+    Application, Exposure, Key, NodeConfig, NodeHost, NodeInstance, NodeNetwork, NodeOperation,
+    NodeVolume,
 };
 
 macro_rules! kinds {
@@ -58,14 +59,16 @@ kinds!(
     Secret,
     ConfigMap,
     Application,
-    NodeOperation
+    NodeOperation,
+    NodeNetwork
 );
 
 impl Kind {
     /// Those that users write.
     pub fn declared() -> impl Iterator<Item = Self> {
         use Kind::*;
-        [NodeConfig, Application, Exposure, NodeOperation, Secret, ConfigMap].into_iter()
+        [NodeConfig, Application, Exposure, NodeOperation, NodeNetwork, Secret, ConfigMap]
+            .into_iter()
     }
 }
 

@@ -1,5 +1,7 @@
 //! An Exposure as a host is told of it, and what the host says back.
 
+use std::net::{Ipv4Addr, SocketAddr};
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -53,6 +55,26 @@ pub struct RouteConfig {
     /// Replicas that run and are not Ready answer too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub publish_not_ready_addresses: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub floating_address: Option<Ipv4Addr>,
+    /// The other hosts that callers are spread over, and that may send theirs here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<RoutePeer>,
+    /// It has no port and no relay, and takes callers only from its peers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub peers_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RoutePeer {
+    /// Its peer port.
+    #[schemars(with = "String")]
+    pub address: SocketAddr,
+    pub key: String,
+    /// Its share of the callers.
+    #[schemars(with = "i32")]
+    pub replicas: u32,
 }
 
 impl RouteConfig {

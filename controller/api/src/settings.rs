@@ -118,6 +118,11 @@ impl Settings {
         self.memory.unwrap_or(Size::gib(1))
     }
 
+    /// The entries of `networks` that name a NodeNetwork, by that name.
+    pub fn node_networks(&self) -> impl Iterator<Item = (&str, &Network)> {
+        self.networks.iter().flatten().filter_map(|one| Some((one.node_network.as_deref()?, one)))
+    }
+
     pub fn init_timeout(&self) -> Span {
         self.init_timeout.unwrap_or(Span::seconds(15 * 60))
     }
@@ -160,10 +165,14 @@ open_enum! {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "has(self.network) != has(self.bridge)", "message": "give one of network and bridge"},
+    {"rule": "[has(self.network), has(self.bridge), has(self.nodeNetwork)].exists_one(given, given)", "message": "give one of network, bridge and nodeNetwork"},
     {"rule": "!has(self.gateway) || has(self.addresses)", "message": "a gateway needs addresses"}
 ]))]
 pub struct Network {
+    /// A NodeNetwork of the namespace. Of the other fields, only `addresses` goes with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"))]
+    pub node_network: Option<String>,
     /// A libvirt network.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(r"^[A-Za-z0-9_.-]{1,64}$"))]
@@ -203,7 +212,7 @@ pub struct Network {
 #[schemars(description = "", extend("maxLength" = 45, "x-kubernetes-validations" = [
     {"rule": "isIP(self)", "message": "not an IP address"}
 ]))]
-struct Address(#[expect(dead_code, reason = "only the schema is used")] String);
+pub(crate) struct Address(#[expect(dead_code, reason = "only the schema is used")] String);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, fmt::Display};
 use kube::core::Selector;
 
 use crate::{
-    Artifact, EnvVar, ExposureSpec, InitFormat, JoinCluster, Key, Network, NodeConfig, Object,
-    OnHostLoss, Settings, Size, Source, Variable, Volume, VolumeMount, abbreviate, is_default,
-    limits,
+    Artifact, EnvVar, ExposureSpec, InitFormat, JoinCluster, Key, NodeConfig, Object, OnHostLoss,
+    Settings, Size, Source, Variable, Volume, VolumeMount, abbreviate, is_default, limits,
     names::{is_dns_label, is_dns_subdomain, is_label, is_plain_name},
+    network_rules::check_network,
 };
 
 /// An instance carries its init twice during a roll-out, and etcd takes 1.5 MiB an object.
@@ -114,6 +114,7 @@ impl Object {
                     "give one of restart, stop and start, as in `restart: {}`",
                 );
             }
+            Self::NodeNetwork(network) => problems.0.extend(network.problems()),
             Self::Exposure(exposure) => {
                 let hint = "write NAMESPACE/NODECONFIG/SERVICE or NODECONFIG/SERVICE";
                 problems.require(exposure.spec.service().is_some(), "spec.serviceRef", hint);
@@ -304,6 +305,7 @@ fn check_settings(settings: &Settings, config: &Key, problems: &mut Problems) {
     let networks = settings.networks.as_deref().unwrap_or_default();
     problems.at_most(networks.len(), 8, "spec.networks");
     problems.distinct(networks.iter().flat_map(|network| &network.macs), "spec.networks");
+    problems.distinct(settings.node_networks().map(|(name, _)| name), "spec.networks");
     for (index, network) in networks.iter().enumerate() {
         check_network(network, &format!("spec.networks[{index}]"), settings.replicas.0, problems);
     }
@@ -365,44 +367,6 @@ fn check_join(join: &JoinCluster, problems: &mut Problems) {
     for (key, value) in join.labels.iter().chain(taints) {
         let message = format_args!("`{key}={value}` is not a valid label or taint");
         problems.require(is_label(key, value), "spec.joinCluster", message);
-    }
-}
-
-fn check_network(network: &Network, field: &str, replicas: u32, problems: &mut Problems) {
-    let is_link_name = |name: &str, limit| {
-        (1..=limit).contains(&name.len())
-            && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
-    };
-    match (&network.network, &network.bridge) {
-        (Some(name), None) if is_link_name(name, 64) => {}
-        (None, Some(name)) if is_link_name(name, 15) => {}
-        (Some(name), None) | (None, Some(name)) => {
-            problems.add(field, format_args!("`{name}` cannot be a network's or bridge's name"));
-        }
-        _ => problems.add(field, "give one of network and bridge"),
-    }
-    for (what, count) in [("addresses", network.addresses.len()), ("macs", network.macs.len())] {
-        problems.require(
-            count == 0 || count >= replicas as usize,
-            field,
-            format_args!("{what} has {count} entries for {replicas} replicas"),
-        );
-    }
-    problems.distinct(network.addresses.iter().map(|address| address.addr()), field);
-    if let Some(prefix) = network.address_prefix {
-        problems.require(network.bridge.is_none(), field, "a bridge cannot be created");
-        problems.require(
-            (8..=29).contains(&prefix.prefix_len()),
-            field,
-            "addressPrefix must be from /8 to /29",
-        );
-    }
-    let routable = network.gateway.is_none() || !network.addresses.is_empty();
-    problems.require(routable, field, "a gateway needs addresses");
-    problems.require(network.mtu.is_none_or(|mtu| mtu >= 576), field, "the least mtu is 576");
-    for domain in &network.search_domains {
-        let valid = is_dns_subdomain(domain.trim_end_matches('.'));
-        problems.require(valid, field, format_args!("`{domain}` is not a search domain"));
     }
 }
 

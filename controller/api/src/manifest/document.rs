@@ -16,7 +16,8 @@ use serde::{
 
 use crate::{
     Application, ApplicationSpec, Artifact, EnvVar, Exposure, ExposureSpec, Key, Kind, NoOptions,
-    NodeConfig, NodeConfigFields, NodeOperation, NodeOperationSpec, Object, Settings,
+    NodeConfig, NodeConfigFields, NodeNetwork, NodeNetworkSpec, NodeOperation, NodeOperationSpec,
+    Object, Settings,
 };
 
 type Ignored = Option<IgnoredAny>;
@@ -46,6 +47,7 @@ document!(NodeConfigDocument {
 });
 document!(ExposureDocument { spec: ExposureSpec });
 document!(ApplicationDocument { spec: ApplicationSpec });
+document!(NetworkDocument { spec: Option<NodeNetworkSpec> });
 document!(OperationDocument { spec: OperationSpec });
 document!(SecretDocument {
     data: Strings,
@@ -123,6 +125,11 @@ pub fn decode<'de, D: Deserializer<'de>>(kind: Kind, input: D) -> Result<Object,
         Kind::Application => {
             let ApplicationDocument { metadata, spec, .. } = Deserialize::deserialize(input)?;
             Application { metadata: metadata.namespaced(), spec, status: None }.into()
+        }
+        Kind::NodeNetwork => {
+            let NetworkDocument { metadata, spec, .. } = Deserialize::deserialize(input)?;
+            let (metadata, spec) = (metadata.namespaced(), spec.unwrap_or_default());
+            NodeNetwork { metadata, spec, status: None }.into()
         }
         Kind::NodeOperation => {
             let OperationDocument { metadata, spec, .. } = Deserialize::deserialize(input)?;

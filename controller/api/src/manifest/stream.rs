@@ -155,7 +155,10 @@ fn resembled(kind: &str) -> Option<Kind> {
 /// Whether it can only have been meant as ours. Skipping it as foreign would hide the slip.
 fn is_mistyped(version: &str, kind: &str, meant: Kind) -> bool {
     let group = version.rsplit_once('/').map_or("", |(group, _)| group);
-    let is_ours_alone = matches!(meant, Kind::NodeConfig | Kind::Exposure | Kind::NodeOperation);
+    let is_ours_alone = matches!(
+        meant,
+        Kind::NodeConfig | Kind::Exposure | Kind::NodeOperation | Kind::NodeNetwork
+    );
     group.is_empty()
         || is_close(group, &meant.resource().group)
         || is_ours_alone && kind.eq_ignore_ascii_case(&meant.to_string())
@@ -191,6 +194,7 @@ impl Namesake {
             Kind::Application => spec.services,
             Kind::Exposure => spec.service_ref,
             Kind::NodeOperation => spec.instance,
+            Kind::NodeNetwork => None,
             _ => self.data.or(self.string_data),
         };
         telling.is_some()
