@@ -524,6 +524,13 @@ spec:
                       nullable: true
                       pattern: ^[A-Za-z0-9_.-]{1,64}$
                       type: string
+                    nodeNetwork:
+                      description: >-
+                        A NodeNetwork of the namespace. Of the other fields, only `addresses` goes with
+                        it.
+                      nullable: true
+                      pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                      type: string
                     searchDomains:
                       items:
                         pattern: ^[a-z0-9.-]{1,253}$
@@ -532,8 +539,8 @@ spec:
                       type: array
                   type: object
                   x-kubernetes-validations:
-                  - message: give one of network and bridge
-                    rule: has(self.network) != has(self.bridge)
+                  - message: give one of network, bridge and nodeNetwork
+                    rule: "[has(self.network), has(self.bridge), has(self.nodeNetwork)].exists_one(given, given)"
                   - message: a gateway needs addresses
                     rule: "!has(self.gateway) || has(self.addresses)"
                 maxItems: 8
@@ -594,6 +601,13 @@ spec:
                               nullable: true
                               type: boolean
                           type: object
+                        floatingAddress:
+                          description: |-
+                            In local mode, an unused IPv4 address on the hosts' network. One host holds it at a time, and
+                            spreads callers over all replicas.
+                          format: ipv4
+                          nullable: true
+                          type: string
                         hostname:
                           description: The host name served.
                           type: string
@@ -1256,8 +1270,29 @@ spec:
                         gateway:
                           nullable: true
                           type: string
+                        lease:
+                          description: Present on a NodeNetwork. It is no part of the revision.
+                          nullable: true
+                          properties:
+                            address:
+                              description: With the length of the network's prefix.
+                              type: string
+                            bridge:
+                              description: Absent on an overlay.
+                              nullable: true
+                              type: string
+                            network:
+                              type: string
+                            vlan:
+                              format: int32
+                              nullable: true
+                              type: integer
+                          required:
+                          - address
+                          - network
+                          type: object
                         link:
-                          description: The name of a libvirt network, or of a bridge.
+                          description: The name of a libvirt network, a bridge or a NodeNetwork.
                           type: string
                         mac:
                           maxLength: 17
@@ -1272,6 +1307,8 @@ spec:
                           items:
                             type: string
                           type: array
+                        nodeNetwork:
+                          type: boolean
                         prefix:
                           description: The libvirt network is created with these addresses, if it is absent.
                           nullable: true
@@ -1722,8 +1759,29 @@ spec:
                         gateway:
                           nullable: true
                           type: string
+                        lease:
+                          description: Present on a NodeNetwork. It is no part of the revision.
+                          nullable: true
+                          properties:
+                            address:
+                              description: With the length of the network's prefix.
+                              type: string
+                            bridge:
+                              description: Absent on an overlay.
+                              nullable: true
+                              type: string
+                            network:
+                              type: string
+                            vlan:
+                              format: int32
+                              nullable: true
+                              type: integer
+                          required:
+                          - address
+                          - network
+                          type: object
                         link:
-                          description: The name of a libvirt network, or of a bridge.
+                          description: The name of a libvirt network, a bridge or a NodeNetwork.
                           type: string
                         mac:
                           maxLength: 17
@@ -1738,6 +1796,8 @@ spec:
                           items:
                             type: string
                           type: array
+                        nodeNetwork:
+                          type: boolean
                         prefix:
                           description: The libvirt network is created with these addresses, if it is absent.
                           nullable: true
@@ -2166,6 +2226,29 @@ spec:
                   incarnation:
                     format: int64
                     type: integer
+                  leases:
+                    description: Its addresses on NodeNetworks.
+                    items:
+                      description: A VM's address on a NodeNetwork of its namespace.
+                      properties:
+                        address:
+                          description: With the length of the network's prefix.
+                          type: string
+                        bridge:
+                          description: Absent on an overlay.
+                          nullable: true
+                          type: string
+                        network:
+                          type: string
+                        vlan:
+                          format: int32
+                          nullable: true
+                          type: integer
+                      required:
+                      - address
+                      - network
+                      type: object
+                    type: array
                   revision:
                     type: string
                   shape:
@@ -2397,6 +2480,13 @@ spec:
                     nullable: true
                     type: boolean
                 type: object
+              floatingAddress:
+                description: |-
+                  In local mode, an unused IPv4 address on the hosts' network. One host holds it at a time, and
+                  spreads callers over all replicas.
+                format: ipv4
+                nullable: true
+                type: string
               hostname:
                 description: The host name served.
                 type: string
@@ -2477,6 +2567,9 @@ spec:
                 type: array
               endpoint:
                 description: HOST:PORT
+                type: string
+              holder:
+                description: The host that holds its floating address.
                 type: string
               ingress:
                 nullable: true
@@ -2686,6 +2779,31 @@ spec:
                 - heartbeat
                 - namespace
                 type: object
+              networks:
+                description: The NodeNetworks that have a lease on this host. Written by the controller.
+                items:
+                  description: Tells a NodeNetwork from another site's of the same name.
+                  properties:
+                    key:
+                      description: >-
+                        An object's namespace and name. The namespace of a cluster-scoped object is
+                        empty.
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    site:
+                      type: string
+                  required:
+                  - key
+                  - site
+                  type: object
+                type: array
               prewarm:
                 description: Files to cache ahead. Written by the controller.
                 items:
@@ -2975,6 +3093,9 @@ spec:
                       properties:
                         caBundle:
                           type: string
+                        floatingAddress:
+                          nullable: true
+                          type: string
                         generation:
                           description: The Exposure's, which the host repeats in its status.
                           format: int64
@@ -3018,6 +3139,28 @@ spec:
                           type: object
                         path:
                           type: string
+                        peers:
+                          description: The other hosts that callers are spread over, and that may send theirs here.
+                          items:
+                            properties:
+                              address:
+                                description: Its peer port.
+                                type: string
+                              key:
+                                type: string
+                              replicas:
+                                description: Its share of the callers.
+                                format: int32
+                                type: integer
+                            required:
+                            - address
+                            - key
+                            - replicas
+                            type: object
+                          type: array
+                        peersOnly:
+                          description: It has no port and no relay, and takes callers only from its peers.
+                          type: boolean
                         protocol:
                           enum:
                           - http
@@ -3175,6 +3318,11 @@ spec:
                 items:
                   type: string
                 type: array
+              floatingAddresses:
+                description: The floating addresses that it holds.
+                items:
+                  type: string
+                type: array
               heeded:
                 description: The UIDs of the tombstones that it has seen to.
                 items:
@@ -3196,6 +3344,31 @@ spec:
                   - digest
                   type: object
                 type: array
+              orphanLeases:
+                additionalProperties:
+                  items:
+                    description: A VM's address on a NodeNetwork of its namespace.
+                    properties:
+                      address:
+                        description: With the length of the network's prefix.
+                        type: string
+                      bridge:
+                        description: Absent on an overlay.
+                        nullable: true
+                        type: string
+                      network:
+                        type: string
+                      vlan:
+                        format: int32
+                        nullable: true
+                        type: integer
+                    required:
+                    - address
+                    - network
+                    type: object
+                  type: array
+                description: By an orphan's domain, its addresses on NodeNetworks.
+                type: object
               orphanOwners:
                 additionalProperties:
                   type: string
@@ -3398,6 +3571,11 @@ spec:
               publicKey:
                 description: What instances' init files and variables are sealed to.
                 type: string
+              releasedLeases:
+                description: The `releaseId` of each Held lease whose address no VM here has.
+                items:
+                  type: string
+                type: array
               room:
                 description: >-
                   What may be placed here, besides `capacity.memory`. Absent on a host with no
@@ -3710,6 +3888,13 @@ spec:
                                           nullable: true
                                           type: boolean
                                       type: object
+                                    floatingAddress:
+                                      description: |-
+                                        In local mode, an unused IPv4 address on the hosts' network. One host holds it at a time, and
+                                        spreads callers over all replicas.
+                                      format: ipv4
+                                      nullable: true
+                                      type: string
                                     hostname:
                                       description: The host name served.
                                       type: string
@@ -3825,6 +4010,13 @@ spec:
                                           nullable: true
                                           type: boolean
                                       type: object
+                                    floatingAddress:
+                                      description: |-
+                                        In local mode, an unused IPv4 address on the hosts' network. One host holds it at a time, and
+                                        spreads callers over all replicas.
+                                      format: ipv4
+                                      nullable: true
+                                      type: string
                                     hostname:
                                       description: The host name served.
                                       type: string
@@ -4027,8 +4219,8 @@ spec:
                       type: string
                     networks:
                       description: |-
-                        Libvirt networks or bridges, each a name or {metadata: {name}, spec: {networkAddressPrefix}}.
-                        One with a prefix is created where it is absent. Default: libvirt's network `default`.
+                        NodeNetworks, bridges or libvirt networks, each a name or {metadata: {name}, spec:
+                        {networkAddressPrefix}}. A libvirt network with a prefix is created where it is absent. Default: libvirt's network `default`.
                       items:
                         x-kubernetes-preserve-unknown-fields: true
                       type: array
@@ -4344,6 +4536,254 @@ spec:
         required:
         - spec
         title: NodeOperation
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: nodenetworks.nodeboot.dev
+spec:
+  group: nodeboot.dev
+  names:
+    categories:
+    - nodeboot
+    kind: NodeNetwork
+    plural: nodenetworks
+    singular: nodenetwork
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.segment.prefix
+      name: Prefix
+      type: string
+    - jsonPath: .status.segment.bridge
+      name: Bridge
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "A network for the namespace's VMs, on all hosts: an overlay, or addresses on a bridge."
+        properties:
+          spec:
+            default: {}
+            properties:
+              allowSpoofing:
+                description: >-
+                  Lets guests send from any MAC and address, and other protocols than IPv4 and
+                  ARP.
+                type: boolean
+              bridge:
+                description: A bridge that the hosts have. Without one, the network is an overlay.
+                nullable: true
+                pattern: ^[A-Za-z0-9_.-]{1,15}$
+                type: string
+              gateway:
+                description: For VMs on a bridge. On an overlay, each host is the gateway.
+                format: ipv4
+                nullable: true
+                type: string
+              mtu:
+                description: "Default, for an overlay: 50 less than that of each host's link."
+                format: int32
+                maximum: 65535.0
+                minimum: 576.0
+                nullable: true
+                type: integer
+              nameservers:
+                description: For VMs on a bridge. On an overlay, each host is the name server.
+                items:
+                  maxLength: 45
+                  type: string
+                  x-kubernetes-validations:
+                  - message: not an IP address
+                    rule: isIP(self)
+                maxItems: 8
+                type: array
+              prefix:
+                description: "Its IPv4 addresses. An overlay's is from /20 to /29. Default: a /22 from --overlay-pool."
+                format: cidr
+                nullable: true
+                type: string
+              range:
+                description: "FIRST-LAST: the addresses to lease. Default, for an overlay: all but the gateway's."
+                maxLength: 40
+                nullable: true
+                pattern: >-
+                  ^((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9]) ?- ?((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])$
+                type: string
+              vlan:
+                description: Tags the VMs' frames on the bridge.
+                format: int32
+                maximum: 4094.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+            type: object
+            x-kubernetes-validations:
+            - message: a bridge needs prefix and range
+              rule: "!has(self.bridge) || has(self.prefix) && has(self.range)"
+            - message: vlan, gateway and nameservers need a bridge
+              rule: >-
+                has(self.bridge) || !has(self.vlan) && !has(self.gateway) &&
+                !has(self.nameservers)
+            - message: a range needs a prefix
+              rule: "!has(self.range) || has(self.prefix)"
+          status:
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              hosts:
+                additionalProperties:
+                  type: string
+                description: The addresses of the hosts that an overlay spans.
+                type: object
+              leases:
+                description: In order of address.
+                items:
+                  properties:
+                    address:
+                      type: string
+                    config:
+                      description: The instance's NodeConfig.
+                      type: string
+                    host:
+                      description: The one host on which a VM may have it.
+                      type: string
+                    instance:
+                      type: string
+                    releaseId:
+                      description: Its host lists this in `releasedLeases` once no VM there has a Held address.
+                      type: string
+                    state:
+                      description: |-
+                        Reserved: no VM has it yet. Bound, Serving: the instance's VM has it. Held: its instance has
+                        let it go, and a VM may still have it.
+                      enum:
+                      - Reserved
+                      - Bound
+                      - Serving
+                      - Held
+                      type: string
+                    uid:
+                      description: The UID of the one NodeInstance that a VM may be made for with it.
+                      type: string
+                  required:
+                  - address
+                  - instance
+                  - state
+                  type: object
+                type: array
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              segment:
+                description: The settings that hosts use. They stay while a change to the spec is refused.
+                nullable: true
+                properties:
+                  allowSpoofing:
+                    type: boolean
+                  bridge:
+                    nullable: true
+                    type: string
+                  gateway:
+                    nullable: true
+                    type: string
+                  mtu:
+                    format: int32
+                    nullable: true
+                    type: integer
+                  nameservers:
+                    items:
+                      type: string
+                    type: array
+                  prefix:
+                    type: string
+                  range:
+                    maxLength: 40
+                    pattern: >-
+                      ^((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9]) ?- ?((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])$
+                    type: string
+                  vlan:
+                    format: int32
+                    nullable: true
+                    type: integer
+                  vni:
+                    description: An overlay's VXLAN network identifier. Absent on a standalone host.
+                    format: int32
+                    nullable: true
+                    type: integer
+                required:
+                - prefix
+                - range
+                type: object
+            type: object
+        required:
+        - spec
+        title: NodeNetwork
         type: object
     served: true
     storage: true

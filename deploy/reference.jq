@@ -23,7 +23,7 @@ def rows($prefix):
 def for_users($kind):
   if $kind == "NodeInstance" then del(.properties.spec.properties | .vm, .next, .sources)
   elif $kind == "NodeHost" then .properties.spec.properties |= {availability}
-    | del(.properties.status.properties | .routes, .prewarm, .discarded, .heeded, .orphanOwners, .peer)
+    | del(.properties.status.properties | .routes, .prewarm, .discarded, .heeded, .orphanOwners, .orphanLeases, .releasedLeases, .peer)
   else . end;
 
 "# API reference",
