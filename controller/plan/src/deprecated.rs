@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::ObjectMeta;
 use nodeboot_api::{
     Application, Artifact, Cause, Exposure, Key, Kind, NodeConfig, NodeHost, NodeInstance,
-    NodeOperation, NodeVolume, Object,
+    NodeNetwork, NodeOperation, NodeVolume, Object,
 };
 use nodeboot_trust::{Certificate, CertificateError, Crypto, SigningKey, SystemCrypto};
 
@@ -101,6 +101,7 @@ world! {
     exposures: BTreeMap<Key, Exposure> = objects.exposures,
     hosts: BTreeMap<Key, NodeHost> = objects.hosts,
     operations: BTreeMap<Key, NodeOperation> = objects.operations,
+    networks: BTreeMap<Key, NodeNetwork> = objects.networks,
     secrets: BTreeMap<Key, Secret> = objects.secrets,
     config_maps: BTreeMap<Key, ConfigMap> = objects.config_maps,
     privileged: Option<BTreeSet<String>> = kubernetes.privileged,
@@ -149,6 +150,7 @@ impl World {
             Kind::Exposure => &self.exposures.get(key)?.metadata,
             Kind::NodeHost => &self.hosts.get(key)?.metadata,
             Kind::NodeOperation => &self.operations.get(key)?.metadata,
+            Kind::NodeNetwork => &self.networks.get(key)?.metadata,
             Kind::Secret => &self.secrets.get(key)?.metadata,
             Kind::ConfigMap => &self.config_maps.get(key)?.metadata,
         })

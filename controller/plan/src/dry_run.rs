@@ -1,6 +1,6 @@
 //! What declaring some objects would do to the VMs, told before it is done.
 
-use nodeboot_api::{Cause, Key, NodeConfig, NodeInstance, Reason, Shape};
+use nodeboot_api::{Cause, Interface, Key, NodeConfig, NodeInstance, Reason, Shape};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -149,10 +149,19 @@ fn change(
                 .into_iter()
                 .zip(revision::shared_inputs(config));
             because.extend(inputs.filter(|(old, new)| old != new).map(|((name, _), _)| name));
-            because.extend(
-                (vm.interfaces != revision::interfaces(config.settings(), ordinal))
-                    .then_some("networks"),
-            );
+            // What a NodeNetwork has filled in is not the NodeConfig's.
+            let declared = revision::interfaces(config.settings(), ordinal);
+            let is_same = |(old, new): (&Interface, &Interface)| match &old.lease {
+                Some(lease) => {
+                    new.node_network
+                        && new.link == old.link
+                        && new.address.is_none_or(|fixed| fixed.addr() == lease.address.addr())
+                }
+                None => old == new,
+            };
+            let are_same = vm.interfaces.len() == declared.len()
+                && vm.interfaces.iter().zip(&declared).all(is_same);
+            because.extend((!are_same).then_some("networks"));
             Effect::Replace
         }
     };

@@ -1,8 +1,8 @@
 //! The Events that a write deserves: failures, and the steps of a roll-out.
 
 use nodeboot_api::{
-    Cause, ConditionType, Key, NodeConfig, NodeHost, NodeInstance, NodeOperation, NodeVolume,
-    Object, OperationPhase, Reason,
+    Cause, ConditionType, Key, NodeConfig, NodeHost, NodeInstance, NodeNetwork, NodeOperation,
+    NodeVolume, Object, OperationPhase, Reason,
 };
 
 use crate::{Snapshot, Write};
@@ -25,6 +25,9 @@ pub fn events_for(before: &Snapshot, write: &Write) -> Vec<PlannedEvent> {
         Object::NodeHost(new) => before.objects.hosts.get(&key).map(|old| of_host(old, new)),
         Object::NodeVolume(new) => before.objects.volumes.get(&key).map(|old| of_volume(old, new)),
         Object::NodeOperation(new) if matches!(write, Write::Status(_)) => Some(of_operation(new)),
+        Object::NodeNetwork(new) => {
+            before.objects.networks.get(&key).map(|old| of_network(old, new))
+        }
         _ => None,
     };
     found.unwrap_or_default()
@@ -123,4 +126,12 @@ fn of_operation(new: &NodeOperation) -> Vec<PlannedEvent> {
         cause
             .map(|cause| PlannedEvent { is_warning: new.phase() == OperationPhase::Failed, cause }),
     )
+}
+
+fn of_network(old: &NodeNetwork, new: &NodeNetwork) -> Vec<PlannedEvent> {
+    let [old, new] =
+        [old, new].map(|one| one.status.as_ref()?.conditions.cause(ConditionType::Ready));
+    let was = old.map(|cause| cause.reason);
+    let trouble = new.filter(|cause| cause.reason != Reason::Ready && Some(cause.reason) != was);
+    Vec::from_iter(trouble.map(|cause| PlannedEvent { is_warning: true, cause }))
 }

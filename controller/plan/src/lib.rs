@@ -12,6 +12,7 @@ mod builder;
 
 mod conditions;
 mod liveness;
+mod networks;
 mod nodes;
 mod operations;
 mod peers;

@@ -2,7 +2,7 @@
 
 pub(crate) mod duplicates;
 
-use nodeboot_api::{Key, Kind, NodeHost, NodeHostSpec, Prewarm, Tombstone};
+use nodeboot_api::{Key, Kind, NetworkId, NodeHost, NodeHostSpec, Prewarm, Tombstone};
 
 use crate::{
     Snapshot, Write,
@@ -36,6 +36,7 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
             tombstones: tombstones(snapshot, host, new.tombstones),
             routes: exposures::merge_routes(builder, host, new.routes),
             prewarm: merge_prewarm(builder, host, new.prewarm),
+            networks: merge_networks(builder, host, new.networks),
         };
         if spec != *old && !snapshot.kubernetes.uninstalling {
             // Until the write has been made, the host's spec does not speak for them.
@@ -56,15 +57,32 @@ pub(crate) fn differing<'a, T: PartialEq>(
     old[..old.len() - end].iter().chain(&new[..new.len() - end])
 }
 
-/// The Exposures and NodeConfigs whose entries may differ between two specs.
+/// The Exposures, NodeConfigs and NodeNetworks whose entries may differ between two specs.
 pub(crate) fn changed_entries(old: &NodeHostSpec, new: &NodeHostSpec) -> Vec<Subject> {
     let routes = differing(&old.routes, &new.routes);
     let exposures =
         routes.map(|route| Subject::Object(Kind::Exposure, Key::global(&route.exposure)));
     let prewarm = differing(&old.prewarm, &new.prewarm);
+    let networks = differing(&old.networks, &new.networks);
     exposures
         .chain(prewarm.map(|one| Subject::Object(Kind::NodeConfig, one.config.clone())))
+        .chain(networks.map(|id| Subject::Object(Kind::NodeNetwork, id.key.clone())))
         .collect()
+}
+
+/// Those that this plan has for a host, and those that it does not cover or cannot read.
+fn merge_networks(
+    builder: &PlanBuilder,
+    host: &NodeHost,
+    mut networks: Vec<NetworkId>,
+) -> Vec<NetworkId> {
+    let is_kept = |NetworkId { key, .. }: &&NetworkId| {
+        !builder.selection.has(Kind::NodeNetwork, key)
+            || builder.snapshot.objects.unreadable.contains(&(Kind::NodeNetwork, key.clone()))
+    };
+    networks.extend(host.spec.networks.iter().filter(is_kept).cloned());
+    networks.sort();
+    networks
 }
 
 /// The smallest that fit, so that no tenant can make a NodeHost too large to write.

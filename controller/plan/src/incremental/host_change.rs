@@ -21,6 +21,8 @@ pub(super) fn concerned(old: &NodeHost, new: &NodeHost) -> Option<Vec<Subject>> 
         .extend(routes.map(|route| Subject::Object(Kind::Exposure, Key::global(&route.exposure))));
     subjects
         .extend(differing(&was.prewarm, &is.prewarm).map(|report| config(report.config.clone())));
+    let floating = differing(&was.floating_addresses, &is.floating_addresses);
+    subjects.extend(floating.copied().map(Subject::FloatingAddress));
     for volume in differing(&was.volumes, &is.volumes) {
         // Another site's volume keeps an empty one of its name from being made on any host.
         subjects.extend([
@@ -35,7 +37,8 @@ pub(super) fn concerned(old: &NodeHost, new: &NodeHost) -> Option<Vec<Subject>> 
 fn general_part(host: &NodeHost) -> impl PartialEq {
     let NodeHost { metadata, mut spec, status } = host.clone();
     let mut status = status.unwrap_or_default();
-    (spec.routes, spec.prewarm) = <_>::default();
+    (spec.routes, spec.prewarm, spec.networks) = <_>::default();
     (status.routes, status.prewarm, status.volumes, status.images) = <_>::default();
+    (status.released_leases, status.floating_addresses) = <_>::default();
     (metadata.uid, metadata.labels, spec, status)
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use kube::ResourceExt;
-use nodeboot_api::{Key, Kind, Settings};
+use nodeboot_api::{Key, Kind, NodeInstance, Settings};
 
 use crate::{
     Snapshot,
@@ -90,12 +90,16 @@ impl Index {
 fn links_of(snapshot: &Snapshot, kind: Kind, key: &Key) -> Option<Vec<Subject>> {
     let (objects, mut links) = (&snapshot.objects, Vec::new());
     let config = |key| Subject::Object(Kind::NodeConfig, key);
+    let network = |name: &str| Subject::Object(Kind::NodeNetwork, key.sibling(name));
     match kind {
         Kind::Application => {
             let application = objects.applications.get(key)?;
             links.extend(
                 application.spec.services.iter().map(|one| config(application.config_key(one))),
             );
+            let named = application.spec.services.iter().flat_map(|one| &one.networks);
+            let names = named.filter_map(|one| Some(one.read().ok()?.0));
+            links.extend(names.map(network));
         }
         Kind::NodeConfig => {
             let own = objects.configs.get(key)?;
@@ -107,10 +111,14 @@ fn links_of(snapshot: &Snapshot, kind: Kind, key: &Key) -> Option<Vec<Subject>> 
             links.extend(exposures.map(|key| Subject::Object(Kind::Exposure, key)));
             links.extend(owners.map(|key| Subject::Object(Kind::Application, key)));
             links.extend(own.references().map(|(kind, key)| Subject::Object(kind, key)));
+            links.extend(own.settings().node_networks().map(|(name, _)| network(name)));
             links.extend(groups::key(own).map(Subject::PlacementGroup));
         }
         Kind::NodeInstance => {
-            let spec = &objects.instances.get(key)?.spec;
+            let instance @ NodeInstance { spec, .. } = objects.instances.get(key)?;
+            let asked = spec.vm.iter().chain(spec.next.as_deref()).flat_map(|vm| vm.leases());
+            let built = instance.built().into_iter().flat_map(|built| &built.leases);
+            links.extend(asked.chain(built).map(|lease| network(&lease.network)));
             links.extend([config(key.sibling(&spec.config)), config(stem_of(key))]);
             links.extend(
                 spec.vm.iter().flat_map(|vm| &vm.join).map(|join| Subject::Node(join.node.clone())),
@@ -132,6 +140,7 @@ fn links_of(snapshot: &Snapshot, kind: Kind, key: &Key) -> Option<Vec<Subject>> 
                 exposure.status.as_ref().and_then(|now| now.port),
             ];
             links.extend(ports.into_iter().flatten().map(Subject::Port));
+            links.extend(exposure.spec.floating_address.map(Subject::FloatingAddress));
             links.extend(
                 exposures::secret_of(snapshot, exposure)
                     .map(|key| Subject::Object(Kind::Secret, key)),
@@ -144,7 +153,7 @@ fn links_of(snapshot: &Snapshot, kind: Kind, key: &Key) -> Option<Vec<Subject>> 
         Kind::NodeHost => {
             links = hosts::changed_entries(&<_>::default(), &objects.hosts.get(key)?.spec)
         }
-        Kind::Secret | Kind::ConfigMap => {}
+        Kind::NodeNetwork | Kind::Secret | Kind::ConfigMap => {}
     }
     Some(links)
 }

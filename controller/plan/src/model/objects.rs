@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::core::ObjectMeta;
 use nodeboot_api::{
-    Application, Exposure, Key, Kind, NodeConfig, NodeHost, NodeInstance, NodeOperation,
-    NodeVolume, Object,
+    Application, Exposure, Key, Kind, NodeConfig, NodeHost, NodeInstance, NodeNetwork,
+    NodeOperation, NodeVolume, Object,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,6 +18,7 @@ pub struct Objects {
     pub exposures: BTreeMap<Key, Exposure>,
     pub hosts: BTreeMap<Key, NodeHost>,
     pub operations: BTreeMap<Key, NodeOperation>,
+    pub networks: BTreeMap<Key, NodeNetwork>,
     pub secrets: BTreeMap<Key, Secret>,
     pub config_maps: BTreeMap<Key, ConfigMap>,
     /// Objects that exist but could not be decoded. What depends on them is left as it is.
@@ -78,6 +79,7 @@ tables!(
     Exposure in exposures,
     NodeHost in hosts,
     NodeOperation in operations,
+    NodeNetwork in networks,
     Secret in secrets,
     ConfigMap in config_maps
 );

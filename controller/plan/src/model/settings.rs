@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use ipnet::Ipv4Net;
 use nodeboot_api::{Artifact, Membership, Span};
 use nodeboot_trust::SigningKey;
 
@@ -16,6 +17,8 @@ pub struct SiteSettings {
     pub application_image: Option<Artifact>,
     /// The addresses of the relays that `ingressRef` may name.
     pub relays: BTreeMap<String, String>,
+    /// Where overlays get their prefixes. Without it, each must give its own.
+    pub overlay_pool: Option<Ipv4Net>,
     /// A standalone host's, in place of a cluster's key.
     pub own_key: Option<SigningKey>,
     /// A standalone host's, whose status does not list them.

@@ -76,6 +76,7 @@ fn with_status_of(mut object: Object, other: &Object) -> Object {
         (Object::NodeOperation(to), Object::NodeOperation(from)) => {
             to.status.clone_from(&from.status)
         }
+        (Object::NodeNetwork(to), Object::NodeNetwork(from)) => to.status.clone_from(&from.status),
         _ => {}
     }
     object

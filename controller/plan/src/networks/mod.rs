@@ -1,0 +1,105 @@
+//! NodeNetworks: their prefixes, the addresses leased on them, and the hosts that they span.
+//!
+//! A network's status is the one record of its leases, so the API server refuses a lease that was
+//! planned from a stale view. Hosts watch it, so a new VM costs no write for each of them.
+
+mod claims;
+pub(crate) mod interfaces;
+mod leases;
+mod overlap;
+mod segment;
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use nodeboot_api::{
+    AddressLease, Cause, ConditionType, Key, Kind, LeaseState, NetworkId, NodeNetwork,
+    NodeNetworkStatus, Reason,
+};
+
+use self::{claims::Usage, leases::Leases, overlap::Taken};
+use crate::{Write, builder::PlanBuilder};
+
+/// Of the instances that keep a network from being deleted.
+const MOST_NAMED: usize = 5;
+
+pub(crate) fn plan(builder: &mut PlanBuilder) {
+    let networks = builder.selection.of(Kind::NodeNetwork, &builder.snapshot.objects.networks);
+    if networks.is_empty() {
+        return;
+    }
+    let usage = claims::by_network(builder.snapshot, builder.selection);
+    let (taken, unused) = (Taken::of(builder.snapshot, &usage), Usage::default());
+    for (key, network) in networks {
+        builder.focus_on(Kind::NodeNetwork, key);
+        if network.metadata.deletion_timestamp.is_some() || builder.add_finalizer(network) {
+            plan_network(builder, network, usage.get(key).unwrap_or(&unused), &taken);
+        }
+    }
+}
+
+fn plan_network(builder: &mut PlanBuilder, network: &NodeNetwork, usage: &Usage, taken: &Taken) {
+    let (snapshot, key) = (builder.snapshot, Key::of(network));
+    let (segment, refusal) = segment::choose(snapshot, network, usage, taken);
+    if network.leases().is_empty() || refusal.is_some() {
+        // It may have to give way to any other network, or get what that has had.
+        builder.plan_again();
+    }
+    let is_deleted = network.metadata.deletion_timestamp.is_some();
+    let mut leases = Leases::of(builder, network, usage);
+    // Only a recorded prefix has been compared with all that other plans have chosen.
+    let is_recorded = segment.as_ref() == network.segment() || !network.leases().is_empty();
+    if let Some(segment) = segment.as_ref().filter(|_| is_recorded) {
+        let hint = "it is being deleted\nhint: use another, or apply it again once it is gone";
+        let closure = is_deleted.then(|| Cause::new(Reason::NetworkInUse, hint));
+        let addresses = leases.grant(builder, segment, closure.or(refusal.clone()));
+        builder.addresses.insert(key.clone(), addresses);
+    }
+    let (leases, trouble) = leases.finish();
+
+    // Hosts keep an orphan's network, and report its address for as long as it exists.
+    let is_needed = |lease: &&AddressLease| !usage.is_an_orphans(lease);
+    let users: BTreeSet<_> =
+        leases.iter().filter(is_needed).map(|one| one.instance.as_str()).collect();
+    if is_deleted && (users.is_empty() || snapshot.kubernetes.uninstalling) {
+        builder.remove_finalizer(network);
+    }
+    let obstacle = is_deleted.then(|| in_use(&users)).or(refusal).or(trouble);
+
+    let mut status = NodeNetworkStatus {
+        observed_generation: network.metadata.generation,
+        ..network.status.clone().unwrap_or_default()
+    };
+    let mut known_hosts = std::mem::take(&mut status.hosts);
+    let spans_hosts = segment.as_ref().is_some_and(|segment| segment.vni.is_some());
+    let hosts = BTreeSet::from_iter(leases.iter().map(|lease| &lease.host));
+    for host in hosts.into_iter().filter(|host| !host.is_empty()) {
+        let id = NetworkId { site: snapshot.settings.site.clone(), key: key.clone() };
+        builder.host_spec(host).networks.push(id);
+        let address = match snapshot.host(host).and_then(|host| host.status.as_ref()?.address) {
+            Some(IpAddr::V4(address)) => Some(address),
+            Some(IpAddr::V6(_)) => None,
+            None => known_hosts.remove(host),
+        };
+        status.hosts.extend(address.filter(|_| spans_hosts).map(|address| (host.clone(), address)));
+    }
+    if leases.iter().any(|lease| lease.state == LeaseState::Held) {
+        // It waits for a host's status, which is not linked to it.
+        builder.plan_again();
+    }
+    (status.segment, status.leases) = (segment, leases);
+    let is_ready = obstacle.is_none();
+    let cause = obstacle.unwrap_or(Reason::Ready.into());
+    status.conditions.set(ConditionType::Ready, is_ready, cause, builder.now);
+    status.conditions.observe(network.metadata.generation);
+    if network.status.as_ref() != Some(&status) {
+        builder.push(Write::Status(NodeNetwork { status: Some(status), ..network.clone() }.into()));
+    }
+}
+
+fn in_use(instances: &BTreeSet<&str>) -> Cause {
+    let (count, names) =
+        (instances.len(), Vec::from_iter(instances.iter().copied().take(MOST_NAMED)).join(", "));
+    let hint = "hint: remove their NodeConfigs or take the network out of them, and it goes";
+    let message = format!("it is deleted, and stays for {count} instances: {names}\n{hint}");
+    Cause::new(Reason::NetworkInUse, message)
+}
