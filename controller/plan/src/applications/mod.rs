@@ -97,7 +97,7 @@ fn node_config(
             match_labels: Some([(REGION_LABEL.into(), location.clone())].into()),
             match_expressions: None,
         });
-    networks::find_bridges(snapshot, &mut config);
+    networks::resolve(snapshot, &mut config);
     if config.spec.os_image.is_none() {
         config.spec.os_image = Some(inherited_image(snapshot, &config)?);
         config.annotations_mut().insert(INHERITS.into(), "true".into());

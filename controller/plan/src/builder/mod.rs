@@ -3,11 +3,11 @@
 pub(crate) mod selection;
 mod throttle;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use jiff::Timestamp;
 use kube::{Resource, core::ObjectMeta};
-use nodeboot_api::{FINALIZER, Key, Kind, NodeHostSpec, NodeInstance, Object};
+use nodeboot_api::{Cause, FINALIZER, Key, Kind, NodeHostSpec, NodeInstance, Object};
 use nodeboot_trust::Crypto;
 
 use self::{
@@ -27,6 +27,9 @@ pub(crate) struct PlanBuilder<'a> {
 
     /// By host, what this plan has found that it must be told.
     pub host_specs: BTreeMap<String, NodeHostSpec>,
+    /// By NodeNetwork and instance, the address that a VM may be given, or why it gets none.
+    /// One that has yet to be recorded is absent.
+    pub addresses: BTreeMap<Key, BTreeMap<String, Result<Ipv4Addr, Cause>>>,
     /// By Node, the first thing that this plan found to do to it.
     pub node_actions: BTreeMap<&'a str, Option<ClusterAction>>,
     plan: Plan,
@@ -52,6 +55,7 @@ impl<'a> PlanBuilder<'a> {
             crypto,
 
             host_specs: BTreeMap::new(),
+            addresses: BTreeMap::new(),
             node_actions: BTreeMap::new(),
             plan: Plan::default(),
             throttle: Throttle::new(&snapshot.writes, now),

@@ -1,6 +1,9 @@
 //! The part of a snapshot that a plan covers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
 
 use jiff::Timestamp;
 use nodeboot_api::{Key, Kind};
@@ -15,6 +18,7 @@ pub(crate) enum Subject {
     Node(String),
     PlacementGroup(Key),
     Port(u16),
+    FloatingAddress(Ipv4Addr),
 }
 
 pub(crate) enum Selection {

@@ -28,7 +28,9 @@ impl<'a> ConfigPlanner<'_, 'a> {
         }
         for ordinal in 0..config.settings().replicas.0 {
             let key = config.instance_key(ordinal);
-            if snapshot.objects.instances.contains_key(&key) {
+            if snapshot.objects.instances.contains_key(&key)
+                || self.template.awaits_lease(self.builder, ordinal)
+            {
                 continue;
             }
             if !self.builder.has_room(&own, Verb::Create) {
@@ -48,6 +50,8 @@ impl<'a> ConfigPlanner<'_, 'a> {
 
     fn schedule(&mut self, instance: &mut NodeInstance) -> Result<(), Cause> {
         let ordinal = instance.spec.ordinal;
+        // First, so that no room is reserved for a VM that has no address.
+        self.template.interfaces(self.builder, ordinal)?;
         if !self.pins.admits(ordinal) {
             let why = "waiting for another replica to resolve the image's digest";
             return Err(Cause::new(Reason::Pending, why));

@@ -93,7 +93,16 @@ impl<'a> Summary<'a> {
             };
             let stuck = matches!(
                 cause.reason,
-                Reason::Unschedulable | Reason::Stopped | Reason::Maintenance | Reason::HostSilent
+                Reason::Unschedulable
+                    | Reason::Stopped
+                    | Reason::Maintenance
+                    | Reason::HostSilent
+                    | Reason::Invalid
+                    | Reason::NotPrivileged
+                    | Reason::PrefixOverlap
+                    | Reason::PoolExhausted
+                    | Reason::AddressTaken
+                    | Reason::NetworkInUse
             );
             let routine = matches!(
                 cause.reason,

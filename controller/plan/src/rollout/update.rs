@@ -149,6 +149,9 @@ impl<'a> ConfigPlanner<'_, 'a> {
             let message = format!("its host's daemon is too old for {feature}");
             return Err(Cause::new(Reason::Unsupported, message));
         }
+        if self.template.awaits_lease(self.builder, spec.ordinal) {
+            return Ok(());
+        }
         let (next, pin) = (spec.next.as_deref(), self.pins.pin.as_ref());
         let same = if need == Required::Replace { next } else { Some(current) };
         let previous = [Some(current), next];

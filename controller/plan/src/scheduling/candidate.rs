@@ -28,6 +28,7 @@ impl Candidate<'_> {
     /// A host that does not say what it has finds out for itself.
     pub fn lacks<'i>(
         &self,
+        snapshot: &'i Snapshot,
         template: &Template,
         interfaces: &'i [Interface],
     ) -> Option<Refusal<'i>> {
@@ -42,10 +43,16 @@ impl Candidate<'_> {
             return Some(("with no UEFI firmware", ""));
         }
         interfaces.iter().filter(|one| one.prefix.is_none()).find_map(
-            |Interface { link, bridged, .. }| {
-                let (links, why) = match bridged {
-                    true => (&room.bridges, "with no bridge "),
-                    false => (&room.networks, "with no network "),
+            |Interface { link, bridged, node_network, .. }| {
+                let (link, links, why) = match (node_network, bridged) {
+                    (true, _) => {
+                        let key = Key::of(template.config).sibling(link);
+                        let bridge =
+                            snapshot.objects.networks.get(&key)?.segment()?.bridge.as_ref();
+                        (bridge?, &room.bridges, "with no bridge ")
+                    }
+                    (_, true) => (link, &room.bridges, "with no bridge "),
+                    (_, false) => (link, &room.networks, "with no network "),
                 };
                 (!links.contains(link)).then_some((why, link.as_str()))
             },

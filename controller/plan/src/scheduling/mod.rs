@@ -164,11 +164,12 @@ impl<'a> Scheduler<'a> {
         let key = template.config.instance_key(0);
         let wanted = Load::of_vm(self.snapshot, &key, &template.shape(self.snapshot, 0));
         let count = |name: &str| siblings.get(name).copied().unwrap_or_default();
+        let snapshot = self.snapshot;
         let could_take_one = |(name, one): &(&&str, &Candidate)| {
             count(name) + 2 <= *most
                 && one.closed.is_none()
                 && matching.refusal(one).is_none()
-                && one.lacks(template, &interfaces).is_none()
+                && one.lacks(snapshot, template, &interfaces).is_none()
         };
         self.hosts.iter().find(could_take_one)?;
         self.load_bookings();
@@ -204,6 +205,7 @@ impl<'a> Scheduler<'a> {
         let wanted = Load::of_vm(self.snapshot, &key, &template.shape(self.snapshot, ordinal));
         let (matching, revision) = (self.matching(settings, siblings), template.revision(ordinal));
         let interfaces = revision::interfaces(settings, ordinal);
+        let has_leases = interfaces.iter().any(|one| one.node_network);
         let (home, adopts) = match self.orphans_host(&key) {
             Some(host) => (Some(host), true),
             None => (self.volumes_host(template, &key)?, false),
@@ -217,7 +219,9 @@ impl<'a> Scheduler<'a> {
         for (name, candidate) in &self.hosts {
             let replicas_here = siblings.get(name).copied().unwrap_or_default();
             let superseded = candidate.orphan(self.snapshot, &key).filter(|one| one.superseded);
-            let holds_superseded_vm = superseded.is_some_and(|one| one.revision != revision)
+            // One on a NodeNetwork has an address that is no longer the instance's.
+            let holds_superseded_vm = superseded
+                .is_some_and(|one| one.revision != revision || has_leases)
                 || candidate.host.spec.tombstones.iter().any(|tombstone| tombstone.instance == key);
             let is_crowded = settings.spread == Spread::Required && replicas_here > 0;
             let when = |holds: bool, why| holds.then_some((why, ""));
@@ -226,7 +230,7 @@ impl<'a> Scheduler<'a> {
                 .or_else(|| matching.refusal(candidate))
                 .or_else(|| {
                     let for_a_new_vm = candidate
-                        .lacks(template, &interfaces)
+                        .lacks(self.snapshot, template, &interfaces)
                         .or(when(
                             group.host.is_some_and(|host| host != *name),
                             "without the rest of its placementGroup",

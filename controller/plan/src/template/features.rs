@@ -21,6 +21,7 @@ impl Features {
             (settings.init_format != InitFormat::Auto, Feature::InitFormat, "initFormat"),
             (has_member, Feature::ArchiveMember, "an archive's member"),
             (has_probe, Feature::Probes, "probes"),
+            (settings.node_networks().next().is_some(), Feature::NodeNetworks, "NodeNetworks"),
             (adopts, Feature::VolumeAdoption, "adopting volumes"),
         ];
         let needed = all.into_iter().filter(|(is_needed, ..)| *is_needed);

@@ -8,16 +8,16 @@ mod size;
 use std::collections::BTreeMap;
 
 use nodeboot_api::{
-    Artifact, Attachment, Cause, Container, Digest, ExposureSpec, Key, NodeConfig, NodeInstance,
-    OnForeignData, OnSecretChange, PRIVILEGED_LABEL, Payload, Pin, Pinned, REPLACE_ANNOTATION,
-    Reason, Sealed, Shape, Vm, VmContainer, VmStatus, VolumeId, digest_of,
+    Artifact, Attachment, Cause, Container, Digest, ExposureSpec, Interface, Key, NodeConfig,
+    NodeInstance, OnForeignData, OnSecretChange, PRIVILEGED_LABEL, Payload, Pin, Pinned,
+    REPLACE_ANNOTATION, Reason, Sealed, Shape, Vm, VmContainer, VmStatus, VolumeId, digest_of,
 };
 
 use self::features::Features;
 use crate::{
     Snapshot,
     builder::PlanBuilder,
-    elision,
+    elision, networks,
     nodes::join,
     storage::adoption::{self, Adoption},
 };
@@ -79,6 +79,7 @@ fn privilege_wanted(config: &NodeConfig) -> Option<&'static str> {
             "a fixed address or MAC",
             networks().any(|n| !n.addresses.is_empty() || !n.macs.is_empty()),
         ),
+        ("a floating address", exposes(|expose| expose.floating_address.is_some())),
         ("a fixed port", exposes(|expose| expose.port.is_some())),
         (
             "a host name",
@@ -93,9 +94,10 @@ fn privilege_wanted(config: &NodeConfig) -> Option<&'static str> {
 }
 
 impl<'a> Template<'a> {
-    /// Fails if a Secret is missing, its instances would be too large, or data would be at risk.
+    /// Fails if a Secret or a network is missing, its instances would be too large, or data would be at risk.
     pub fn new(snapshot: &Snapshot, config: &'a NodeConfig) -> Result<Self, Cause> {
         let settings = config.settings();
+        networks::interfaces::refusal(snapshot, config).map_or(Ok(()), Err)?;
         let mut template = Self {
             config,
             id: revision::of_template(config),
@@ -124,6 +126,17 @@ impl<'a> Template<'a> {
 
     pub fn revision(&self, ordinal: u32) -> String {
         revision::of_instance(&self.id, &revision::interfaces(self.config.settings(), ordinal))
+    }
+
+    pub fn interfaces(&self, builder: &PlanBuilder, ordinal: u32) -> Result<Vec<Interface>, Cause> {
+        let declared = revision::interfaces(self.config.settings(), ordinal);
+        networks::interfaces::with_leases(builder, &self.config.instance_key(ordinal), declared)
+    }
+
+    /// Its address is being recorded, or a host has yet to release it.
+    pub fn awaits_lease(&self, builder: &PlanBuilder, ordinal: u32) -> bool {
+        self.config.settings().node_networks().next().is_some()
+            && self.interfaces(builder, ordinal).is_err_and(|cause| cause.reason == Reason::Pending)
     }
 
     /// Whether any file is named by less than its digest.
@@ -264,6 +277,7 @@ impl<'a> Template<'a> {
         previous: &[Option<&Vm>],
     ) -> Result<Vm, Cause> {
         let (settings, revision) = (self.config.settings(), self.revision(ordinal));
+        let interfaces = self.interfaces(builder, ordinal)?;
         let join = match same.filter(|vm| vm.revision == revision) {
             Some(vm) => vm.join.clone(),
             None => join::begin(builder, self.config, ordinal),
@@ -308,7 +322,7 @@ impl<'a> Template<'a> {
             init_format: settings.init_format,
             sealed,
             firmware: settings.firmware,
-            interfaces: revision::interfaces(settings, ordinal),
+            interfaces,
             shape: self.shape(builder.snapshot, ordinal),
             ssh_authorized_keys: if has_keys { elided_keys } else { &self.ssh_keys }.clone(),
             join,

@@ -52,9 +52,15 @@ pub(crate) fn of_instance(template: &str, interfaces: &[Interface]) -> String {
             nameservers,
             search_domains,
             mtu,
+            node_network,
             prefix: _,
+            lease: _,
         } = interface;
-        let kind = if *bridged { "bridge" } else { "network" };
+        let kind = match (node_network, bridged) {
+            (true, _) => "nodeNetwork",
+            (_, true) => "bridge",
+            (_, false) => "network",
+        };
         let (address, mac, gateway, mtu) = (list(address), list(mac), list(gateway), list(mtu));
         digest_of([
             kind,
@@ -73,7 +79,12 @@ pub(crate) fn of_instance(template: &str, interfaces: &[Interface]) -> String {
 /// One replica's share of `spec.networks`.
 pub(crate) fn interfaces(settings: &Settings, ordinal: u32) -> Vec<Interface> {
     let own = |network: &Network| Interface {
-        link: network.bridge.clone().or(network.network.clone()).unwrap_or_default(),
+        link: [&network.bridge, &network.network, &network.node_network]
+            .into_iter()
+            .find_map(Clone::clone)
+            .unwrap_or_default(),
+        node_network: network.node_network.is_some(),
+        lease: None,
         bridged: network.bridge.is_some(),
         prefix: network.address_prefix,
         address: network.addresses.get(ordinal as usize).copied(),
