@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use nodeboot_api::{
-    Cause, ConditionType, Key, NodeConfig, NodeInstance, PeerAddresses, Phase, Reason,
+    Cause, ConditionType, Interface, Key, NodeConfig, NodeInstance, PeerAddresses, Phase, Reason,
 };
 
 use crate::{Snapshot, Write, builder::PlanBuilder, model::is_moving};
@@ -75,7 +75,7 @@ pub(crate) fn unreachable(
         let mut elsewhere = None;
         for replica in replicas(snapshot, peer, instance) {
             match link_between(instance, replica) {
-                Some(Link::Bridge) => return None,
+                Some(Link::SiteWide) => return None,
                 Some(Link::HostLocal) if is_beside(instance, replica) => return None,
                 Some(Link::HostLocal) => elsewhere = Some(replica),
                 None => {}
@@ -138,16 +138,26 @@ fn is_beside(instance: &NodeInstance, replica: &NodeInstance) -> bool {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Link {
     HostLocal,
-    Bridge,
+    SiteWide,
+}
+
+impl Link {
+    /// Absent unless one of `own` is on the same link.
+    fn to(theirs: &Interface, own: &[Interface]) -> Option<Self> {
+        let is_same = |one: &Interface| {
+            (&one.link, one.bridged, one.node_network)
+                == (&theirs.link, theirs.bridged, theirs.node_network)
+        };
+        let reach =
+            if theirs.bridged || theirs.node_network { Self::SiteWide } else { Self::HostLocal };
+        own.iter().any(is_same).then_some(reach)
+    }
 }
 
 /// The farthest-reaching link that both are on.
 fn link_between(from: &NodeInstance, to: &NodeInstance) -> Option<Link> {
     let (own, theirs) = (&from.spec.vm.as_ref()?.interfaces, &to.spec.vm.as_ref()?.interfaces);
-    let shared = theirs.iter().filter(|link| {
-        own.iter().any(|one| (&one.link, one.bridged) == (&link.link, link.bridged))
-    });
-    shared.map(|link| if link.bridged { Link::Bridge } else { Link::HostLocal }).max()
+    theirs.iter().filter_map(|link| Link::to(link, own)).max()
 }
 
 fn is_serving(replica: &NodeInstance) -> bool {
@@ -162,8 +172,8 @@ fn address(from: &NodeInstance, to: &NodeInstance) -> Option<IpAddr> {
     // With one missing, there is no telling whose the others are.
     let addresses = Some(&status.addresses).filter(|addresses| addresses.len() == theirs.len())?;
     let shared = theirs.iter().position(|link| {
-        own.iter().any(|one| (&one.link, one.bridged) == (&link.link, link.bridged))
-            && (link.bridged || from.spec.host == to.spec.host)
+        Link::to(link, own)
+            .is_some_and(|reach| reach == Link::SiteWide || from.spec.host == to.spec.host)
     });
     Some(addresses[shared?])
 }

@@ -65,6 +65,7 @@ impl Source {
         let mut seen = BTreeSet::new();
         let names = given
             .chain(endpoints::host_names(snapshot, exposure, &wanted.config))
+            .chain(spec.floating_address.map(|address| address.to_string()))
             .filter(|name| seen.insert(name.clone()));
         Ok(Some(Self::Authority(in_date(builder, &secret)?, names.collect())))
     }

@@ -1,9 +1,11 @@
 //! Tells hosts which Exposures to serve and how, and reports what they say.
 
 pub(crate) mod endpoints;
+mod floating;
 pub(crate) mod generated;
 mod keys;
 mod ports;
+mod spreading;
 mod status;
 mod subscribers;
 mod unreadable;
@@ -40,6 +42,8 @@ struct ResolvedExposure<'a> {
     refusal: Option<Cause>,
     /// The hosts that are to serve it, each with its route or with why it gets none.
     hosts: BTreeMap<&'a str, Result<Route, Cause>>,
+    /// The hosts that only take callers from the one that dials its relay.
+    behind_relay: BTreeMap<&'a str, Result<Route, Cause>>,
 }
 
 /// A placed replica of an Exposure's NodeConfig.
@@ -69,6 +73,8 @@ pub(crate) fn plan<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) 
         // It has the port already, so this only keeps others from clashing with it.
         let _ = ports.assign(snapshot, resolved.exposure, &resolved.wanted.route_config);
     }
+    let mut addresses = floating::FloatingAddresses::default();
+    retained.iter().for_each(|one| _ = addresses.assign(snapshot, &one.stand_in));
     for exposure in oldest_first {
         builder.focus_on(Kind::Exposure, &Key::of(exposure));
         let (wanted, refusal) = Wanted::of(snapshot, exposure);
@@ -79,13 +85,14 @@ pub(crate) fn plan<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) 
             // Any other Exposure may free a port.
             builder.plan_again();
         }
-        let refusal = refusal.or(port.clone().err());
+        let refusal = refusal.or(addresses.assign(snapshot, exposure).err()).or(port.clone().err());
         let mut resolved = ResolvedExposure {
             exposure,
             wanted,
             port: port.unwrap_or_default(),
             refusal,
             hosts: BTreeMap::new(),
+            behind_relay: BTreeMap::new(),
         };
         if resolved.refusal.is_none() {
             let is_shared = exposure.spec.port.is_some_and(|port| askers[&port] > 1);
@@ -132,6 +139,7 @@ impl<'a> ResolvedExposure<'a> {
             Mode::Ingress => subscribers::choose(builder, self, &placed),
             _ => placed.iter().collect(),
         };
+        let peers = spreading::Peers::of(&exposure.spec, &placed);
         let mut hosts = BTreeMap::<&str, &Replica>::new();
         for replica in chosen {
             let best = hosts.entry(&replica.instance.spec.host).or_insert(replica);
@@ -142,8 +150,11 @@ impl<'a> ResolvedExposure<'a> {
         for &Replica { instance, host, ref withheld } in hosts.into_values() {
             let mut route_config = self.wanted.route_config.clone();
             route_config.publish_not_ready_addresses &= host.has(Feature::NotReadyAddresses);
+            route_config.peers = peers.for_host(&instance.spec.host);
             let route = if let Some(cause) = withheld {
                 Err(cause.clone())
+            } else if route_config.floating_address.is_some() && !host.has(Feature::RoutePeers) {
+                Err(Cause::new(Reason::Unsupported, "its daemon is too old for floatingAddress"))
             } else if host.has(Feature::Doors) {
                 let keys =
                     source.as_ref().map(|source| source.seal(builder, exposure, host)).transpose();
@@ -159,6 +170,16 @@ impl<'a> ResolvedExposure<'a> {
                 ))
             };
             self.hosts.insert(&instance.spec.host, route);
+        }
+        for host in peers.hosts().filter(|host| !self.hosts.contains_key(host)) {
+            let route_config = RouteConfig {
+                publish_not_ready_addresses: exposure.spec.publish_not_ready_addresses,
+                peers: peers.for_host(host),
+                peers_only: true,
+                ..RouteConfig::default()
+            };
+            let route = self.route(&snapshot.settings.site, Some(route_config));
+            self.behind_relay.insert(host, Ok(route));
         }
         Ok(())
     }
@@ -224,7 +245,7 @@ fn own_route<'a>(host: &'a NodeHost, exposure: &Exposure) -> Option<&'a Route> {
 /// Refuses the largest routes of a full host, so that no tenant can make a NodeHost too large to write.
 /// Says whether it has refused any.
 fn refuse_largest_routes(all: &mut [ResolvedExposure]) -> bool {
-    let routes = all.iter_mut().flat_map(|resolved| &mut resolved.hosts);
+    let routes = all.iter_mut().flat_map(|one| one.hosts.iter_mut().chain(&mut one.behind_relay));
     let mut sized: Vec<_> = routes
         .filter_map(|(host, route)| Some((size_of(route.as_ref().ok()?), *host, route)))
         .collect();
@@ -252,7 +273,7 @@ fn assign_routes(builder: &mut PlanBuilder, all: &[ResolvedExposure]) {
         open.entry(resolved.port).or_default().extend(served.map(|(host, _)| *host));
     }
     for resolved in all {
-        for (host, route) in &resolved.hosts {
+        for (host, route) in resolved.hosts.iter().chain(&resolved.behind_relay) {
             builder.host_spec(host).routes.extend(route.clone());
         }
         let Some((port, route_config)) = place(resolved, all) else { continue };

@@ -71,7 +71,15 @@ pub(super) fn report(
     match (exposure.spec.mode, best) {
         (Mode::Ingress, _) => describe_ingress(builder, resolved, best, &mut status),
         (Mode::Local, Some((_, address, report))) if report.listening => {
-            describe_port(resolved, address, &mut status)
+            let holds = |name: &&str| {
+                let status = snapshot.host(name).and_then(|host| host.status.as_ref());
+                let mut held = status.into_iter().flat_map(|status| &status.floating_addresses);
+                held.any(|one| Some(*one) == exposure.spec.floating_address)
+            };
+            let holders = reports(snapshot, resolved).map(|(host, ..)| host).filter(holds);
+            status.holder = holders.collect::<Vec<_>>().join(", ");
+            let floating = exposure.spec.floating_address.map(IpAddr::from);
+            describe_port(resolved, floating.unwrap_or(address), &mut status)
         }
         _ => {}
     }
@@ -82,6 +90,8 @@ pub(super) fn report(
             Reason::Invalid
             | Reason::Unsupported
             | Reason::PortTaken
+            | Reason::AddressTaken
+            | Reason::NetworkUnavailable
             | Reason::BadCertificate
             | Reason::Unenforceable,
         ) => ExposurePhase::Failed,

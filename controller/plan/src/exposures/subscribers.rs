@@ -20,7 +20,10 @@ pub(super) fn choose<'r, 'a>(
     replicas: &'r [Replica<'a>],
 ) -> Vec<&'r Replica<'a>> {
     let exposure = resolved.exposure;
-    let route = |replica: &Replica<'a>| own_route(replica.host, exposure);
+    let route = |replica: &Replica<'a>| {
+        own_route(replica.host, exposure)
+            .filter(|route| route.door.iter().all(|one| !one.peers_only))
+    };
     let (mut dialling, idle): (Vec<_>, Vec<_>) =
         candidates(exposure, replicas).into_iter().partition(|one| {
             let route_config = route(one).and_then(|route| route.door.as_ref());

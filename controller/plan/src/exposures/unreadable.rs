@@ -17,7 +17,7 @@ use crate::Snapshot;
 
 /// An unreadable Exposure, as far as its routes tell.
 pub(super) struct Retained<'a> {
-    /// Has only what decides who holds its port. It is never written.
+    /// Has only what decides who holds its port and address. It is never written.
     pub stand_in: Exposure,
     route: &'a Route,
     hosts: BTreeMap<&'a str, &'a Route>,
@@ -43,6 +43,7 @@ fn stand_in(snapshot: &Snapshot, route: &Route) -> Exposure {
     let spec = ExposureSpec {
         mode: if port.is_some() { Mode::Local } else { Mode::Ingress },
         port: route.port.try_into().ok().filter(|_| !is_leased),
+        floating_address: route.door.as_ref().and_then(|one| one.floating_address),
         ..ExposureSpec::default()
     };
     let status = Some(ExposureStatus { port, ..ExposureStatus::default() });
@@ -61,6 +62,7 @@ impl Retained<'_> {
             port: Some(port).filter(|port| *port > 0),
             refusal: None,
             hosts: self.hosts.iter().map(|(host, route)| (*host, Ok((*route).clone()))).collect(),
+            behind_relay: BTreeMap::new(),
         }
     }
 }

@@ -49,6 +49,7 @@ impl Wanted {
             guard: key.iter().flatten().next().filter(|_| spec.auth.guards()).map(guard),
             relay: relay.clone().unwrap_or_default(),
             publish_not_ready_addresses: spec.publish_not_ready_addresses,
+            floating_address: spec.floating_address,
             ..RouteConfig::default()
         };
         let target_port = service.as_ref().map_or(0, |(port, _)| *port);
