@@ -125,6 +125,16 @@ impl Fleet {
                 .iter()
                 .filter(|route| !route.door.as_ref().is_some_and(|door| door.shut));
             status.routes = served.map(report_route).collect();
+            let leases = snapshot.objects.networks.values().flat_map(NodeNetwork::leases);
+            let kept = Vec::from_iter(
+                status.orphan_leases.values().flatten().map(|one| one.address.addr()),
+            );
+            let free = leases.filter(|one| {
+                one.state == LeaseState::Held
+                    && one.host == Key::of(&old).name
+                    && !kept.contains(&one.address)
+            });
+            status.released_leases = free.map(|lease| lease.release_id.clone()).collect();
             status.heeded = old.spec.tombstones.iter().map(|stone| stone.uid.clone()).collect();
             status.conditions.set(ConditionType::Ready, true, Reason::Ready, self.now);
             snapshot.heartbeats.observe_host(Some(&old), host, self.now);

@@ -169,6 +169,7 @@ impl Fleet {
                     ),
                     values: kept.map_or(vm.sealed.values.clone(), |built| built.values),
                     shape: vm.shape.clone(),
+                    leases: vm.leases().cloned().collect(),
                     ..<_>::default()
                 }),
                 next: spec.next.as_deref().map(|next| {

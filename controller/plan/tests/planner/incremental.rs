@@ -43,7 +43,7 @@ impl CrossCheck {
         tables!(
             Application applications, NodeConfig configs, NodeInstance instances,
             NodeVolume volumes, Exposure exposures, NodeHost hosts, NodeOperation operations,
-            Secret secrets, ConfigMap config_maps
+            NodeNetwork networks, Secret secrets, ConfigMap config_maps
         );
         let (old, new) = (&mut seen.kubernetes, &snapshot.kubernetes);
         sync(&mut old.nodes, &new.nodes, |name| planner.node_changed(name));
