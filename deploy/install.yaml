@@ -39,7 +39,8 @@ rules:
   - {apiGroups: [nodeboot.dev], resources: [nodeinstances, nodevolumes], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [nodeboot.dev], resources: [nodehosts], verbs: [get, list, watch, update]}
   - {apiGroups: [nodeboot.dev], resources: [nodeoperations], verbs: [get, list, watch, delete]}
-  - {apiGroups: [nodeboot.dev], resources: [nodeinstances/status, nodevolumes/status, nodehosts/status, nodeoperations/status], verbs: [update]}
+  - {apiGroups: [nodeboot.dev], resources: [nodenetworks], verbs: [get, list, watch, patch]}
+  - {apiGroups: [nodeboot.dev], resources: [nodeinstances/status, nodevolumes/status, nodehosts/status, nodeoperations/status, nodenetworks/status], verbs: [update]}
   # It watches the names of all Secrets and ConfigMaps, and reads those that are referred to.
   - {apiGroups: [""], resources: [namespaces, secrets, configmaps], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch, delete]}
@@ -69,6 +70,7 @@ rules:
   - {apiGroups: [bundleext.gke.io], resources: [nodeconfigs, nodeconfigs/scale], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [nodeboot.dev], resources: [nodeinstances, nodevolumes], verbs: [get, list, watch, delete]}
   - {apiGroups: [nodeboot.dev], resources: [nodeoperations], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [nodeboot.dev], resources: [nodenetworks], verbs: [get, list, watch, create, update, patch, delete]}
 ---
 # Source: nodeboot/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -91,6 +91,9 @@ impl Enroll {
                 &[&self.host],
                 &["get", "list", "watch", "create", "patch"],
             ),
+            // For `doctor`, which calls the other hosts.
+            rule("nodeboot.dev", "nodehosts", &[], &["list"]),
+            rule("nodeboot.dev", "nodenetworks", &[], &["list", "watch"]),
             rule("nodeboot.dev", "nodehosts/status", &[&self.host], &["update"]),
             rule("nodeboot.dev", "nodeinstances", &[], &["list", "watch"]),
             rule("nodeboot.dev", "nodeinstances/status", &[], &["update"]),

@@ -81,6 +81,7 @@ impl Settings {
             // A relative path starts at a host's --file-root.
             application_image: self.planning.application_image("".as_ref()),
             relays: self.planning.relays(),
+            overlay_pool: Some(self.planning.overlay_pool()),
             cluster: Some(cluster),
             ..SiteSettings::default()
         });

@@ -32,7 +32,7 @@ impl StatusUpdate {
             serde_json::from_value(data["status"]["conditions"].clone()).unwrap_or_default();
         let mut new = old.clone();
         new.set(ConditionType::Ready, false, cause.clone(), Timestamp::now());
-        if kind != Kind::Exposure {
+        if matches!(kind, Kind::NodeConfig | Kind::Application) {
             new.set(ConditionType::Progressing, false, Reason::Unreadable, Timestamp::now());
             // Nothing keeps it true from here on.
             new.set_unknown(ConditionType::Serving, Reason::Unreadable.into(), Timestamp::now());

@@ -236,7 +236,10 @@ impl View {
         let id = (kind, key);
         self.unreported.remove(&id);
         self.unreadable_versions.remove(&id);
-        let is_users = matches!(kind, Kind::NodeConfig | Kind::Application | Kind::Exposure);
+        let is_users = matches!(
+            kind,
+            Kind::NodeConfig | Kind::Application | Kind::Exposure | Kind::NodeNetwork
+        );
         let users_data = is_users.then(|| object.data.clone());
         match Object::from_json(kind, object.data) {
             Ok(mut decoded) => {

@@ -23,7 +23,7 @@ use crate::{
     cluster::Cluster,
 };
 
-pub const KINDS: [Kind; 7] = [
+pub const KINDS: [Kind; 8] = [
     Kind::Application,
     Kind::NodeConfig,
     Kind::NodeInstance,
@@ -31,12 +31,13 @@ pub const KINDS: [Kind; 7] = [
     Kind::Exposure,
     Kind::NodeHost,
     Kind::NodeOperation,
+    Kind::NodeNetwork,
 ];
 
 /// Whether the loss of its definition means that we are being uninstalled.
 pub fn is_essential(kind: Kind) -> bool {
-    // No VM or data depends on these, and a cluster that has yet to be upgraded lacks them.
-    kind != Kind::NodeOperation
+    // No VM or data goes with these, and a cluster that has yet to be upgraded lacks them.
+    !matches!(kind, Kind::NodeOperation | Kind::NodeNetwork)
 }
 
 /// A page is held in memory whole, and each object may be 1.5 MiB.

@@ -19,6 +19,8 @@ controller:
   applicationImage: {url: "", hash: ""}
   # NAME: HOST[:PORT], for ingressRef to name.
   relays: {}
+  # Where overlays get their prefixes. Default: 10.200.0.0/14.
+  overlayPool: ""
   extraArgs: []
   resources:
     requests: {cpu: 50m, memory: 64Mi}

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use ipnet::Ipv4Net;
 use nodeboot_api::{Artifact, Checksum, Source, split_port};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -26,6 +27,9 @@ pub struct Planning {
     /// A relay for ingressRef to name
     #[arg(long = "relay", env = "NODEBOOT_RELAY", value_name = "NAME=HOST[:PORT]", value_delimiter = ',', value_parser = named_relay)]
     relays: Vec<(String, String)>,
+    /// Each overlay that gives no prefix gets a /22 of this
+    #[arg(long, env = "NODEBOOT_OVERLAY_POOL", value_name = "CIDR", default_value = "10.200.0.0/14", value_parser = pool)]
+    overlay_pool: Ipv4Net,
 }
 
 impl Planning {
@@ -40,6 +44,15 @@ impl Planning {
     pub fn relays(&self) -> BTreeMap<String, String> {
         self.relays.iter().cloned().collect()
     }
+
+    pub fn overlay_pool(&self) -> Ipv4Net {
+        self.overlay_pool
+    }
+}
+
+fn pool(text: &str) -> Result<Ipv4Net, &'static str> {
+    let pool = text.parse::<Ipv4Net>().ok().filter(|pool| (10..=22).contains(&pool.prefix_len()));
+    pool.map(|pool| pool.trunc()).ok_or("write an IPv4 prefix from /10 to /22, like 10.200.0.0/14")
 }
 
 fn named_relay(text: &str) -> Result<(String, String), &'static str> {

@@ -41,6 +41,9 @@ spec:
             {{- range $name, $address := $own.relays }}
             - {{ print "--relay=" $name "=" $address | quote }}
             {{- end }}
+            {{- with $own.overlayPool }}
+            - {{ print "--overlay-pool=" . | quote }}
+            {{- end }}
             {{- range $own.extraArgs }}
             - {{ quote . }}
             {{- end }}
