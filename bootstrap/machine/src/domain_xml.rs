@@ -55,8 +55,10 @@ fn devices(machine: &Machine, platform: &Platform) -> Value {
     let virtio = |name| json!({"@type": "virtio", "@name": name});
     let to_file = |name, path| json!({"@type": "file", "source": {"@path": path, "@append": "on"}, "target": virtio(name)});
     let interfaces = machine.interfaces.iter().map(|interface| {
-        let (Link::Network(name) | Link::Bridge(name)) = &interface.link;
-        let kind = if matches!(interface.link, Link::Bridge(_)) { "bridge" } else { "network" };
+        let (kind, name) = match &interface.link {
+            Link::Network(name) => ("network", name),
+            Link::Bridge(bridge) | Link::Filtered { bridge, .. } => ("bridge", bridge),
+        };
         let mut element = json!({
             "@type": kind,
             "source": {format!("@{kind}"): name},
@@ -64,6 +66,9 @@ fn devices(machine: &Machine, platform: &Platform) -> Value {
             "model": {"@type": "virtio"},
             "rom": {"@enabled": "no"},
         });
+        if let Link::Filtered { tap, .. } = &interface.link {
+            element["target"] = json!({"@dev": tap});
+        }
         if let Some(mtu) = interface.mtu {
             element["mtu"] = json!({"@size": mtu});
         }

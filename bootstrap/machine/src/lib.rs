@@ -18,8 +18,8 @@ pub use folder::{Base, Folder, Log};
 pub use guest::{Container, ContainerOptions, GuestTools, Init, Provisioning, Seed, VolumeMount};
 pub use host_program::ContainerRuntime;
 pub use libvirt::{
-    Console, DiskChain, DiskLayer, Event, Executed, Found, Hardware, Hypervisor, Lease, Platform,
-    Power, VirtType,
+    Console, DiskChain, DiskLayer, Event, Executed, Found, Hardware, Hypervisor, Lease,
+    OverlayGateway, Platform, Power, VirtType,
 };
 pub use machine::{Format, Identity, Interface, Link, Machine, Volume};
 pub use report::{ContainerState, GuestReport, InitResult};

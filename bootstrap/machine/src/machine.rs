@@ -108,6 +108,11 @@ impl Interface {
 pub enum Link {
     Network(String),
     Bridge(String),
+    /// A bridge on which the firewall knows the VM by its tap device's name.
+    Filtered {
+        bridge: String,
+        tap: String,
+    },
 }
 
 /// A raw file, whatever a guest writes into it.

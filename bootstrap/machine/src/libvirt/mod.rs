@@ -6,6 +6,7 @@ mod domains;
 mod ffi;
 mod hardware;
 mod networks;
+mod overlays;
 mod own_networks;
 mod platform;
 
@@ -15,6 +16,7 @@ pub use access::{Console, Executed};
 pub use domains::{Found, Power};
 pub use ffi::{Event, Lease};
 pub use hardware::{DiskChain, DiskLayer, Hardware};
+pub use overlays::OverlayGateway;
 pub use platform::{Platform, VirtType};
 use virt::connect::Connect;
 

@@ -39,6 +39,7 @@ impl Hypervisor {
         for interface in interfaces {
             match &interface.link {
                 Link::Network(_) if interface.prefix.is_some() => {}
+                Link::Filtered { .. } => {}
                 Link::Network(name) => _ = self.network_is_active(name)?,
                 Link::Bridge(name)
                     if std::path::Path::new("/sys/class/net").join(name).exists() => {}

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 use virt::{connect::Connect, error::ErrorNumber, network::Network, sys};
 
-use super::Hypervisor;
+use super::{Hypervisor, overlays};
 use crate::{Error, Identity, Interface, Link, Machine, error::Explain};
 
 const METADATA_NAMESPACE: &str = "https://nodeboot.dev/network/v1";
@@ -122,14 +122,18 @@ fn in_use(connect: &Connect) -> Result<Vec<String>, Error> {
 }
 
 impl Hypervisor {
-    /// Fails if one of the networks was created for another namespace.
+    /// Fails if one of the networks was created for another namespace, or for an overlay.
     pub fn check_owners(&self, identity: &Identity, interfaces: &[Interface]) -> Result<(), Error> {
         self.with(|connect| {
             for interface in interfaces {
                 let Link::Network(name) = &interface.link else { continue };
-                let owner =
-                    Network::lookup_by_name(connect, name).ok().and_then(|network| owner(&network));
-                if owner.is_some_and(|owner| owner != identity.namespace) {
+                let Ok(network) = Network::lookup_by_name(connect, name) else { continue };
+                if overlays::owner(&network).is_some() {
+                    let message =
+                        format!("network {name} belongs to a NodeNetwork; use nodeNetwork");
+                    return Err(Error::Host(message));
+                }
+                if owner(&network).is_some_and(|owner| owner != identity.namespace) {
                     return Err(Error::Host(format!(
                         "network {name} was created for another namespace"
                     )));
