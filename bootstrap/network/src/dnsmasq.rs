@@ -1,0 +1,44 @@
+//! The files from which an overlay's dnsmasq answers.
+
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use ipnet::Ipv4Net;
+use nodeboot_api::{AddressLease, LeaseState, Mac, is_dns_subdomain};
+
+use crate::View;
+
+/// So many fit a plain DNS answer.
+const MOST_REPLICAS: usize = 24;
+
+/// Every address with its MAC, so that no lease changes the file.
+pub fn dhcp_hosts(prefix: Ipv4Net) -> String {
+    prefix
+        .hosts()
+        .skip(1)
+        .map(|address| format!("{},{address}\n", Mac::of_address(address)))
+        .collect()
+}
+
+/// `db-0` names an instance. `db` names the replicas that serve, or until one does, all.
+pub fn names(view: &View) -> String {
+    let mut by_name = BTreeMap::<&str, Vec<Ipv4Addr>>::new();
+    let mut by_config = BTreeMap::<&str, Vec<&AddressLease>>::new();
+    let is_bound =
+        |lease: &&AddressLease| matches!(lease.state, LeaseState::Bound | LeaseState::Serving);
+    for lease in view.leases.iter().filter(is_bound) {
+        by_name.entry(&lease.instance).or_default().push(lease.address);
+        by_config.entry(&lease.config).or_default().push(lease);
+    }
+    for (config, mut replicas) in by_config {
+        if replicas.iter().any(|lease| lease.state == LeaseState::Serving) {
+            replicas.retain(|lease| lease.state == LeaseState::Serving);
+        }
+        // Where not all fit, each host starts at its own.
+        let own = replicas.iter().position(|lease| lease.host == view.host);
+        replicas.rotate_left(own.unwrap_or_default());
+        let addresses = replicas.iter().take(MOST_REPLICAS).map(|lease| lease.address);
+        by_name.entry(config).or_insert_with(|| addresses.collect());
+    }
+    let named = by_name.iter().filter(|(name, _)| is_dns_subdomain(name));
+    named.flat_map(|(name, all)| all.iter().map(move |one| format!("{one} {name}\n"))).collect()
+}
