@@ -1,7 +1,8 @@
 //! Translates between the API's types and those of the machine library, which knows no Kubernetes.
 
-use nodeboot_api::{Cause, Firmware, Reason, Vm};
+use nodeboot_api::{Cause, Firmware, Mac, Reason, Vm};
 use nodeboot_machine::{Error, Identity, Interface, Link, Machine, Volume};
+use nodeboot_network::{bridge_name, tap_name};
 use nodeboot_worker::StoredVm;
 
 use crate::context::{HostContext, InstanceDir};
@@ -18,13 +19,21 @@ pub fn cause_of(error: Error) -> Cause {
 
 pub fn interfaces(identity: &Identity, vm: &Vm) -> Vec<Interface> {
     let translate = |(index, one): (usize, &nodeboot_api::Interface)| Interface {
-        link: if one.bridged {
-            Link::Bridge(one.link.clone())
-        } else {
-            Link::Network(one.link.clone())
+        link: match &one.lease {
+            Some(lease) => Link::Filtered {
+                bridge: bridge_name(identity, lease),
+                tap: tap_name(identity, &lease.network),
+            },
+            None if one.bridged => Link::Bridge(one.link.clone()),
+            None => Link::Network(one.link.clone()),
         },
         prefix: one.prefix,
-        mac: one.mac.map_or_else(|| identity.mac(index), |mac| mac.0),
+        mac: one
+            .lease
+            .as_ref()
+            .map(|lease| Mac::of_address(lease.address.addr()))
+            .or(one.mac)
+            .map_or_else(|| identity.mac(index), |mac| mac.0),
         address: one.address,
         gateway: one.gateway,
         nameservers: one.nameservers.clone(),

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Instant};
 
 use jiff::Timestamp;
 use nodeboot_api::{
-    Attachment, Cause, Digest, NextStatus, NodeInstance, NodeInstanceSpec, NodeInstanceStatus,
-    Orphan, PeerAddresses, Probe, Resources, Size, Sources, Vm,
+    Attachment, Cause, Digest, LeasedAddress, NextStatus, NodeInstance, NodeInstanceSpec,
+    NodeInstanceStatus, Orphan, PeerAddresses, Probe, Resources, Size, Sources, Vm,
 };
 use nodeboot_machine::{GuestReport, Hardware, Log, Power};
 
@@ -14,6 +14,9 @@ use crate::{Record, StoredVm};
 /// The daemon's is made of libvirt and files, and the simulator's of a model of them.
 pub trait Driver: Clock + Domain + Disks + Fetcher + Guest {
     fn publish(&mut self, report: Report);
+    /// Absent until the host has made a place for this address, of those in the last report. Then
+    /// the UID of the instance that a new VM may be made for with it. A change wakes the worker.
+    fn port(&self, lease: &LeasedAddress) -> Option<Result<String, Cause>>;
 }
 
 pub trait Clock {
@@ -136,6 +139,10 @@ pub struct Report {
     pub is_live: bool,
     /// The volumes that its VM has, or is about to be given.
     pub attached: Vec<String>,
+    /// Its VM's addresses on NodeNetworks. Absent where its record cannot be read.
+    pub leases: Option<Vec<LeasedAddress>>,
+    /// Those of the VMs that are to be made.
+    pub asked_leases: Vec<LeasedAddress>,
     /// Whether callers may be sent to it.
     pub takes_callers: bool,
     pub answering: BTreeMap<u16, IpAddr>,
@@ -145,6 +152,12 @@ impl Report {
     /// Its entry in a NodeHost's `orphanOwners`.
     pub fn orphan_owner(&self) -> Option<(String, String)> {
         Some((self.orphan.as_ref()?.domain.clone(), self.owner.clone()?))
+    }
+
+    /// Its entry in a NodeHost's `orphanLeases`.
+    pub fn orphan_leases(&self) -> Option<(String, Vec<LeasedAddress>)> {
+        let leases = self.leases.clone().filter(|leases| !leases.is_empty())?;
+        Some((self.orphan.as_ref()?.domain.clone(), leases))
     }
 
     /// Its status, if that is of this very object and not of an earlier one of the name.

@@ -48,6 +48,10 @@ pub struct Observed {
     /// For the VM that is to be made, and for the one after it.
     pub download: Option<Download>,
     pub next_download: Option<Download>,
+    /// Why the VM that exists has no place on one of its NodeNetworks.
+    pub disconnected: Option<Cause>,
+    /// The same for the one that is to be made, once its files are there.
+    pub awaited_network: Option<Cause>,
 }
 
 #[derive(Default)]
@@ -106,6 +110,8 @@ impl State {
                 has_files: false,
                 download: None,
                 next_download: None,
+                disconnected: None,
+                awaited_network: None,
             },
             guest: GuestState::default(),
             failure: None,
@@ -142,7 +148,9 @@ impl State {
             is_saved: is_saved && (self.desired() != DesiredState::Absent || has_volumes),
             has_files,
             prepared: download.as_ref().is_some_and(|download| download.status.ready),
-            may_start: self.start_at.is_none_or(|due| due <= now) && !was_stopped_to_go,
+            may_start: self.start_at.is_none_or(|due| due <= now)
+                && !was_stopped_to_go
+                && self.observed.disconnected.is_none(),
         }
     }
 

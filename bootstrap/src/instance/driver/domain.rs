@@ -1,8 +1,8 @@
 //! The instance's domain, through libvirt.
 
-use nodeboot_api::Cause;
+use nodeboot_api::{Cause, Reason};
 use nodeboot_machine::{Error, Hardware, Power};
-use nodeboot_worker::{Domain, StoredVm};
+use nodeboot_worker::{Domain, Driver, StoredVm};
 
 use super::HostDriver;
 use crate::instance::machine::cause_of;
@@ -37,6 +37,13 @@ impl Domain for HostDriver {
     }
 
     fn start(&mut self, built: &StoredVm) -> Result<(), Cause> {
+        // A saved guest is started without asking first, and must not run unfiltered.
+        for lease in built.vm.leases() {
+            let waiting = || {
+                Cause::new(Reason::Starting, format!("waiting for NodeNetwork {}", lease.network))
+            };
+            self.port(lease).unwrap_or_else(|| Err(waiting()))?;
+        }
         self.host.hypervisor.start(&self.describe(built)?).map_err(cause_of)
     }
 

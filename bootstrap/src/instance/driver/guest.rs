@@ -46,8 +46,12 @@ impl Guest for HostDriver {
     }
 
     fn addresses(&self, built: &StoredVm, report: &GuestReport) -> Vec<IpAddr> {
-        let links = interfaces(&self.identity, &built.vm);
-        links.iter().filter_map(|link| self.address_of(link, built, report)).collect()
+        let links = interfaces(&self.identity, &built.vm).into_iter().zip(&built.vm.interfaces);
+        let address = |(link, asked): (Interface, &nodeboot_api::Interface)| match &asked.lease {
+            Some(lease) => Some(lease.address.addr().into()),
+            None => self.address_of(&link, built, report),
+        };
+        links.filter_map(address).collect()
     }
 
     fn probe(&mut self, targets: ProbeTargets) {

@@ -8,7 +8,7 @@ mod guest;
 use std::{sync::Arc, time::Instant};
 
 use jiff::Timestamp;
-use nodeboot_api::{Cause, Digest, Key, PeerAddresses, Vm};
+use nodeboot_api::{Cause, Digest, Key, LeasedAddress, PeerAddresses, Vm};
 use nodeboot_machine::{Identity, Machine};
 use nodeboot_worker::{Clock, Driver, Report, StoredVm};
 
@@ -68,6 +68,11 @@ impl HostDriver {
 impl Driver for HostDriver {
     fn publish(&mut self, report: Report) {
         self.host.store.post(&self.identity, report);
+    }
+
+    fn port(&self, lease: &LeasedAddress) -> Option<Result<String, Cause>> {
+        let key = (self.identity.clone(), lease.clone());
+        Some(self.host.store.read(|now| now.ports.get(&key).cloned())?.map(|port| port.uid))
     }
 }
 

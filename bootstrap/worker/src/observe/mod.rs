@@ -2,6 +2,7 @@
 
 mod containers;
 pub mod guest;
+mod networks;
 
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ pub fn observe(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause>
     (state.observed.now, state.observed.has_files) = (driver.now(), driver.has_files());
     let result = domain(state, driver);
     downloads(state, driver);
+    networks::observe(state, driver);
     state.guest.probes = driver.probe_results();
     result
 }

@@ -5,7 +5,7 @@ mod phase;
 use jiff::Timestamp;
 use nodeboot_api::{
     self as api, ConditionType, Conditions, Key, NodeInstanceStatus, Orphan, Phase, Reason,
-    Resources, VmStatus,
+    Resources, Vm, VmStatus,
 };
 use nodeboot_machine::Power;
 
@@ -46,15 +46,27 @@ pub fn report(state: &State, previous: &Conditions, now: Timestamp) -> Report {
     let stand_in = || state.unrecorded.then(|| record.identity.domain());
     let owner = record.built.as_ref().map(|built| built.owner.clone()).or_else(stand_in);
     let is_on = state.is_on() && state.stopping_since.is_none() && desired == DesiredState::Running;
+    let is_live = desired == DesiredState::Running
+        || !matches!(state.observed.power, Some(None | Some(Power::Off)));
+    // A superseded VM is never started again, so its address may be given to another.
+    let holder = record.built.iter().filter(|_| is_live || desired != DesiredState::Superseded);
+    let leases = holder.flat_map(|built| built.vm.leases()).cloned().collect();
     Report {
+        leases: (!state.unrecorded).then_some(leases),
+        asked_leases: record
+            .to_fetch()
+            .into_iter()
+            .flatten()
+            .flat_map(Vm::leases)
+            .cloned()
+            .collect(),
         instance: record.instance.clone(),
         status: status(state, previous, built, orphan.as_ref(), is_on, now),
         orphan,
         owner,
         resources,
         root_disk: vms().next().and_then(|vm| vm.shape.disk).unwrap_or_default(),
-        is_live: desired == DesiredState::Running
-            || !matches!(state.observed.power, Some(None | Some(Power::Off))),
+        is_live,
         attached: vms()
             .flat_map(|vm| &vm.shape.volumes)
             .map(|volume| volume.name.clone())
@@ -94,7 +106,10 @@ fn status(
     let is_running = is_on && state.record.drift() == Some(Drift::InSync) && orphan.is_none();
     let faults = instance.spec.ports.iter().filter_map(|port| state.guest.fault(*port));
     let not_serving = match phase {
-        Phase::Ready => faults.min_by_key(|cause| cause.reason != Reason::ProbeFailed),
+        // After the daemon's own start, a VM that runs has its network before that has been looked at.
+        Phase::Ready => (state.observed.disconnected.clone())
+            .filter(|cause| cause.reason != Reason::Starting)
+            .or_else(|| faults.min_by_key(|cause| cause.reason != Reason::ProbeFailed)),
         _ => Some(cause.reason.into()),
     };
     conditions.set(
@@ -137,6 +152,7 @@ fn status(
             values: built.vm.sealed.values.clone(),
             shape: built.vm.shape.clone(),
             ssh_user: built.ssh_user.clone(),
+            leases: built.vm.leases().cloned().collect(),
             ssh_keys: Some(VmStatus::digest_of_keys(&built.vm.ssh_authorized_keys)),
         }),
         addresses: built.map(|_| state.guest.addresses.clone()).unwrap_or_default(),

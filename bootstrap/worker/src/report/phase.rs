@@ -46,6 +46,9 @@ pub fn of(state: &State, built: Option<&StoredVm>) -> (Phase, Cause) {
             is(Phase::Pending, Reason::Maintenance, "its host is in Maintenance")
         }
         (_, None, _) if inputs.prepared => is(Phase::Starting, Reason::Starting, "making the VM"),
+        (_, None, _) if let Some(cause) = &state.observed.awaited_network => {
+            (Phase::Starting, cause.clone())
+        }
         (_, None, _) => is(Phase::Fetching, Reason::Fetching, "fetching its files"),
         (_, Some((_, Drift::NeedsReplacement)), _) => {
             is(Phase::Starting, Reason::Replacing, "replacing the VM")
@@ -67,6 +70,10 @@ pub fn of(state: &State, built: Option<&StoredVm>) -> (Phase, Cause) {
             is(Phase::Pending, Reason::Paused, "paused in libvirt\nhint: run `virsh resume`")
         }
         (_, Some((built, _)), Some(Power::On)) => of_init(state, built),
+        _ if let Some(cause) = &state.observed.disconnected => {
+            let is_waiting = cause.reason == Reason::Starting;
+            (if is_waiting { Phase::Starting } else { Phase::Failed }, cause.clone())
+        }
         (_, Some((built, _)), _) => match of_init(state, built) {
             failed @ (Phase::Failed, _) => failed,
             _ if built.meant_to_run => is(
