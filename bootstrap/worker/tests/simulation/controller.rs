@@ -12,13 +12,14 @@ use nodeboot_trust::{Certificate, CertificateError, Crypto, SigningKey};
 use crate::api_server::ApiServer;
 
 pub const SITE: &str = "site";
-pub const KINDS: [Kind; 6] = [
+pub const KINDS: [Kind; 7] = [
     Kind::NodeConfig,
     Kind::NodeInstance,
     Kind::NodeVolume,
     Kind::Exposure,
     Kind::NodeHost,
     Kind::NodeOperation,
+    Kind::NodeNetwork,
 ];
 
 pub enum Request {

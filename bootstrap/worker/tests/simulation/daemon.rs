@@ -10,6 +10,7 @@ use std::{
 
 use nodeboot_api::*;
 use nodeboot_machine::Identity;
+use nodeboot_network::{Layout, View, Views, VmLeases};
 use nodeboot_plan::Write;
 use nodeboot_worker::{Command, Message, Record, Worker};
 
@@ -30,6 +31,8 @@ pub struct Daemon {
     applied_tombstones: Arc<Mutex<Vec<String>>>,
     superseded: BTreeSet<String>,
     discarded: Vec<String>,
+    networks: Views,
+    released_leases: Vec<String>,
 }
 
 pub struct Handle {
@@ -38,6 +41,10 @@ pub struct Handle {
     wake_at: Instant,
     /// What it was last given, or found in its record.
     pub assigned: Option<Arc<NodeInstance>>,
+}
+
+fn identity(name: &str) -> Identity {
+    Identity { site: SITE.into(), namespace: Key::DEFAULT_NAMESPACE.into(), name: name.into() }
 }
 
 impl Daemon {
@@ -60,19 +67,19 @@ impl Daemon {
             applied_tombstones: Arc::default(),
             superseded: BTreeSet::new(),
             discarded: Vec::new(),
+            networks: Views::new(),
+            released_leases: Vec::new(),
         };
         stored.into_iter().for_each(|(name, record)| daemon.spawn_worker(&name, record));
         daemon
     }
 
     fn spawn_worker(&mut self, name: &str, record: Option<Record>) {
-        let Key { namespace, name } = Key::parse(name);
-        let driver = FakeDriver::new(self.machine.clone(), &name);
-        let identity = Identity { site: SITE.into(), namespace, name: name.clone() };
+        let driver = FakeDriver::new(self.machine.clone(), name);
         let Machine { is_in_maintenance, now: (wake_at, _), .. } = *self.machine.borrow();
         let assigned = record.as_ref().and_then(|record| record.instance.clone());
-        let worker = Worker::new(driver, identity, record, is_in_maintenance);
-        self.workers.insert(name, Handle { worker, inbox: Vec::new(), wake_at, assigned });
+        let worker = Worker::new(driver, identity(name), record, is_in_maintenance);
+        self.workers.insert(name.into(), Handle { worker, inbox: Vec::new(), wake_at, assigned });
     }
 
     /// As the real one, it speaks to the cluster only once each worker has reported.
@@ -117,6 +124,35 @@ impl Daemon {
             api.objects.hosts.get(&Key::global(&self.name)).filter(|_| self.has_started()).cloned();
         let tombstones = self.host.iter().flat_map(|host| &host.spec.tombstones);
         self.superseded.extend(tombstones.map(|one| one.uid.clone()));
+    }
+
+    pub fn watch_networks(&mut self, api: &ApiServer) {
+        let view = |id: &NetworkId| {
+            let NodeNetworkStatus { segment, hosts, leases, .. } =
+                api.objects.networks.get(&id.key)?.status.clone()?;
+            Some((id.clone(), View { host: self.name.clone(), segment: segment?, hosts, leases }))
+        };
+        self.networks =
+            self.host.iter().flat_map(|host| &host.spec.networks).filter_map(view).collect();
+    }
+
+    /// Makes places for the VMs that the workers have reported.
+    pub fn connect(&mut self) {
+        if !self.has_started() {
+            return;
+        }
+        let machine = &mut *self.machine.borrow_mut();
+        let vms = Vec::from_iter(machine.reports.iter().map(|(name, report)| VmLeases {
+            identity: identity(name),
+            built: report.leases.clone(),
+            asked: report.asked_leases.clone(),
+        }));
+        nodeboot_network::update_views(&mut machine.networks, self.networks.clone(), &vms);
+        let Layout { ports, released, .. } = Layout::of(&machine.networks, &vms);
+        if ports != machine.ports {
+            machine.vms.values_mut().for_each(|vm| vm.has_changed = true);
+        }
+        (machine.ports, self.released_leases) = (ports, released.into_values().flatten().collect());
     }
 
     pub fn command(
@@ -236,6 +272,8 @@ impl Daemon {
                 .values()
                 .filter_map(|report| report.orphan_owner())
                 .collect(),
+            orphan_leases: machine.reports.values().filter_map(|one| one.orphan_leases()).collect(),
+            released_leases: self.released_leases.clone(),
             volumes: volumes
                 .map(|(id, one)| StoredVolume { id: id.clone(), size: one.size, claimed: false })
                 .collect(),
@@ -243,7 +281,7 @@ impl Daemon {
             prewarm: host.spec.prewarm.iter().map(prewarmed).collect(),
             discarded: self.discarded.clone(),
             heeded: self.applied_tombstones.lock().unwrap().clone(),
-            features: vec![Feature::Doors, Feature::Operations],
+            features: vec![Feature::Doors, Feature::Operations, Feature::NodeNetworks],
             conditions: host.status.as_ref().map(|old| old.conditions.clone()).unwrap_or_default(),
             ..<_>::default()
         };

@@ -10,8 +10,8 @@ use std::{
 
 use jiff::Timestamp;
 use nodeboot_api::{
-    self as api, ArtifactStatus, Attachment, Cause, Digest, Key, NextStatus, NodeInstance,
-    PeerAddresses, Reason, Size, Sources, VolumeId,
+    self as api, ArtifactStatus, Attachment, Cause, Digest, Key, LeasedAddress, NextStatus,
+    NodeInstance, PeerAddresses, Reason, Size, Sources, VolumeId,
 };
 use nodeboot_machine::{Format, GuestReport, Hardware, InitResult, Log, Power};
 use nodeboot_worker::{
@@ -71,6 +71,13 @@ impl FakeDriver {
 impl Driver for FakeDriver {
     fn publish(&mut self, report: Report) {
         self.machine.borrow_mut().reports.insert(self.name.clone(), report);
+    }
+
+    fn port(&self, lease: &LeasedAddress) -> Option<Result<String, Cause>> {
+        let machine = self.machine.borrow();
+        let mut ports = machine.ports.iter();
+        let (_, port) = ports.find(|((of, its), _)| of.name == self.name && its == lease)?;
+        Some(port.clone().map(|port| port.uid))
     }
 }
 
@@ -195,6 +202,7 @@ impl Disks for FakeDriver {
             incarnation: built.incarnation,
             revision: built.vm.revision.clone(),
             node: built.vm.join.as_ref().map(|join| join.node.clone()),
+            lease: built.vm.leases().next().cloned(),
             has_run: false,
             init_is_done: false,
             is_booting: false,

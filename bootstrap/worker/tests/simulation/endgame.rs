@@ -37,13 +37,15 @@ impl History<'_> {
         self.suffer(Outage::Partition(0, true));
         self.suffer(Outage::PowerCut(0));
         assert!(self.running(0).is_empty());
-        self.round(0);
+        // One for the workers to report, and one for their networks to be there.
+        (0..2).for_each(|_| self.round(0));
         assert_eq!(self.running(0), was_up, "a host needed the API server to start its VMs");
         self.suffer(Outage::Partition(0, false));
 
         for name in CONFIGS {
             self.ask(&UserAction::Delete(Kind::NodeConfig, Key::parse(name)));
         }
+        self.ask(&UserAction::Delete(Kind::NodeNetwork, Key::parse("inside")));
         self.converge(|history| history.leftover());
     }
 
@@ -74,9 +76,19 @@ impl History<'_> {
         machine.vms.iter().filter(|(_, vm)| vm.is_up()).map(|(name, _)| name.clone()).collect()
     }
 
-    /// Starts the VMs that were stopped, and purges those that were given up.
+    /// Starts the VMs that were stopped, purges those that were given up, and lets a deleted network go.
     fn do_what_status_asks(&mut self) {
         let objects = &self.api.objects;
+        if objects.instances.values().any(|one| one.cause().reason == Reason::NetworkInUse)
+            || objects.configs.values().flat_map(|one| &one.status).any(|status| {
+                status
+                    .conditions
+                    .cause(ConditionType::Ready)
+                    .is_some_and(|cause| cause.reason == Reason::NetworkInUse)
+            })
+        {
+            self.user.leave_the_network();
+        }
         let mut stopped =
             objects.instances.iter().filter(|(_, one)| one.cause().reason == Reason::Stopped);
         if let Some((key, _)) = stopped
@@ -155,7 +167,7 @@ impl History<'_> {
     /// Volumes that are retained may stay, each with its NodeVolume.
     fn leftover(&self) -> Option<String> {
         let (objects, state) = (&self.api.objects, &self.api.kubernetes);
-        let kinds = [Kind::NodeConfig, Kind::NodeInstance, Kind::Exposure];
+        let kinds = [Kind::NodeConfig, Kind::NodeInstance, Kind::Exposure, Kind::NodeNetwork];
         let mut left = Vec::from_iter(
             kinds.into_iter().flat_map(|kind| objects.keys(kind)).map(|key| key.name),
         );
@@ -168,6 +180,7 @@ impl History<'_> {
                 .iter()
                 .filter(|(_, vm)| vm.record.is_some() || vm.root.is_some() || vm.domain.is_some());
             left.extend(vms.map(|(name, _)| format!("the VM {name}")));
+            left.extend(machine.networks.keys().map(|id| format!("the network {}", id.key)));
             let is_recorded = |id: &VolumeId| {
                 objects.volumes.get(&id.key()).is_some_and(|one| one.spec.host == host.name)
             };

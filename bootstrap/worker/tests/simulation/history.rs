@@ -65,6 +65,8 @@ enum Step {
 enum HostStep {
     WatchInstances,
     WatchHost,
+    WatchNetworks,
+    Connect,
     Work,
     Report,
     Guests,
@@ -167,6 +169,7 @@ impl<'t> History<'t> {
                 self.daemons[index] = None;
                 let mut machine = self.hosts[index].machine.borrow_mut();
                 machine.reports.clear();
+                machine.ports.clear();
             }
             Outage::PowerCut(index) => {
                 self.suffer(Outage::Daemon(index));
@@ -189,7 +192,7 @@ impl<'t> History<'t> {
         for index in 0..HOSTS.len() {
             use HostStep::*;
             steps.extend(
-                [WatchHost, WatchInstances, Work, Report, Guests]
+                [WatchHost, WatchInstances, WatchNetworks, Connect, Work, Report, Guests]
                     .map(|step| Step::OnHost(index, step)),
             );
         }
@@ -304,7 +307,9 @@ impl<'t> History<'t> {
                     self.with_faults(index, &name, |daemon| daemon.turn(&name).flatten());
                 }
             }
+            HostStep::Connect => daemon.connect(),
             _ if host.is_cut_off => {}
+            HostStep::WatchNetworks => daemon.watch_networks(&self.api),
             HostStep::WatchInstances => daemon.watch_instances(&self.api),
             HostStep::WatchHost => daemon.watch_host(&self.api),
             HostStep::Report => {
@@ -380,6 +385,7 @@ fn describe(request: &Request) -> String {
             one.status.as_ref().map(|now| now.phase)
         ),
         (_, Object::NodeOperation(one)) => format!("{:?}", one.phase()),
+        (_, Object::NodeNetwork(one)) => format!("{:?}", one.leases()),
         _ => "made".into(),
     }
 }

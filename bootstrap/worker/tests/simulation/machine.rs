@@ -6,8 +6,9 @@ use std::{
 };
 
 use jiff::Timestamp;
-use nodeboot_api::{Cause, Reason, Size, VolumeId};
-use nodeboot_machine::Power;
+use nodeboot_api::{Cause, LeasedAddress, Reason, Size, VolumeId};
+use nodeboot_machine::{Identity, Power};
+use nodeboot_network::{Port, Views};
 use nodeboot_worker::{Record, Report};
 
 pub struct Machine {
@@ -19,8 +20,10 @@ pub struct Machine {
     pub cache: BTreeSet<String>,
     pub downloading: BTreeSet<String>,
     pub is_in_maintenance: bool,
-    /// The daemon's memory, which ends with it.
+    pub networks: Views,
+    /// The daemon's memory, which ends with it, as does the next.
     pub reports: BTreeMap<String, Report>,
+    pub ports: BTreeMap<(Identity, LeasedAddress), Result<Port, Cause>>,
     pub fault: Option<Fault>,
     pub has_failed_a_save: bool,
     pub effects: Vec<Effect>,
@@ -44,6 +47,7 @@ pub struct RootDisk {
     pub incarnation: u32,
     pub revision: String,
     pub node: Option<String>,
+    pub lease: Option<LeasedAddress>,
     pub has_run: bool,
     pub init_is_done: bool,
     pub is_booting: bool,
@@ -87,7 +91,9 @@ impl Machine {
             cache: BTreeSet::new(),
             downloading: BTreeSet::new(),
             is_in_maintenance: false,
+            networks: Views::new(),
             reports: BTreeMap::new(),
+            ports: BTreeMap::new(),
             fault: None,
             has_failed_a_save: false,
             effects: Vec::new(),

@@ -233,11 +233,17 @@ impl Promises {
         self.known_as_given_up.extend(reported.cloned());
     }
 
-    /// Only a VM that was given up with its host may run beside the one that took its place.
+    /// Only a VM that was given up with its host may run beside the one that took its place, and
+    /// not with its address.
     pub fn check_copies(&self, hosts: &[Host]) {
-        let mut running = BTreeSet::new();
+        let (mut running, mut addresses) = (BTreeSet::new(), BTreeSet::new());
         for host in hosts {
-            for (name, vm) in host.machine.borrow().vms.iter().filter(|(_, vm)| vm.is_up()) {
+            let machine = host.machine.borrow();
+            assert!(machine.ports.values().all(Result::is_ok), "a VM on {} is cut off", host.name);
+            for (name, vm) in machine.vms.iter().filter(|(_, vm)| vm.is_up()) {
+                if let Some(lease) = vm.root.as_ref().and_then(|root| root.lease.as_ref()) {
+                    assert!(addresses.insert(lease.address), "{name} shares {}", lease.address);
+                }
                 let owner =
                     vm.record.as_ref().and_then(|record| Some(&record.built.as_ref()?.owner));
                 let is_given_up = owner.is_some_and(|uid| self.given_up.contains(uid));

@@ -18,7 +18,9 @@ static MANIFESTS: LazyLock<Vec<Object>> = LazyLock::new(|| {
     };
     let db = config("db", "replicas: 2, volumes: [{name: data, size: 1Gi, reclaim: Delete}]");
     let web = config("web", "replicas: 2, onHostLoss: Replace, services: [{name: http, port: 80}]");
-    manifest::parse("simulation", &format!("{db}\n---\n{web}")).unwrap().objects
+    // With no address to spare, so that each is leased again as soon as it may be.
+    let network = "{apiVersion: nodeboot.dev/v1alpha1, kind: NodeNetwork, metadata: {name: inside}, spec: {prefix: 10.1.0.0/24, range: 10.1.0.2-10.1.0.7}}";
+    manifest::parse("simulation", &format!("{db}\n---\n{web}\n---\n{network}")).unwrap().objects
 });
 
 #[derive(Debug)]
@@ -38,6 +40,7 @@ pub enum Edit {
     Init(u8),
     Cpus(u32),
     Reclaim(Reclaim),
+    Overlay(bool),
 }
 
 pub struct User {
@@ -46,11 +49,16 @@ pub struct User {
     operations: u32,
 }
 
+fn overlay() -> Vec<Network> {
+    vec![Network { node_network: Some("inside".into()), ..Network::default() }]
+}
+
 impl User {
     pub fn new(rng: &mut Rng) -> Self {
         let declared = [0, 1].map(|index| {
             let Object::NodeConfig(mut config) = MANIFESTS[index].clone() else { unreachable!() };
             config.spec.settings.join_cluster.take_if(|_| rng.bool());
+            config.spec.settings.networks = rng.bool().then(overlay);
             [*config.clone(), *config]
         });
         Self { declared, operations: 0 }
@@ -58,6 +66,9 @@ impl User {
 
     /// Applies its manifests, but for one that is still being deleted.
     pub fn apply(&self, api: &mut ApiServer) {
+        if api.objects.networks.is_empty() {
+            api.declare(MANIFESTS[2].clone());
+        }
         for [config, _] in &self.declared {
             let is_there = |old: &NodeConfig| {
                 old.metadata.deletion_timestamp.is_some() || old.spec == config.spec
@@ -68,20 +79,26 @@ impl User {
         }
     }
 
+    /// Takes the network out of its manifests.
+    pub fn leave_the_network(&mut self) {
+        self.declared.iter_mut().for_each(|[config, _]| config.spec.settings.networks = None);
+    }
+
     pub fn choose(rng: &mut Rng, api: &ApiServer) -> Option<UserAction> {
         use Availability::{Active, Cordoned, Drained, Maintenance};
         use OperationAction::{Restart, Start, Stop};
-        let edit = |rng: &mut Rng| match rng.u8(..8) {
+        let edit = |rng: &mut Rng| match rng.u8(..9) {
             0..4 => Edit::Replicas(rng.u32(..4)),
             4 => Edit::Init(rng.u8(..3)),
             5 => Edit::Cpus(rng.u32(1..3)),
+            6 => Edit::Overlay(rng.bool()),
             _ => Edit::Reclaim(if rng.bool() { Reclaim::Delete } else { Reclaim::Retain }),
         };
         let delete = |rng: &mut Rng, kind| {
             Some(UserAction::Delete(kind, rng.choice(api.objects.keys(kind))?))
         };
         let config = usize::from(rng.u8(..3) == 0);
-        match rng.u8(..32) {
+        match rng.u8(..33) {
             0..10 => Some(UserAction::Edit(config, (0..rng.u8(1..3)).map(|_| edit(rng)).collect())),
             10..15 => Some(UserAction::Undo(config)),
             15..19 => delete(rng, Kind::NodeInstance),
@@ -96,6 +113,7 @@ impl User {
                 rng.choice(HOSTS)?,
                 rng.choice([Active, Active, Cordoned, Maintenance, Drained])?,
             )),
+            30 => delete(rng, Kind::NodeNetwork),
             _ => Some(UserAction::BlockEvictions(!api.blocks_evictions)),
         }
     }
@@ -111,6 +129,7 @@ impl User {
                         Edit::Replicas(count) => settings.replicas.0 = count,
                         Edit::Init(number) => config.spec.init_file = Some(number.to_string()),
                         Edit::Cpus(count) => settings.cpus.0 = count,
+                        Edit::Overlay(is_on) => settings.networks = is_on.then(overlay),
                         Edit::Reclaim(to) => {
                             settings.volumes.iter_mut().for_each(|one| one.reclaim = to)
                         }
