@@ -1,9 +1,15 @@
 //! The host's state, which the parts of the daemon write and watch.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
 
-use nodeboot_api::{Allocatable, CachedImage, PrewarmReport, RouteStatus, StoredVolume};
+use nodeboot_api::{
+    Allocatable, CachedImage, Cause, LeasedAddress, PrewarmReport, RouteStatus, StoredVolume,
+};
 use nodeboot_machine::Identity;
+use nodeboot_network::Port;
 use nodeboot_worker::Report;
 use tokio::sync::watch;
 
@@ -16,12 +22,19 @@ pub enum Authority {
     Cluster,
 }
 
+/// The places that have been made for VMs on NodeNetworks, or why one cannot be.
+pub type Ports = BTreeMap<(Identity, LeasedAddress), Result<Port, Cause>>;
+
 #[derive(Default)]
 pub struct HostState {
     pub reports: BTreeMap<Identity, Report>,
     pub volumes: Vec<StoredVolume>,
     pub routes: BTreeMap<Authority, Vec<RouteStatus>>,
+    pub floating_addresses: Vec<Ipv4Addr>,
     pub discarded: BTreeMap<Authority, Vec<String>>,
+    pub ports: Ports,
+    /// By site, the Held leases whose address no VM here has.
+    pub released_leases: BTreeMap<String, Vec<String>>,
     /// Before any VM is counted. Like the next two, it is kept only for a cluster.
     pub room: Option<Allocatable>,
     pub images: Vec<CachedImage>,

@@ -8,7 +8,7 @@ use crate::{
     status_store::{Authority, HostState},
 };
 
-const FEATURES: [Feature; 9] = [
+const FEATURES: [Feature; 11] = [
     Feature::Doors,
     Feature::Containers,
     Feature::OciRuntime,
@@ -18,6 +18,8 @@ const FEATURES: [Feature; 9] = [
     Feature::VolumeAdoption,
     Feature::NotReadyAddresses,
     Feature::Operations,
+    Feature::NodeNetworks,
+    Feature::RoutePeers,
 ];
 
 impl HostContext {
@@ -43,6 +45,11 @@ impl HostContext {
                 .collect(),
             routes: now.routes.get(&authority).cloned().unwrap_or_default(),
             discarded: now.discarded.get(&authority).cloned().unwrap_or_default(),
+            released_leases: (now.released_leases.iter())
+                .filter(|(site, _)| self.authority(site) == authority)
+                .flat_map(|(_, ids)| ids.clone())
+                .collect(),
+            floating_addresses: now.floating_addresses.clone(),
             features: FEATURES.into(),
             ..NodeHostStatus::default()
         };
@@ -65,6 +72,7 @@ impl HostContext {
             if sees(&identity.site) {
                 status.orphans.extend(report.orphan.clone());
                 status.orphan_owners.extend(report.orphan_owner());
+                status.orphan_leases.extend(report.orphan_leases());
             }
         }
         if authority == Authority::Cluster {

@@ -140,12 +140,13 @@ impl Daemon {
         tokio::spawn(heap::trim_after(host.context.store.subscribe()));
         cluster::serve_stored_routes(&host)?;
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-        let proxy = host.start_proxy(proxy, async { _ = stopped.await })?;
+        let serving = host.start_proxy(proxy, async { _ = stopped.await })?;
         let standalone =
             standalone::Standalone::start(host.clone(), stored, labels.clone()).await?;
-        if let Some(config) = config {
-            let peer_port = cluster::serve_peers(&host, self.peer_port).await;
-            tokio::spawn(cluster::run(host.clone(), config.try_into()?, labels, peer_port));
+        let client = config.map(kube::Client::try_from).transpose()?;
+        if let Some(client) = client.clone() {
+            let peer_port = cluster::serve_peers(&host, self.peer_port, proxy).await;
+            tokio::spawn(cluster::run(host.clone(), client, labels, peer_port));
         }
         if let Some(address) = self.metrics_address {
             let served = nodeboot_metrics::serve(address, host.clone()).await;
@@ -159,13 +160,13 @@ impl Daemon {
         if self.detach {
             let _ = writeln!(std::io::stdout(), "ready");
         }
-        tokio::spawn(server::run(socket, host, standalone));
+        tokio::spawn(server::run(socket, host, standalone, client));
         sd_notify::notify(&[NotifyState::Ready]).context("cannot notify systemd")?;
         either(&mut signals).await;
         tracing::info!("letting open connections finish; a second signal ends them");
         drop(stop);
         tokio::select! {
-            _ = proxy => {}
+            _ = serving => {}
             () = either(&mut signals) => {}
         }
         Ok(())

@@ -51,6 +51,7 @@ impl Standalone {
         snapshot.settings.application_image = planning.application_image(&std::env::current_dir()?);
         snapshot.settings.own_key = Some(host.context.identity.signing_key.clone());
         snapshot.settings.relays = planning.relays();
+        snapshot.settings.overlay_pool = Some(planning.overlay_pool());
         let mut own = NodeHost::new(&host.context.identity.name, NodeHostSpec::default());
         own.metadata.labels = Some(labels);
         store::stamped(|stamp| snapshot.objects.declare(own.into(), stamp));
@@ -148,6 +149,10 @@ impl Standalone {
             snapshot.objects.hosts.get(&Key::global(&self.host.context.identity.name))
         {
             self.host.serve(Authority::Standalone, &own.spec.routes);
+            let told = own.spec.networks.iter().filter_map(|id| {
+                Some((id.clone(), Ok(snapshot.objects.networks.get(&id.key)?.status.clone()?)))
+            });
+            self.host.connect(Authority::Standalone, told.collect());
             self.host.discard(Authority::Standalone, &own.spec.discards);
         }
     }

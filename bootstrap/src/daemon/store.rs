@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, ensure};
 use jiff::Timestamp;
 use nodeboot_api::{
-    Artifact, ExposureStatus, Key, Kind, NodeConfig, NodeConfigStatus, NodeInstanceStatus,
-    OWNER_LABEL, Object, VmStatus, digest_of,
+    Artifact, ExposureStatus, Key, Kind, LeaseState, NodeConfig, NodeConfigStatus,
+    NodeInstanceStatus, OWNER_LABEL, Object, VmStatus, digest_of,
 };
 use nodeboot_plan::{Change, Effect, SiteSettings, Snapshot, Stamp, dry_run, dry_run_application};
 
@@ -32,6 +32,11 @@ pub fn load(data_dir: &Path, site: &str, host: &str) -> anyhow::Result<Snapshot>
     bound
         .chain(snapshot.objects.volumes.values_mut().map(|volume| &mut volume.spec.host))
         .for_each(|name| host.clone_into(name));
+    let statuses = snapshot.objects.networks.values_mut().flat_map(|network| &mut network.status);
+    let leases = statuses.flat_map(|status| &mut status.leases);
+    leases
+        .filter(|lease| !lease.host.is_empty())
+        .for_each(|lease| host.clone_into(&mut lease.host));
     Ok(snapshot)
 }
 
@@ -49,6 +54,11 @@ pub fn lasting(snapshot: &Snapshot) -> Vec<Object> {
             Object::Exposure(exposure) => {
                 let port = exposure.status.take().and_then(|status| status.port);
                 exposure.status = Some(ExposureStatus { port, ..<_>::default() });
+            }
+            Object::NodeNetwork(network) => {
+                let leases = network.status.iter_mut().flat_map(|status| &mut status.leases);
+                let serving = leases.filter(|lease| lease.state == LeaseState::Serving);
+                serving.for_each(|lease| lease.state = LeaseState::Bound);
             }
             _ => {}
         }

@@ -1,4 +1,4 @@
-//! What a host downloads a cluster: its allocatable resources, its networks and its cached images.
+//! What a host offers a cluster: its allocatable resources, its networks and its cached images.
 
 use std::{
     fs,
@@ -11,6 +11,7 @@ use std::{
 
 use nodeboot_api::{Allocatable, Size};
 use nodeboot_machine::ContainerRuntime;
+use nodeboot_network::is_our_device;
 
 use crate::context::HostContext;
 
@@ -50,6 +51,7 @@ fn allocatable(host: &HostContext) -> Option<Allocatable> {
     });
     // While libvirt is away it has none, and so the host gets no new VM.
     let mut networks = host.hypervisor.networks().unwrap_or_default();
+    networks.retain(|name| !is_our_device(name));
     networks.sort();
 
     Some(Allocatable {
@@ -77,6 +79,7 @@ pub fn bridges() -> Vec<String> {
     let bridges = links.filter(|link| link.path().join("bridge").exists());
     let mut names: Vec<_> =
         bridges.filter_map(|link| link.file_name().into_string().ok()).collect();
+    names.retain(|name| !is_our_device(name));
     names.sort();
     names
 }

@@ -3,6 +3,7 @@
 mod collector;
 mod events;
 mod inventory;
+mod networks;
 mod prewarm;
 mod router;
 
@@ -33,11 +34,13 @@ use crate::{
 };
 
 pub use inventory::bridges;
+pub use networks::Told;
 
 pub struct Host {
     pub context: Arc<HostContext>,
     workers: Mutex<BTreeMap<Identity, WorkerHandle>>,
     routes: watch::Sender<BTreeMap<Authority, Vec<Route>>>,
+    networks: watch::Sender<BTreeMap<Authority, Told>>,
     /// Absent until a cluster has said.
     prewarm: watch::Sender<Option<Vec<Prewarm>>>,
     /// The UIDs in all tombstones seen so far. An instance may arrive after its own.
@@ -68,6 +71,7 @@ impl Host {
             context: Arc::new(context),
             workers,
             routes,
+            networks: watch::Sender::default(),
             prewarm: watch::Sender::default(),
             superseded: Mutex::default(),
             maintenance: maintenance.into(),
@@ -103,6 +107,7 @@ impl Host {
             changes.changed().await?;
         }
 
+        networks::start(&host)?;
         tokio::spawn(collector::run(host.context.clone()));
         Ok(host)
     }
@@ -230,6 +235,12 @@ impl Host {
         });
     }
 
+    /// Gives it all of an authority's NodeNetworks that have a lease here.
+    pub fn connect(&self, authority: Authority, mut told: Told) {
+        told.retain(|id, _| self.context.authority(&id.site) == authority);
+        self.networks.send_if_modified(|all| all.insert(authority, told.clone()) != Some(told));
+    }
+
     pub fn prewarm(&self, orders: &[Prewarm]) {
         self.prewarm
             .send_if_modified(|old| old.replace(orders.to_vec()).as_deref() != Some(orders));
@@ -244,6 +255,8 @@ impl Host {
             let is_the_clusters =
                 |one: &Identity| self.context.authority(&one.site) == Authority::Cluster;
             self.tell(is_the_clusters, || Message::Maintenance(on).into());
+            // It hands its floating addresses over.
+            self.routes.send_modify(|_| ());
         }
     }
 

@@ -3,7 +3,9 @@
 mod heartbeat;
 mod instances;
 mod link;
+mod networks;
 mod node_host;
+mod reachability;
 mod reflector;
 
 use std::{collections::BTreeMap, net::SocketAddr, path::Path, sync::Arc, time::Duration};
@@ -15,11 +17,14 @@ use kube::{
     api::PostParams,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use networks::NetworkSync;
 use node_host::NodeHostSync;
 pub use node_host::{forget, recall_maintenance, serve_stored_routes};
 use nodeboot_api::NodeHost;
+pub use reachability::check_other_hosts;
 use tokio::{
     net::TcpListener,
+    runtime::Handle,
     time::{Instant, sleep_until, timeout},
 };
 
@@ -42,9 +47,10 @@ pub async fn config(path: &Path) -> anyhow::Result<(Config, Option<String>)> {
 }
 
 /// Gives the port. Without one the host still fetches from peers, and serves none.
-pub async fn serve_peers(host: &Host, port: u16) -> Option<u16> {
-    let own = &host.context;
-    let listen = async {
+pub async fn serve_peers(host: &Host, port: u16, proxy: &Handle) -> Option<u16> {
+    let own = host.context.clone();
+    // On the proxy's threads, as it carries callers too.
+    let listen = proxy.spawn(async move {
         let listener = TcpListener::bind(SocketAddr::new(own.listen_address(), port)).await?;
         let bound = listener.local_addr()?.port();
         sharing::serve(
@@ -54,9 +60,10 @@ pub async fn serve_peers(host: &Host, port: u16) -> Option<u16> {
             own.images.cache.clone(),
         )?;
         anyhow::Ok(bound)
-    };
+    });
     listen
         .await
+        .ok()?
         .inspect_err(|error| tracing::warn!("other hosts cannot fetch from port {port}: {error}"))
         .ok()
 }
@@ -73,11 +80,14 @@ pub async fn run(
     host.join_a_cluster().await;
     let heartbeat = Heartbeat::start(host.clone(), client.clone());
     let mut own = NodeHostSync::new(host.clone(), client.clone(), labels, peer_port);
+    let mut networks = NetworkSync::new(host.clone(), client.clone());
     let mut instances = InstanceSync::new(host.clone(), client);
     let mut changes = store.subscribe();
     let mut due: Option<Instant> = None;
     loop {
+        networks.follow(own.networks());
         tokio::select! {
+            () = networks.handle_next() => continue,
             _ = own.reflector.handle_next() => {
                 heartbeat.follow(own.lease());
                 assign(&own, &instances);
@@ -88,6 +98,7 @@ pub async fn run(
             () = heartbeat.recovered() => {
                 own.reflector.list_again();
                 instances.reflector.list_again();
+                networks.list_again();
             }
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                 // The host comes first, so that the controller knows of a volume before its VM is Ready.

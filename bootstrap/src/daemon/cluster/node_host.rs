@@ -8,7 +8,7 @@ use kube::{
     api::{DynamicObject, Patch, PatchParams},
 };
 use nodeboot_api::{
-    Architecture, Availability, Cause, ConditionType, Key, Kind, NodeHost, NodeHostSpec,
+    Architecture, Availability, Cause, ConditionType, Key, Kind, NetworkId, NodeHost, NodeHostSpec,
     NodeHostStatus, PeerPort, Reason, Route, shortened,
 };
 
@@ -112,6 +112,10 @@ impl NodeHostSync {
     pub fn note_tombstones(&self) -> bool {
         self.object().inspect(|own| self.host.note_tombstones(&own.spec.tombstones));
         self.reflector.objects.is_some()
+    }
+
+    pub fn networks(&self) -> &[NetworkId] {
+        self.object().map_or(&[], |own| &own.spec.networks)
     }
 
     fn object(&self) -> Option<&NodeHost> {
