@@ -12,7 +12,7 @@ use nodeboot_images::{Content, PeerDownload, PeerDownloads, PeerSource, Progress
 use nodeboot_trust::{SigningKey, pinned_client};
 use rustls::{ClientConnection, StreamOwned};
 
-use super::{Answer, LONGEST_LINE, Request, line};
+use super::{Answer, FileRequest, LONGEST_LINE, Request, line};
 
 /// Hosts share a site, so one that takes longer is down or walled off.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -79,6 +79,7 @@ impl PeerClient<'_> {
                     grew_at.elapsed() < WAIT_FOR_PROGRESS
                 }
                 Answer::Busy => began.elapsed() < WAIT_FOR_A_TURN,
+                Answer::Done => false,
                 Answer::NotHere => peer.fetching && seen_at.elapsed() < WAIT_FOR_A_START,
             };
             if !is_worth_waiting || !progress(seen) {
@@ -102,12 +103,12 @@ impl PeerClient<'_> {
         let mut stream = BufReader::new(StreamOwned::new(tls.map_err(io::Error::other)?, socket));
 
         let (namespace, ticket) = (self.namespace.into(), self.sources.ticket.clone());
-        stream.get_mut().write_all(&line(&Request::V1 {
+        stream.get_mut().write_all(&line(&Request::File(FileRequest {
             namespace,
             content,
             digest: digest.clone(),
             ticket,
-        })?)?;
+        }))?)?;
         let mut answer = Vec::new();
         stream.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut answer)?;
         Ok((serde_json::from_slice(&answer)?, stream))

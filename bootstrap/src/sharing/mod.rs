@@ -1,12 +1,16 @@
-//! Hosts send each other cached files, over mutual TLS.
+//! The peer port: hosts send each other cached files and Exposures' callers, over mutual TLS.
 //!
 //! A connection carries one line of JSON each way, and then the bytes. The client knows the
-//! server by the key that the controller named. The server knows nobody: it wants the controller's
-//! ticket for the key that the client has proved.
+//! server by the key that the controller named. For a file, the server wants the controller's ticket
+//! for the key that the client has proved; for a caller, that key must be among its route's peers.
 
+mod callers;
 mod client;
+mod dial;
+pub mod reachability;
 mod server;
 
+pub use callers::{PeerRoute, remote};
 pub use client::PeerClient;
 use nodeboot_api::{Digest, Ticket, Transfer};
 use nodeboot_images::Content;
@@ -16,10 +20,23 @@ pub use server::{PeerServer, serve};
 /// Many times the length of any request or answer.
 const LONGEST_LINE: u64 = 8 << 10;
 
-/// The variant is the protocol's version.
+/// A variant never changes, so that hosts of different releases understand each other.
 #[derive(Serialize, Deserialize)]
 enum Request {
-    V1 { namespace: String, content: Content, digest: Digest, ticket: Ticket },
+    #[serde(rename = "V1")]
+    File(FileRequest),
+    /// For a connection to one of the host's replicas.
+    Connect { exposure: String },
+    /// For packets that end in this number, on the protocols that hosts use between them.
+    Probe { nonce: u64 },
+}
+
+#[derive(Serialize, Deserialize)]
+struct FileRequest {
+    namespace: String,
+    content: Content,
+    digest: Digest,
+    ticket: Ticket,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -34,6 +51,8 @@ enum Answer {
     /// Also where it is cached and the namespace has not proved access.
     NotHere,
     Refused(String),
+    /// It is connected, or the probes are sent.
+    Done,
 }
 
 fn line(message: &impl Serialize) -> std::io::Result<Vec<u8>> {

@@ -1,4 +1,4 @@
-//! Sends cached files to the hosts that the controller vouches for.
+//! Answers on the peer port, and sends cached files to the hosts that the controller vouches for.
 
 use std::{
     collections::BTreeMap,
@@ -16,14 +16,14 @@ use nodeboot_images::Cache;
 use nodeboot_trust::{SigningKey, is_signed_by, key_of_peer, pinned_server};
 use rustls::StreamOwned;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Answer, LONGEST_LINE, Request, line};
+use super::{Answer, FileRequest, LONGEST_LINE, Request, callers::PeerRoutes, line, reachability};
 
 const MOST_CONNECTIONS: usize = 256;
 /// A few fill the link, and they finish sooner than many would.
@@ -45,6 +45,7 @@ struct State {
     /// By digest and namespace.
     under_way: Mutex<BTreeMap<(Digest, String), Weak<UnderWay>>>,
     sent: AtomicU64,
+    routes: PeerRoutes,
 }
 
 /// While it lives, clients are told to wait for a download.
@@ -75,12 +76,16 @@ impl PeerServer {
         shared
     }
 
+    pub fn routes(&self) -> &PeerRoutes {
+        &self.0.routes
+    }
+
     pub fn bytes_sent(&self) -> u64 {
         self.0.sent.load(Ordering::Relaxed)
     }
 
-    fn decide(&self, cache: &Cache, bearer: &str, request: Request) -> (Answer, Option<File>) {
-        let Request::V1 { namespace, content, digest, ticket } = request;
+    fn decide(&self, cache: &Cache, bearer: &str, request: FileRequest) -> (Answer, Option<File>) {
+        let FileRequest { namespace, content, digest, ticket } = request;
         let statement = Ticket::statement(bearer, &namespace, &ticket.digests);
         let is_signed = is_signed_by(&lock(&self.0.controller_key), &statement, &ticket.signature);
         if !is_signed || !ticket.digests.contains(&digest) {
@@ -138,10 +143,23 @@ impl Connections {
         let hear = async {
             let (mut stream, mut request) = (self.acceptor.accept(socket).await?, Vec::new());
             (&mut stream).take(LONGEST_LINE).read_until(b'\n', &mut request).await?;
-            io::Result::Ok((stream.into_inner(), serde_json::from_slice(&request)?))
+            io::Result::Ok((stream, serde_json::from_slice(&request)?))
         };
-        let ((socket, tls), request) = timeout(REQUEST_TIMEOUT, hear).await??;
-        let (socket, bearer) = (socket.into_std()?, key_of_peer(&tls).unwrap_or_default());
+        let (mut stream, request) = timeout(REQUEST_TIMEOUT, hear).await??;
+        let bearer = key_of_peer(stream.get_ref().1).unwrap_or_default();
+        let request = match request {
+            Request::File(request) => request,
+            Request::Connect { exposure } => {
+                return self.server.routes().connect(stream, &bearer, &exposure).await;
+            }
+            Request::Probe { nonce } => {
+                reachability::send_probes(stream.get_ref().0.peer_addr()?.ip(), nonce);
+                stream.write_all(&line(&Answer::Done)?).await?;
+                return stream.shutdown().await;
+            }
+        };
+        let (socket, tls) = stream.into_inner();
+        let socket = socket.into_std()?;
         socket.set_nonblocking(false)?;
         socket.set_write_timeout(Some(STALL_TIMEOUT))?;
 

@@ -177,3 +177,29 @@ fn only_the_bearer_of_the_controllers_ticket_is_answered() {
     drop(under_way);
     assert_eq!(coming(), Answer::NotHere);
 }
+
+#[tokio::test]
+async fn a_caller_is_taken_only_from_a_host_that_the_route_names() {
+    let (site, replica) = (
+        tokio::task::spawn_blocking(Site::new).await.unwrap(),
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
+    let route = PeerRoute {
+        keys: vec![site.own.public_key()],
+        backends: vec![replica.local_addr().unwrap()],
+    };
+    site.server.routes().set([("shop".into(), route)].into());
+    let is_taken = async |key: &SigningKey, exposure: &str| {
+        let tls = nodeboot_trust::pinned_client(key, &site.peer.key).unwrap().into();
+        dial::request(site.peer.address, tls, &Request::Connect { exposure: exposure.into() })
+            .await
+            .is_ok()
+    };
+    let stranger = SigningKey::generate().unwrap();
+    let taken = [
+        is_taken(&site.own, "shop").await,
+        is_taken(&stranger, "shop").await,
+        is_taken(&site.own, "other").await,
+    ];
+    assert_eq!(taken, [true, false, false]);
+}

@@ -8,7 +8,7 @@ use crate::status_store::HostState;
 
 pub struct Backends {
     pub addresses: Vec<SocketAddr>,
-    answer: bool,
+    pub answer: bool,
 }
 
 impl Backends {

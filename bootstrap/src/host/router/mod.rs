@@ -1,34 +1,24 @@
 //! Serves the host's routes, and posts how each fares.
 
 mod backends;
+mod opened;
 mod translate;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     pin::pin,
     sync::Arc,
 };
 
-use backends::Backends;
-use nodeboot_api::{self as api, Cause, Protocol, Reason, Route, RouteStatus, SubscriberState};
+use nodeboot_api::Route;
 use nodeboot_exposure::{Frontend, Gateway, Outcome, Settings};
+use nodeboot_network::{FloatingAddresses, Holding};
+use tokio::time::sleep;
 
+use self::opened::{Opened, Resolved};
 use super::Host;
-use crate::{
-    context::HostContext,
-    instance::Wake,
-    status_store::{Authority, HostState},
-};
-
-/// A route whose keys have been opened.
-struct Opened {
-    authority: Authority,
-    route: Route,
-    /// Shut, if there is a fault.
-    frontend: Option<Frontend>,
-    fault: Option<Cause>,
-}
+use crate::{context::HostContext, instance::Wake, status_store::Authority};
 
 pub fn gateway(host: &Arc<Host>) -> anyhow::Result<Gateway> {
     let (options, host) = (host.context.settings.options.clone(), host.clone());
@@ -55,30 +45,60 @@ pub fn gateway(host: &Arc<Host>) -> anyhow::Result<Gateway> {
 
 /// After `stop` it takes no more callers, and returns when those that it has are done.
 pub async fn run(host: Arc<Host>, mut gateway: Gateway, stop: impl Future<Output = ()>) {
-    let store = &host.context.store;
+    let HostContext { store, data_dir, identity, images, .. } = &*host.context;
     let (mut routes, mut changes, mut stop) =
         (host.routes.subscribe(), store.subscribe(), pin!(stop));
+    let seed = if let IpAddr::V4(address) = identity.address { address.octets()[3] } else { 0 };
+    let mut floating = FloatingAddresses::new(data_dir.join("floating"), seed);
     let mut all = open(&host.context, &routes.borrow_and_update(), Vec::new());
     loop {
-        let backends: Vec<_> = {
-            let now: &HostState = &changes.borrow_and_update();
-            all.iter().map(|one| Backends::of(&one.route, now)).collect()
+        let resolved: Vec<_> = {
+            let now = changes.borrow_and_update();
+            all.iter().map(|one| one.resolve(&now, host.is_in_maintenance())).collect()
         };
-        let mut outcomes = gateway.apply(&frontends(&all, &backends)).await;
+        images.peer_server.routes().set(resolved.iter().filter_map(Resolved::for_peers).collect());
+        // Before a port closes, so that no caller of its floating address is refused.
+        floating.retain(&resolved.iter().filter_map(Resolved::floating_address).collect());
+        gateway.set_remotes(resolved.iter().filter_map(Resolved::remotes).collect());
+        let mut outcomes = gateway.apply(&frontends(&resolved)).await;
+        let outcomes = Vec::from_iter(resolved.iter().map(|one| outcomes.remove(one.name()?)));
+        let listening = resolved
+            .iter()
+            .zip(&outcomes)
+            .filter(|(_, one)| matches!(one, Some(Outcome::Listening(_))));
+        let holdings =
+            floating.hold(&listening.filter_map(|(one, _)| one.floating_address()).collect());
+
         let mut statuses = BTreeMap::<_, Vec<_>>::new();
-        for (one, backends) in all.iter().zip(&backends).filter(|(one, _)| !one.is_asked_shut()) {
-            let outcome =
-                one.frontend.as_ref().and_then(|frontend| outcomes.remove(&frontend.name));
-            statuses.entry(one.authority).or_default().push(one.status(backends, outcome));
+        for (one, outcome) in resolved.iter().zip(outcomes) {
+            if let Some(status) = one.status(outcome, &holdings) {
+                statuses.entry(one.opened.authority).or_default().push(status);
+            }
         }
-        store.change(|now| std::mem::replace(&mut now.routes, statuses) != now.routes);
+        let held = holdings.into_iter().filter(|(_, one)| *one == Ok(Holding::Holder));
+        let new = (statuses, Vec::from_iter(held.map(|(address, _)| address)));
+        store.change(|now| {
+            let differs = (&now.routes, &now.floating_addresses) != (&new.0, &new.1);
+            (now.routes, now.floating_addresses) = new;
+            differs
+        });
+        let check = floating.next_check();
         tokio::select! {
             _ = routes.changed() => all = open(&host.context, &routes.borrow_and_update(), all),
             _ = changes.changed() => {}
             () = gateway.changed() => {}
-            () = &mut stop => return gateway.stop().await,
+            () = sleep(check.unwrap_or_default()), if check.is_some() => {}
+            () = &mut stop => break,
         }
     }
+    floating.retain(&BTreeSet::new());
+    let hand_over = async {
+        while let Some(wait) = floating.next_check() {
+            sleep(wait).await;
+            floating.retain(&BTreeSet::new());
+        }
+    };
+    tokio::join!(gateway.stop(), images.peer_server.routes().stop(), hand_over);
 }
 
 fn open(
@@ -91,86 +111,18 @@ fn open(
     let all = routes
         .iter()
         .flat_map(|(authority, routes)| routes.iter().map(|route| (*authority, route)));
-    all.map(|(authority, route)| {
-        let kept =
-            earlier.remove(&(authority, route.exposure.clone())).filter(|old| old.route == *route);
-        kept.unwrap_or_else(|| Opened::new(host, authority, route))
+    all.map(|(authority, route)| match earlier.remove(&(authority, route.exposure.clone())) {
+        Some(old) if old.route == *route => old,
+        old => Opened::new(host, authority, route, old),
     })
     .collect()
 }
 
 /// A port is open only while a frontend on it has somewhere to lead. A relay is dialled regardless.
-fn frontends(all: &[Opened], backends: &[Backends]) -> Vec<Frontend> {
-    let with_backends = all.iter().zip(backends).filter_map(|(one, backends)| {
-        let is_shut = one.fault.is_some() || one.is_asked_shut();
-        let backends = if is_shut { Vec::new() } else { backends.addresses.clone() };
-        Some((one.route.port, Frontend { backends, ..one.frontend.clone()? }))
-    });
-    let frontends: Vec<_> = with_backends.collect();
-    let open: BTreeSet<u16> = frontends
-        .iter()
-        .filter(|(_, frontend)| !frontend.backends.is_empty())
-        .map(|(port, _)| *port)
-        .collect();
-    frontends
-        .into_iter()
-        .filter(|(port, _)| *port == 0 || open.contains(port))
-        .map(|(_, frontend)| frontend)
-        .collect()
-}
-
-impl Opened {
-    fn new(host: &HostContext, authority: Authority, route: &Route) -> Self {
-        let name = match authority {
-            Authority::Standalone => format!("the host's own Exposure {}", route.exposure),
-            Authority::Cluster => format!("the cluster's Exposure {}", route.exposure),
-        };
-        let asked = route
-            .door
-            .clone()
-            .unwrap_or(api::RouteConfig { protocol: Protocol::Tcp, ..<_>::default() });
-        let frontend = translate::frontend(host, name.clone(), route, &asked);
-        let fault = frontend.as_ref().err().cloned();
-        let shut = || {
-            let mut place = asked.shut();
-            if matches!(place.protocol, Protocol::Other(_)) {
-                // It may share its port, and no laxer frontend must get its requests.
-                place.protocol = Protocol::Http;
-            }
-            asked.relay.is_none().then(|| translate::frontend(host, name, route, &place))?.ok()
-        };
-        Self { authority, route: route.clone(), frontend: frontend.ok().or_else(shut), fault }
-    }
-
-    fn is_asked_shut(&self) -> bool {
-        self.route.door.as_ref().is_some_and(|door| door.shut)
-    }
-
-    fn status(&self, backends: &Backends, outcome: Option<Outcome>) -> RouteStatus {
-        let route = &self.route;
-        let is_served = self.fault.is_none() && !backends.addresses.is_empty();
-        let listening = is_served && matches!(outcome, Some(Outcome::Listening(_)));
-        let (fault, subscriber) = match outcome {
-            Some(Outcome::Shut(fault)) => (Some(translate::cause_of(fault)), None),
-            Some(Outcome::Subscribing(status)) => {
-                let status = translate::subscriber(status);
-                let why = if status.last_error.is_empty() {
-                    "dialling the relay"
-                } else {
-                    &status.last_error
-                };
-                let is_away = status.state != SubscriberState::Registered;
-                (is_away.then(|| Cause::new(Reason::NotRegistered, why)), Some(status))
-            }
-            Some(Outcome::Listening(_)) | None => (None, None),
-        };
-        RouteStatus {
-            exposure: route.exposure.clone(),
-            port: route.port,
-            listening,
-            fault: self.fault.clone().or(fault).or_else(|| backends.fault(route)),
-            generation: route.door.as_ref().and_then(|door| door.generation),
-            subscriber,
-        }
-    }
+fn frontends(all: &[Resolved]) -> Vec<Frontend> {
+    let open: BTreeSet<u16> =
+        all.iter().filter(|one| one.leads_somewhere()).map(|one| one.opened.route.port).collect();
+    let is_open =
+        |one: &&Resolved| one.opened.route.port == 0 || open.contains(&one.opened.route.port);
+    all.iter().filter(is_open).filter_map(Resolved::frontend).collect()
 }

@@ -21,6 +21,10 @@ pub fn frontend(
     asked: &api::RouteConfig,
 ) -> Result<Frontend, Cause> {
     let invalid = |error: &dyn Display| Cause::new(Reason::Invalid, error);
+    if asked.floating_address.is_some() && !host.listen_address().is_unspecified() {
+        let message = "a floating address needs a daemon with no --listen-address";
+        return Err(Cause::new(Reason::Unsupported, message));
+    }
     let RouteKeys { chain, key, .. } = open(host, route, asked)?;
     let entrance = match &asked.relay {
         Some(api::Relay { address, dial }) => {
