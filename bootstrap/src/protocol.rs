@@ -29,6 +29,8 @@ pub enum Request {
     Get,
     /// Replies with `Cluster`.
     Cluster,
+    /// Replies with `Blocked`.
+    OtherHosts,
     Locate {
         instance: String,
     },
@@ -57,11 +59,21 @@ pub enum Request {
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    Planned { changes: Vec<Change>, applied: bool, options: String, note: Option<String> },
+    Planned {
+        changes: Vec<Change>,
+        applied: bool,
+        options: String,
+        note: Option<String>,
+    },
     Deleted(Vec<(Kind, Key)>),
     Objects(Vec<Object>),
-    Located { identity: Identity, uri: String },
+    Located {
+        identity: Identity,
+        uri: String,
+    },
     Cluster(ClusterLink),
+    /// For each other host of the cluster, what does not get through.
+    Blocked(Vec<(String, Vec<String>)>),
     Text(String),
     Done,
     Failed(String),

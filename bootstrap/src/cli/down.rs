@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
-use nodeboot_api::{DeletionPolicy, Key, Kind, Object, VolumePhase};
+use nodeboot_api::{DeletionPolicy, Key, Kind, LeaseState, Object, VolumePhase};
 
 use super::{client::Client, outcome::Scene, print, progress::Progress, read_manifests};
 use crate::protocol::{Reply, Request};
@@ -62,7 +62,14 @@ impl Down {
                 );
             }
         }
-        let verdict = |object| if deleted.contains(object) { "removed" } else { "was not there" };
+        let in_use = Scene::of(left, &deleted).networks;
+        let verdict = |object: &(Kind, Key)| match object {
+            (Kind::NodeNetwork, key) if in_use.iter().any(|one| Key::of(one) == *key) => {
+                "goes once no NodeConfig uses it"
+            }
+            _ if deleted.contains(object) => "removed",
+            _ => "was not there",
+        };
         let lines =
             objects.iter().map(|object| format!("{} {} {}\n", object.0, object.1, verdict(object)));
         print(&lines.collect::<String>())
@@ -96,6 +103,11 @@ fn wait(mut client: Client, deleted: &[(Kind, Key)]) -> anyhow::Result<Vec<Objec
                 let is_in_use =
                     volume.status.as_ref().is_some_and(|status| status.phase == VolumePhase::InUse);
                 volume.metadata.deletion_timestamp.is_some() && !is_in_use
+            }
+            // The host is about to say that no VM has these addresses.
+            Object::NodeNetwork(network) => {
+                network.metadata.deletion_timestamp.is_some()
+                    && network.leases().iter().all(|lease| lease.state == LeaseState::Held)
             }
             _ => false,
         };

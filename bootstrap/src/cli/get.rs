@@ -49,6 +49,8 @@ enum Shown {
     Hosts,
     #[value(name = "nodeoperations", aliases = ["nodeoperation", "operations", "operation"])]
     Operations,
+    #[value(name = "nodenetworks", aliases = ["nodenetwork", "networks", "network"])]
+    Networks,
 }
 
 impl Shown {
@@ -61,6 +63,7 @@ impl Shown {
             Self::Volumes => Kind::NodeVolume,
             Self::Hosts => Kind::NodeHost,
             Self::Operations => Kind::NodeOperation,
+            Self::Networks => Kind::NodeNetwork,
         }
     }
 
@@ -74,6 +77,7 @@ impl Shown {
             Self::Exposures => &["EXPOSURE", "SERVICE", "PHASE", "STATUS", "ADDRESS", "AGE"],
             Self::Volumes => &["VOLUME", "PHASE", "SIZE", "RECLAIM", "AGE"],
             Self::Operations => &["OPERATION", "INSTANCE", "PHASE", "PROGRESS", "MESSAGE", "AGE"],
+            Self::Networks => &["NETWORK", "PREFIX", "BRIDGE", "LEASES", "STATUS", "AGE"],
             Self::Hosts => &["HOST", "ADDRESS", "ARCH", "VIRT", "CPUS", "MEMORY", "AGE"],
         }
     }
@@ -126,6 +130,7 @@ impl Get {
         let conditions = objects.iter().filter_map(|object| match object {
             Object::NodeConfig(config) => Some(&config.status.as_ref()?.conditions),
             Object::Application(application) => Some(&application.status.as_ref()?.conditions),
+            Object::NodeNetwork(network) => Some(&network.status.as_ref()?.conditions),
             _ => None,
         });
         tables.extend(
@@ -236,6 +241,15 @@ fn row(object: &Object) -> Vec<String> {
                 status.phase.as_str().into(),
                 format!("{}%", status.progress),
                 message.into(),
+            ]
+        }
+        Object::NodeNetwork(network) => {
+            let segment = network.segment();
+            vec![
+                segment.map(|one| one.prefix.to_string()).unwrap_or_default(),
+                segment.and_then(|one| one.bridge.clone()).unwrap_or_default(),
+                network.leases().len().to_string(),
+                network.status.as_ref().map(|now| reason(&now.conditions)).unwrap_or_default(),
             ]
         }
         Object::Secret(_) | Object::ConfigMap(_) => Vec::new(),

@@ -157,7 +157,7 @@ fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Vec<Object>> {
     manifests.notes.iter().for_each(|note| eprintln!("note: {note}"));
     anyhow::ensure!(
         !manifests.objects.is_empty(),
-        "the files hold no NodeConfig, Application, Exposure, NodeOperation, Secret or ConfigMap"
+        "the files hold no NodeConfig, Application, Exposure, NodeNetwork, NodeOperation, Secret or ConfigMap"
     );
     Ok(manifests.objects)
 }

@@ -2,8 +2,8 @@
 
 use kube::ResourceExt;
 use nodeboot_api::{
-    ConditionType, Exposure, ExposurePhase, Key, Kind, NodeConfig, NodeInstance, NodeOperation,
-    Object, OperationPhase, Phase, Reason,
+    ConditionType, Exposure, ExposurePhase, Key, Kind, NodeConfig, NodeInstance, NodeNetwork,
+    NodeOperation, Object, OperationPhase, Phase, Reason,
 };
 
 use crate::daemon::is_of;
@@ -23,6 +23,7 @@ pub struct Scene {
     pub instances: Vec<NodeInstance>,
     pub exposures: Vec<Exposure>,
     pub operations: Vec<NodeOperation>,
+    pub networks: Vec<NodeNetwork>,
 }
 
 pub enum Outcome {
@@ -58,6 +59,9 @@ impl Scene {
                 {
                     scene.operations.push(*one)
                 }
+                Object::NodeNetwork(one) if named.contains(&(Kind::NodeNetwork, key.clone())) => {
+                    scene.networks.push(*one)
+                }
                 _ => {}
             }
         }
@@ -73,6 +77,15 @@ impl Scene {
     }
 
     pub fn outcome(&self, wait: Wait) -> Outcome {
+        for network in &self.networks {
+            let conditions = network.status.as_ref().map(|status| &status.conditions);
+            let unmet = conditions.filter(|all| !all.holds(ConditionType::Ready));
+            if let Some(cause) = unmet.and_then(|all| all.cause(ConditionType::Ready)) {
+                return Outcome::Failed(
+                    cause.about(format!("NodeNetwork {}", Key::of(network))).to_string(),
+                );
+            }
+        }
         let mut waiting = None;
         for operation in &self.operations {
             let status = operation.status.clone().unwrap_or_default();
@@ -120,7 +133,10 @@ impl Scene {
                         cause.about(format!("Exposure {}", exposure.name_any())).to_string(),
                     );
                 }
-                Reason::NoReadyReplica | Reason::ServiceNotAnswering | Reason::NotRegistered
+                Reason::Starting
+                | Reason::NoReadyReplica
+                | Reason::ServiceNotAnswering
+                | Reason::NotRegistered
                     if !self.instances.is_empty() =>
                 {
                     outcome = Outcome::Settling

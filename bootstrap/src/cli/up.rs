@@ -139,6 +139,10 @@ impl Patience {
         for operation in &scene.operations {
             print(&format!("NodeOperation {} succeeded", Key::of(operation)))?;
         }
+        for network in scene.networks.iter().filter(|_| scene.configs.is_empty()) {
+            let prefix = network.segment().map(|segment| segment.prefix.to_string());
+            print(&format!("NodeNetwork {} has {}", Key::of(network), prefix.unwrap_or_default()))?;
+        }
         let unverified = scene.instances.iter().filter(|instance| {
             instance.status.iter().flat_map(|status| &status.image).any(|image| !image.verified)
         });

@@ -15,6 +15,7 @@ use tokio::{
 };
 
 use super::{
+    cluster,
     logs::Reading,
     names, purge,
     standalone::{IfUnsaved, Standalone},
@@ -44,7 +45,12 @@ pub fn bind(data_dir: &Path) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
-pub async fn run(listener: UnixListener, host: Arc<Host>, standalone: Arc<Standalone>) {
+pub async fn run(
+    listener: UnixListener,
+    host: Arc<Host>,
+    standalone: Arc<Standalone>,
+    cluster: Option<kube::Client>,
+) {
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -54,6 +60,7 @@ pub async fn run(listener: UnixListener, host: Arc<Host>, standalone: Arc<Standa
             stream: BufReader::new(stream),
             host: host.clone(),
             standalone: standalone.clone(),
+            cluster: cluster.clone(),
         };
         tokio::spawn(async move {
             let last = call
@@ -69,6 +76,7 @@ struct Call {
     stream: BufReader<UnixStream>,
     host: Arc<Host>,
     standalone: Arc<Standalone>,
+    cluster: Option<kube::Client>,
 }
 
 impl Call {
@@ -93,6 +101,7 @@ impl Call {
             Request::Check { .. }
                 | Request::Get
                 | Request::Cluster
+                | Request::OtherHosts
                 | Request::Locate { .. }
                 | Request::Logs { .. }
         );
@@ -127,6 +136,11 @@ impl Call {
             Request::Cluster => {
                 let link = self.host.context.store.read(|now| now.cluster.clone());
                 self.reply(Reply::Cluster(link)).await
+            }
+            Request::OtherHosts => {
+                let client = self.cluster.clone().context("it is in no cluster")?;
+                let blocked = cluster::check_other_hosts(&self.host.context, client).await?;
+                self.reply(Reply::Blocked(blocked)).await
             }
             Request::Locate { instance } => {
                 let (identity, uri) =

@@ -25,7 +25,7 @@ pub fn check(data_dir: &Path, existing: &Path) -> Vec<(&'static str, Finding)> {
         Ok(_) if service_is_starting(data_dir) => {
             Poor(format!("{SERVICE} has not started yet"), format!("see `journalctl -u {SERVICE}`"))
         }
-        Ok(Some(client)) => return ask(client),
+        Ok(Some(client)) => return ask(client, data_dir),
         Ok(None) if access(existing, Access::WRITE_OK).is_ok() => {
             Fine("none runs; `nodeboot up` will start one".into())
         }
@@ -40,12 +40,18 @@ pub fn check(data_dir: &Path, existing: &Path) -> Vec<(&'static str, Finding)> {
     vec![("daemon", daemon)]
 }
 
-fn ask(client: Client) -> Vec<(&'static str, Finding)> {
+fn ask(client: Client, data_dir: &Path) -> Vec<(&'static str, Finding)> {
     let deadline = Some(Instant::now() + ANSWER_TIMEOUT);
     let daemon = match client.send(&Request::Cluster).and_then(|mut it| it.next_by(deadline)) {
         Ok(Some(Reply::Cluster(link))) => {
+            let hosts = (link == ClusterLink::Connected).then(|| other_hosts(data_dir));
+            let hosts = hosts.into_iter().flatten().map(|finding| ("hosts", finding));
             let cluster = cluster(link).map(|finding| ("cluster", finding));
-            return [("daemon", Fine("it runs".into()))].into_iter().chain(cluster).collect();
+            return [("daemon", Fine("it runs".into()))]
+                .into_iter()
+                .chain(cluster)
+                .chain(hosts)
+                .collect();
         }
         Ok(None) => Poor("it runs and does not answer yet".into(), "see its log".into()),
         _ => Poor(
@@ -69,4 +75,23 @@ fn cluster(link: ClusterLink) -> Option<Finding> {
             "enroll the host again; or remove NODEBOOT_KUBECONFIG, restart the daemon, and `nodeboot purge` each of the cluster's VMs".into(),
         ),
     })
+}
+
+fn other_hosts(data_dir: &Path) -> Vec<Finding> {
+    let hosts = match Client::ask(data_dir, &Request::OtherHosts).and_then(|mut it| it.next()) {
+        Ok(Reply::Blocked(hosts)) => hosts,
+        other => {
+            let why = other.err().map(|error| format!(": {error}")).unwrap_or_default();
+            let remedy = "if nodeboot was upgraded, restart the daemon and enroll the host again";
+            return vec![Poor(format!("they cannot be checked{why}"), remedy.into())];
+        }
+    };
+    let remedy = "open these between the hosts, in their firewalls and in the network";
+    let faults = hosts.iter().filter(|(_, blocked)| !blocked.is_empty()).map(|(host, blocked)| {
+        Poor(format!("with {host}, nothing gets through to {}", blocked.join("; ")), remedy.into())
+    });
+    match Vec::from_iter(faults) {
+        none if none.is_empty() => vec![Fine(format!("{} others are in reach", hosts.len()))],
+        faults => faults,
+    }
 }
