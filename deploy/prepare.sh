@@ -10,7 +10,7 @@ host_packages() {
     amd64) qemu="qemu-system-x86" ;;
     arm64) qemu="qemu-system-arm qemu-efi-aarch64" ;;
     esac
-    echo "crun dnsmasq-base e2fsprogs libvirt-daemon-system $qemu"
+    echo "crun dnsmasq-base e2fsprogs iproute2 keepalived libvirt-daemon-system nftables $qemu"
 }
 
 as_root() {
@@ -46,7 +46,7 @@ install_lab_packages() {
     # Ubuntu 22.04 has it in systemd's own package.
     ! grep -qx VERSION_CODENAME=jammy /etc/os-release || boot_loader=systemd
     read -ra host < <(host_packages)
-    install_packages "${host[@]}" libvirt-clients ovmf iptables iproute2 mmdebstrap debian-archive-keyring \
+    install_packages "${host[@]}" libvirt-clients ovmf iptables mmdebstrap debian-archive-keyring \
         syslinux syslinux-common "$boot_loader" mtools dosfstools e2fsprogs fdisk cpio kmod "$@"
 }
 
