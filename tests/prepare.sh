@@ -69,8 +69,8 @@ build_slow_images() {
 # prepare [PACKAGE...]
 prepare() {
     install_lab_packages apache2-utils busybox-static bzip2 docker-registry erofs-utils gpg gpg-agent \
-        ignition jq lbzip2 libcap2-bin lua-check lua5.1 nginx-light openssh-client openssl pigz procps \
-        prometheus shellcheck skopeo strace systemd xz-utils zstd "$@"
+        ignition jq lbzip2 libcap2-bin lua-check lua5.1 netcat-traditional nginx-light openssh-client openssl \
+        pigz procps prometheus shellcheck skopeo strace systemd xz-utils zstd "$@"
     install_rust
     mkdir -p "$lab"
     install_kubernetes

@@ -205,6 +205,7 @@ impl<'a> Cluster<'a> {
             "nodeconfigs",
             "nodeinstances",
             "nodehosts",
+            "nodenetworks",
             "nodevolumes",
             "exposures",
             "events",

@@ -58,8 +58,16 @@ impl<'a> Host<'a> {
 
     /// Ends every process at once, and boots again. The page cache survives, unlike in life.
     pub fn cut_power(&mut self) {
+        self.power_off();
+        self.power_on();
+    }
+
+    pub fn power_off(&mut self) {
         self.site.sh(&format!("ip link delete host{}", self.number)).ok();
         self.machine.halt();
+    }
+
+    pub fn power_on(&mut self) {
         self.machine = Machine::boot("host", &self.folder, &self.name);
         self.plug_in();
     }
