@@ -1,7 +1,7 @@
 //! Applications in a cluster.
 
 use nodeboot_api::{Application, Phase};
-use nodeboot_tests::{BUSYBOX, Cluster, Registry, Site, application, eventually};
+use nodeboot_tests::{BUSYBOX, Cluster, Registry, Site, application, eventually, node_network};
 use serde_json::json;
 
 #[test]
@@ -64,4 +64,42 @@ fn services_share_a_host_and_a_crashing_container_halts_the_roll_out_of_its_own(
     cluster.kubectl("delete application shop").ok();
     assert_eq!(cluster.kubectl("get nodeconfigs,nodeinstances,exposures -o name").ok(), "");
     hosts[1].assert_empty();
+}
+
+#[test]
+fn services_on_a_node_network_spread_over_hosts_and_reach_each_other_by_name() {
+    let site = Site::default();
+    let (cluster, registry, hosts) =
+        (Cluster::new(&site), Registry::new(&site), [site.host("a"), site.host("b")]);
+    registry.push("own:1", registry.index(json!({}), &[registry.layer(BUSYBOX)]));
+    let _controller = cluster.controller_with(&site.application_image());
+    let _daemons =
+        hosts.each_ref().map(|host| cluster.join(host, "--insecure-registry 10.77.0.1:5000"));
+    cluster.wait_for_hosts(2);
+    let service = |name: &str, script: &str| {
+        let endpoints = json!([{"name": "http", "port": 80}]);
+        let package = json!({"name": "main", "image": "10.77.0.1:5000/own:1", "command": ["sh", "-c", script], "endpoints": endpoints});
+        json!({"name": name, "networks": ["inside"], "codePackages": [package]})
+    };
+    // By the service's name, from /etc/hosts, and by its instance's, from the overlay's DNS.
+    let front = service("front", "nc -ll -p 80 -e wget -qO - http://back http://shop-back-0");
+    cluster.apply(&node_network("default", "inside", json!({}))).ok();
+    cluster
+        .apply(&application(json!([
+            front,
+            service("back", "echo back >/tmp/index.html; httpd -f -h /tmp")
+        ])))
+        .ok();
+    cluster.wait_until_ready("application/shop");
+    let [front, back] =
+        ["shop-front", "shop-back"].map(|name| cluster.wait_for_phases(name, &[Phase::Ready]));
+    assert_ne!(front, back);
+    eventually("the back end's answers", || {
+        let services =
+            cluster.list::<Application>("applications").remove(0).status.unwrap().services;
+        services[0].addresses.iter().any(|address| {
+            let socket = address.replace("://", "/").replace(':', "/");
+            site.sh(&format!("cat </dev/{socket}")).stdout == "back\nback\n"
+        })
+    });
 }

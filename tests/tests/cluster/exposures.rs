@@ -88,7 +88,7 @@ fn a_host_that_takes_no_connection_serves_through_a_relay_and_another_takes_over
     let _daemons = hosts.map(|host| cluster.join(host, &format!("--ca-file {ca}")));
     cluster.wait_for_hosts(2);
     cluster
-        .apply(&site.config("web", json!({"initFile": serving(CGI), "spec": {"replicas": 2}})))
+        .apply(&site.config("web", json!({"initFile": serving(&format!("{CGI}\nhostname >/srv/name")), "spec": {"replicas": 2}})))
         .ok();
     cluster.wait_for_phases("web", &[Phase::Ready; 2]);
     serve_tls_from_a_secret_to_pods(&site, &cluster, hosts.map(Host::address));
@@ -157,7 +157,18 @@ for _ in {{1..53}}; do cat one; done | cmp - all"
     let _relay = start_relay();
     eventually("the guest again", who);
 
-    let dials = |host: &NodeHost| host.spec.routes.iter().any(|route| route.exposure == "public");
+    hosts
+        .iter()
+        .for_each(|host| _ = host.sh("iptables -I INPUT -p tcp --dport 19443 -j ACCEPT").ok());
+    let mut names = std::collections::BTreeSet::new();
+    eventually("both hosts' replicas", || {
+        names.insert(caller.sh(&format!("{curl}/name")).ok());
+        names.len() == 2
+    });
+
+    let dials = |host: &NodeHost| {
+        host.spec.routes.iter().flat_map(|route| &route.door).any(|one| one.relay.is_some())
+    };
     let dialling = || cluster.list::<NodeHost>("nodehosts").iter().map(dials).collect::<Vec<_>>();
     let first = eventually_some("one host to dial", || match dialling()[..] {
         [a, b] if a != b => Some(usize::from(b)),

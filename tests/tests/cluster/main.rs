@@ -11,6 +11,8 @@ mod images;
 mod joining;
 mod later_release;
 mod leaving;
+mod networks;
+mod one_site;
 mod operations;
 mod privileges;
 mod refusals;
