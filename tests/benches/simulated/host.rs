@@ -38,7 +38,7 @@ pub async fn start(client: Client, number: u8, statuses: usize) {
             port: Some(19443),
             key: nodeboot_trust::SigningKey::generate().unwrap().public_key(),
         }),
-        features: vec![Feature::Doors],
+        features: vec![Feature::Doors, Feature::NodeNetworks],
         ..NodeHostStatus::default()
     };
     status.conditions.set(ConditionType::Ready, true, Reason::Ready, Timestamp::now());
@@ -130,6 +130,7 @@ async fn boot(client: Client, mut instance: NodeInstance, statuses: usize, is_fi
             incarnation: instance.spec.incarnation,
             revision,
             shape,
+            leases: vm.leases().cloned().collect(),
             ..<_>::default()
         });
         status.image = (step > 0).then(|| ArtifactStatus {
