@@ -50,7 +50,7 @@ fn kcp_gets_each_kind_in_the_form_in_which_exposure_was_published() {
     let [crds, schemas] = ["", "--kcp"].map(|flag| {
         serde_json::from_str::<Vec<Value>>(&Site::default().sh(&print(flag)).ok()).unwrap()
     });
-    assert_eq!((crds.len(), schemas.len()), (7, 7));
+    assert_eq!((crds.len(), schemas.len()), (8, 8));
     for (crd, schema) in crds.iter().zip(&schemas) {
         assert_eq!(
             [&schema["apiVersion"], &schema["kind"]],
@@ -115,10 +115,10 @@ fn every_reason_is_in_the_manual() {
 
 #[test]
 fn the_examples_are_valid_and_their_scripts_pass_shellcheck() {
-    let folders =
-        ["deploy/examples", "deploy/examples/cluster"].map(|folder| repository().join(folder));
+    let examples = [files("deploy/examples", ".yaml"), files("deploy/examples/cluster", ".yaml")];
+    let objects = |path: String| manifest::read(&[repository().join(path)]).unwrap().objects;
     let scripts =
-        manifest::read(&folders).unwrap().objects.into_iter().filter_map(|object| match object {
+        examples.concat().into_iter().flat_map(objects).filter_map(|object| match object {
             Object::NodeConfig(config) => {
                 config.spec.init_file.filter(|init| init.starts_with("#!"))
             }
