@@ -168,6 +168,10 @@ pub struct ExposureStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>")]
     pub port: Option<u16>,
+    /// The floating address that it has been given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub floating_address: Option<Ipv4Addr>,
     /// The host that holds its floating address.
     #[serde(default, skip_serializing_if = "is_default")]
     pub holder: String,

@@ -11,11 +11,31 @@ use crate::Snapshot;
 pub(super) struct FloatingAddresses<'a>(BTreeMap<Ipv4Addr, Vec<&'a Exposure>>);
 
 impl<'a> FloatingAddresses<'a> {
+    /// An address stays with the one that has it, however old another that asks for it is.
+    pub fn held_by(snapshot: &Snapshot, oldest_first: &[&'a Exposure]) -> Self {
+        let mut addresses = Self::default();
+        for exposure in oldest_first {
+            let recorded = exposure.status.as_ref().and_then(|status| status.floating_address);
+            if recorded == exposure.spec.floating_address {
+                let _ = addresses.assign(snapshot, exposure);
+            }
+        }
+        addresses
+    }
+
+    pub fn of(&self, exposure: &Exposure) -> Option<Ipv4Addr> {
+        let is_it = |one: &&Exposure| one.metadata.name == exposure.metadata.name;
+        let is_its =
+            |address: &Ipv4Addr| self.0.get(address).is_some_and(|all| all.iter().any(is_it));
+        exposure.spec.floating_address.filter(is_its)
+    }
+
     /// To be called for the oldest first, which so wins. Only different services of one NodeConfig
     /// share an address, as they are on the same hosts.
     pub fn assign(&mut self, snapshot: &Snapshot, exposure: &'a Exposure) -> Result<(), Cause> {
         let spec = &exposure.spec;
-        let Some(address) = spec.floating_address.filter(|_| spec.mode != Mode::Ingress) else {
+        let is_open = spec.mode != Mode::Ingress && self.of(exposure).is_none();
+        let Some(address) = spec.floating_address.filter(|_| is_open) else {
             return Ok(());
         };
         let taken = |holder: String| {

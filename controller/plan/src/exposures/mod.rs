@@ -73,7 +73,7 @@ pub(crate) fn plan<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) 
         // It has the port already, so this only keeps others from clashing with it.
         let _ = ports.assign(snapshot, resolved.exposure, &resolved.wanted.route_config);
     }
-    let mut addresses = floating::FloatingAddresses::default();
+    let mut addresses = floating::FloatingAddresses::held_by(snapshot, &oldest_first);
     retained.iter().for_each(|one| _ = addresses.assign(snapshot, &one.stand_in));
     for exposure in oldest_first {
         builder.focus_on(Kind::Exposure, &Key::of(exposure));
@@ -85,7 +85,9 @@ pub(crate) fn plan<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) 
             // Any other Exposure may free a port.
             builder.plan_again();
         }
-        let refusal = refusal.or(addresses.assign(snapshot, exposure).err()).or(port.clone().err());
+        // One that is refused keeps its address, and gains none.
+        let refusal =
+            refusal.or(port.clone().err()).or_else(|| addresses.assign(snapshot, exposure).err());
         let mut resolved = ResolvedExposure {
             exposure,
             wanted,
@@ -111,7 +113,7 @@ pub(crate) fn plan<'a>(builder: &mut PlanBuilder<'a>, by_config: &ByConfig<'a>) 
     for resolved in &all[retained.len()..] {
         builder.focus_on(Kind::Exposure, &Key::of(resolved.exposure));
         let service = services.add(snapshot, resolved);
-        status::report(builder, resolved, service);
+        status::report(builder, resolved, service, addresses.of(resolved.exposure));
     }
     services.finish(builder);
 }

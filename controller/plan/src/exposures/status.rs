@@ -1,6 +1,6 @@
 //! Turns what hosts say of their routes into an Exposure's status.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use nodeboot_api::{
     Cause, ConditionType, Exposure, ExposurePhase, ExposureStatus, Feature, IngressStatus, Mode,
@@ -33,10 +33,12 @@ pub(super) fn report(
     builder: &mut PlanBuilder,
     resolved: &ResolvedExposure,
     service: Option<String>,
+    floating_address: Option<Ipv4Addr>,
 ) {
     let (snapshot, exposure) = (builder.snapshot, resolved.exposure);
     let mut status = ExposureStatus {
         port: resolved.port,
+        floating_address,
         audience: resolved
             .wanted
             .route_config

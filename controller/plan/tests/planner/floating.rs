@@ -91,3 +91,13 @@ fn one_host_dials_a_relay_and_the_others_take_callers_only_from_their_peers() {
         .map(|one| (one.relay.is_some(), one.keys.is_some(), one.peers_only, one.peers.len()));
     assert_eq!(seen, [(true, true, false, 2), (false, false, true, 2), (false, false, true, 2)]);
 }
+
+#[test]
+fn an_edit_to_an_older_exposure_takes_no_address_away() {
+    let mut fleet = fleet();
+    let with_the_address = "serviceRef: web/http, floatingAddress: 10.0.0.200";
+    fleet.listen(5).declare(&exposure("old", "serviceRef: web/http")).settle();
+    fleet.listen(5).declare(&exposure("new", with_the_address)).settle();
+    fleet.declare(&exposure("old", with_the_address)).settle();
+    assert_eq!(["old", "new"].map(|name| fleet.exposed(name).ready), [false, true]);
+}
