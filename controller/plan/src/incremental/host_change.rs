@@ -23,6 +23,10 @@ pub(super) fn concerned(old: &NodeHost, new: &NodeHost) -> Option<Vec<Subject>> 
         .extend(differing(&was.prewarm, &is.prewarm).map(|report| config(report.config.clone())));
     let floating = differing(&was.floating_addresses, &is.floating_addresses);
     subjects.extend(floating.copied().map(Subject::FloatingAddress));
+    if was.released_leases != is.released_leases {
+        let networks = new.spec.networks.iter();
+        subjects.extend(networks.map(|id| Subject::Object(Kind::NodeNetwork, id.key.clone())));
+    }
     for volume in differing(&was.volumes, &is.volumes) {
         // Another site's volume keeps an empty one of its name from being made on any host.
         subjects.extend([

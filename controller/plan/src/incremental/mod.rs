@@ -2,6 +2,7 @@
 
 mod host_change;
 mod index;
+mod network_change;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,7 +13,7 @@ use jiff::Timestamp;
 use nodeboot_api::{Key, Kind, NodeHost};
 use nodeboot_trust::Crypto;
 
-use self::index::Index;
+use self::{index::Index, network_change::Footprints};
 use crate::{
     EndpointsKind, Plan, SiteSettings, Snapshot,
     builder::selection::{Requeue, Selection, Subject},
@@ -31,6 +32,7 @@ pub struct Planner {
     changed: BTreeSet<(Kind, Key)>,
     requeue: Requeue,
     hosts: BTreeMap<Key, NodeHost>,
+    networks: Footprints,
     /// What all objects depend on, as it was when the index was built.
     globals: Option<Globals>,
     resync_at: Timestamp,
@@ -119,7 +121,9 @@ impl Planner {
             *self = Self { globals, changed, resync_at: self.resync_at, ..Self::default() };
             self.requeue.everything = true;
         }
+        let mut concerns_networks = false;
         for (kind, key) in std::mem::take(&mut self.changed) {
+            concerns_networks |= kind == Kind::NodeNetwork && self.networks.update(snapshot, &key);
             let mut subjects = self.index.update(snapshot, kind, &key);
             if kind == Kind::NodeHost {
                 let (old, new) = (self.hosts.remove(&key), snapshot.objects.hosts.get(&key));
@@ -134,6 +138,9 @@ impl Planner {
                     .subjects
                     .extend(subjects.into_iter().chain([Subject::Object(kind, key)]));
             }
+        }
+        if concerns_networks {
+            self.requeue.subjects.extend(network_change::unsettled(snapshot));
         }
     }
 }
