@@ -2568,6 +2568,10 @@ spec:
               endpoint:
                 description: HOST:PORT
                 type: string
+              floatingAddress:
+                description: The floating address that it has been given.
+                nullable: true
+                type: string
               holder:
                 description: The host that holds its floating address.
                 type: string
@@ -4620,6 +4624,7 @@ spec:
                 description: "Its IPv4 addresses. An overlay's is from /20 to /29. Default: a /22 from --overlay-pool."
                 format: cidr
                 nullable: true
+                pattern: ^[0-9./]+$
                 type: string
               range:
                 description: "FIRST-LAST: the addresses to lease. Default, for an overlay: all but the gateway's."

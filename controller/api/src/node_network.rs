@@ -54,7 +54,7 @@ use crate::{
 pub struct NodeNetworkSpec {
     /// Its IPv4 addresses. An overlay's is from /20 to /29. Default: a /22 from --overlay-pool.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>", extend("format" = "cidr"))]
+    #[schemars(with = "Option<String>", extend("format" = "cidr", "pattern" = "^[0-9./]+$"))]
     pub prefix: Option<Ipv4Net>,
     /// FIRST-LAST: the addresses to lease. Default, for an overlay: all but the gateway's.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -8,6 +8,7 @@
 //! ```
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, Ipv4Addr},
 };
@@ -20,6 +21,7 @@ use nodeboot_api::{
 
 use super::{
     claims::{Claim, Claimant, Request, Usage},
+    overlap::Neighbours,
     segment::number_of,
 };
 use crate::{builder::PlanBuilder, liveness, model::heartbeats::WATCH_STALE_AFTER};
@@ -117,9 +119,14 @@ impl<'a> Leases<'a> {
         &mut self,
         builder: &mut PlanBuilder,
         segment: &Segment,
+        neighbours: &LazyCell<Neighbours, impl FnOnce() -> Neighbours>,
         closure: Option<Cause>,
     ) -> BTreeMap<String, Result<Ipv4Addr, Cause>> {
         let (mut granted, mut unserved) = (BTreeMap::new(), Vec::new());
+        // Two networks may have reserved one address at the same time.
+        for free in self.free_again.values_mut() {
+            free.retain(|address| !neighbours.addresses.contains(address));
+        }
         let mut by_instance = BTreeMap::<String, Vec<Ipv4Addr>>::new();
         for lease in self.taken.values() {
             by_instance.entry(lease.instance.clone()).or_default().push(lease.address);
@@ -133,23 +140,25 @@ impl<'a> Leases<'a> {
                     .get(&address)
                     .is_some_and(|old| old.instance == *name && old.state != LeaseState::Held);
                 granted.extend(is_on_record.then(|| (name.clone(), Ok(address))));
-            } else if !self.awaits_release(builder, &request, own) {
+            } else if let Some(cause) = self.awaited_release(builder, &request, own) {
+                granted.insert(name.clone(), Err(cause));
+            } else {
                 unserved.push(request);
             }
         }
-        if unserved.is_empty() || closure.is_none() && !hosts_have_reported(builder, self.network) {
+        if unserved.is_empty() || closure.is_none() && !hosts_have_reported(builder) {
             return granted;
         }
         let hosts = builder.snapshot.objects.hosts.values();
         let kept: BTreeSet<IpAddr> = hosts
             .filter_map(|host| host.status.as_ref()?.address)
-            .chain(segment.gateway.map(IpAddr::from))
+            .chain(neighbours.addresses.iter().copied().chain(segment.gateway).map(IpAddr::from))
             .collect();
         let mut refusal = closure;
         for request in unserved {
             let found = match (&refusal, request.fixed) {
                 (Some(cause), _) => Err(cause.clone()),
-                (None, Some(address)) => self.check_fixed(address, segment, &kept),
+                (None, Some(address)) => self.check_fixed(address, segment, &kept, neighbours),
                 (None, None) => {
                     self.find_free(&request, segment.range, &kept).inspect_err(|cause| {
                         refusal = Some(self.trouble.insert(cause.clone()).clone());
@@ -173,9 +182,16 @@ impl<'a> Leases<'a> {
         if let Some(lease) = bound.into_iter().max_by_key(is_built) {
             return Some(lease.address);
         }
+        let is_placed_apart = |orphan: &Claim| {
+            let mut claims = self.usage.claims.iter().filter(|one| one.instance == orphan.instance);
+            claims.any(|one| {
+                matches!(one.claimant, Claimant::Instance { .. }) && one.host != orphan.host
+            })
+        };
         let is_adoptable = |claim: &&Claim| {
             matches!(claim.claimant, Claimant::Orphan(orphan) if !orphan.superseded)
                 && held.iter().any(|lease| claim.is_for(lease))
+                && !is_placed_apart(claim)
         };
         let orphan = (!held.is_empty()).then(|| self.usage.orphans().find(is_adoptable)).flatten();
         let (address, host) = match orphan {
@@ -193,12 +209,24 @@ impl<'a> Leases<'a> {
     }
 
     /// A host that is heard from soon says whether its VM is gone, and the replica then keeps its address.
-    fn awaits_release(&self, builder: &PlanBuilder, request: &Request, own: &[Ipv4Addr]) -> bool {
-        own.iter().map(|address| &self.taken[address]).any(|lease| {
-            lease.state == LeaseState::Held
-                && request.fixed.is_none_or(|fixed| fixed == lease.address)
-                && builder.snapshot.host(&lease.host).is_some_and(|host| !host.is_silent())
-        })
+    fn awaited_release(
+        &self,
+        builder: &PlanBuilder,
+        request: &Request,
+        own: &[Ipv4Addr],
+    ) -> Option<Cause> {
+        let AddressLease { host, address, .. } =
+            own.iter().map(|address| &self.taken[address]).find(|lease| {
+                lease.state == LeaseState::Held
+                    && !self.usage.is_an_orphans(lease)
+                    && request.fixed.is_none_or(|fixed| fixed == lease.address)
+                    && builder.snapshot.host(&lease.host).is_some_and(|host| !host.is_silent())
+            })?;
+        let hint = format!("hint: if this lasts, run `nodeboot-controller enroll {host}` again");
+        Some(Cause::new(
+            Reason::Pending,
+            format!("waiting for {host} to release {address}\n{hint}"),
+        ))
     }
 
     fn reserve(&mut self, request: &Request, address: Ipv4Addr, host: &str) {
@@ -219,6 +247,7 @@ impl<'a> Leases<'a> {
         address: Ipv4Addr,
         Segment { prefix, .. }: &Segment,
         kept: &BTreeSet<IpAddr>,
+        neighbours: &Neighbours,
     ) -> Result<Ipv4Addr, Cause> {
         let refuse = |reason, why: String| {
             Err(Cause::new(reason, format!("{address} {why}\nhint: give another in addresses")))
@@ -226,7 +255,13 @@ impl<'a> Leases<'a> {
         if address <= prefix.network() || address >= prefix.broadcast() {
             refuse(Reason::Invalid, format!("is not within {prefix}"))
         } else if kept.contains(&address.into()) {
-            refuse(Reason::AddressTaken, "is the gateway's or a host's".into())
+            refuse(Reason::AddressTaken, "is the gateway's, a host's or another network's".into())
+        } else if neighbours
+            .ranges
+            .iter()
+            .any(|range| (range.first..=range.last).contains(&address))
+        {
+            refuse(Reason::AddressTaken, "is in another NodeNetwork's range".into())
         } else if let Some(lease) = self.taken.get(&address) {
             refuse(Reason::AddressTaken, format!("is leased to {}", lease.instance))
         } else {
@@ -280,7 +315,7 @@ fn may_have_a_vm(builder: &mut PlanBuilder, lease: &AddressLease) -> bool {
 
 /// While the controller was not listening, etcd may have been restored and have lost leases. Hosts
 /// report such VMs as orphans after their next heartbeat.
-fn hosts_have_reported(builder: &mut PlanBuilder, network: &NodeNetwork) -> bool {
+fn hosts_have_reported(builder: &mut PlanBuilder) -> bool {
     let (snapshot, now) = (builder.snapshot, builder.now);
     let Some(cluster) = &snapshot.settings.cluster else { return true };
     builder.plan_again();
@@ -288,7 +323,5 @@ fn hosts_have_reported(builder: &mut PlanBuilder, network: &NodeNetwork) -> bool
         builder.wake_at(now + WATCH_STALE_AFTER);
         return false;
     };
-    let is_newer =
-        network.creation_timestamp().is_some_and(|time| time.0.as_second() >= since.as_second());
-    is_newer || builder.has_passed(since + cluster.silence / 2)
+    builder.has_passed(since + cluster.silence / 2)
 }

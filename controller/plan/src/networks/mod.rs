@@ -9,11 +9,11 @@ mod leases;
 mod overlap;
 mod segment;
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{cell::LazyCell, collections::BTreeSet, net::IpAddr};
 
 use nodeboot_api::{
-    AddressLease, Cause, ConditionType, Key, Kind, LeaseState, NetworkId, NodeNetwork,
-    NodeNetworkStatus, Reason,
+    AddressLease, Cause, ConditionType, Key, Kind, NetworkId, NodeNetwork, NodeNetworkStatus,
+    Reason,
 };
 
 use self::{claims::Usage, leases::Leases, overlap::Taken};
@@ -28,22 +28,23 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
         return;
     }
     let usage = claims::by_network(builder.snapshot, builder.selection);
-    let (taken, unused) = (Taken::of(builder.snapshot, &usage), Usage::default());
+    let (mut taken, unused) = (Taken::of(builder.snapshot), Usage::default());
     for (key, network) in networks {
         builder.focus_on(Kind::NodeNetwork, key);
         if network.metadata.deletion_timestamp.is_some() || builder.add_finalizer(network) {
-            plan_network(builder, network, usage.get(key).unwrap_or(&unused), &taken);
+            plan_network(builder, network, usage.get(key).unwrap_or(&unused), &mut taken);
         }
     }
 }
 
-fn plan_network(builder: &mut PlanBuilder, network: &NodeNetwork, usage: &Usage, taken: &Taken) {
+fn plan_network(
+    builder: &mut PlanBuilder,
+    network: &NodeNetwork,
+    usage: &Usage,
+    taken: &mut Taken,
+) {
     let (snapshot, key) = (builder.snapshot, Key::of(network));
     let (segment, refusal) = segment::choose(snapshot, network, usage, taken);
-    if network.leases().is_empty() || refusal.is_some() {
-        // It may have to give way to any other network, or get what that has had.
-        builder.plan_again();
-    }
     let is_deleted = network.metadata.deletion_timestamp.is_some();
     let mut leases = Leases::of(builder, network, usage);
     // Only a recorded prefix has been compared with all that other plans have chosen.
@@ -51,10 +52,14 @@ fn plan_network(builder: &mut PlanBuilder, network: &NodeNetwork, usage: &Usage,
     if let Some(segment) = segment.as_ref().filter(|_| is_recorded) {
         let hint = "it is being deleted\nhint: use another, or apply it again once it is gone";
         let closure = is_deleted.then(|| Cause::new(Reason::NetworkInUse, hint));
-        let addresses = leases.grant(builder, segment, closure.or(refusal.clone()));
+        let neighbours = LazyCell::new(|| taken.neighbours_of(&key, segment));
+        let addresses = leases.grant(builder, segment, &neighbours, closure.or(refusal.clone()));
         builder.addresses.insert(key.clone(), addresses);
     }
     let (leases, trouble) = leases.finish();
+    if segment.as_ref().is_some_and(|segment| segment.bridge.is_some()) {
+        taken.planned.extend(leases.iter().map(|lease| (lease.address, key.clone())));
+    }
 
     // Hosts keep an orphan's network, and report its address for as long as it exists.
     let is_needed = |lease: &&AddressLease| !usage.is_an_orphans(lease);
@@ -71,20 +76,21 @@ fn plan_network(builder: &mut PlanBuilder, network: &NodeNetwork, usage: &Usage,
     };
     let mut known_hosts = std::mem::take(&mut status.hosts);
     let spans_hosts = segment.as_ref().is_some_and(|segment| segment.vni.is_some());
-    let hosts = BTreeSet::from_iter(leases.iter().map(|lease| &lease.host));
-    for host in hosts.into_iter().filter(|host| !host.is_empty()) {
+    let mut hosts = BTreeSet::from_iter(leases.iter().map(|lease| lease.host.as_str()));
+    hosts.remove("");
+    // A host whose VM has lost its address must learn that, to cut the VM off.
+    let with_a_vm = usage.claims.iter().filter(|claim| claim.has_vm).map(|claim| claim.host);
+    for host in BTreeSet::from_iter(with_a_vm.chain(hosts.iter().copied())) {
         let id = NetworkId { site: snapshot.settings.site.clone(), key: key.clone() };
         builder.host_spec(host).networks.push(id);
+    }
+    for host in hosts {
         let address = match snapshot.host(host).and_then(|host| host.status.as_ref()?.address) {
             Some(IpAddr::V4(address)) => Some(address),
             Some(IpAddr::V6(_)) => None,
             None => known_hosts.remove(host),
         };
-        status.hosts.extend(address.filter(|_| spans_hosts).map(|address| (host.clone(), address)));
-    }
-    if leases.iter().any(|lease| lease.state == LeaseState::Held) {
-        // It waits for a host's status, which is not linked to it.
-        builder.plan_again();
+        status.hosts.extend(address.filter(|_| spans_hosts).map(|address| (host.into(), address)));
     }
     (status.segment, status.leases) = (segment, leases);
     let is_ready = obstacle.is_none();

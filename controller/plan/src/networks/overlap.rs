@@ -1,6 +1,7 @@
 //! The addresses that a NodeNetwork must keep clear of.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, Ipv4Addr},
 };
@@ -8,15 +9,17 @@ use std::{
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use kube::ResourceExt;
-use nodeboot_api::{Key, NodeNetwork, Segment};
+use nodeboot_api::{AddressRange, Key, NodeNetwork, Segment};
 
-use super::claims::Usage;
-use crate::Snapshot;
+use super::claims;
+use crate::{Snapshot, builder::selection::Selection};
 
 pub(super) struct Taken<'a> {
+    snapshot: &'a Snapshot,
     networks: Vec<(Rank, &'a Key, &'a Segment)>,
-    /// The prefixes of VMs whose own network is gone.
-    orphans: BTreeSet<Ipv4Net>,
+    strays: OnceCell<BTreeSet<Ipv4Net>>,
+    /// The addresses that this plan has leased on bridges.
+    pub planned: BTreeMap<Ipv4Addr, Key>,
     hosts: Vec<(&'a str, Ipv4Addr)>,
 }
 
@@ -42,6 +45,13 @@ impl Rank {
     }
 }
 
+/// What the other networks on a bridge's LAN use. A lease may lie outside its network's range.
+#[derive(Default)]
+pub(super) struct Neighbours {
+    pub addresses: BTreeSet<Ipv4Addr>,
+    pub ranges: Vec<AddressRange>,
+}
+
 /// What one network has to give way to.
 pub(super) struct Rivals<'a> {
     pub networks: Vec<(&'a Key, &'a Segment)>,
@@ -49,12 +59,11 @@ pub(super) struct Rivals<'a> {
 }
 
 impl<'a> Taken<'a> {
-    pub fn of(snapshot: &'a Snapshot, usage: &BTreeMap<Key, Usage>) -> Self {
+    pub fn of(snapshot: &'a Snapshot) -> Self {
         let objects = &snapshot.objects;
         let settled = |(key, one): (&'a Key, &'a NodeNetwork)| {
             one.segment().map(|segment| (Rank::of(one), key, segment))
         };
-        let gone = usage.iter().filter(|(key, _)| !objects.networks.contains_key(key));
         let hosts =
             objects.hosts.iter().filter_map(|(key, host)| match host.status.as_ref()?.address? {
                 IpAddr::V4(address) => Some((key.name.as_str(), address)),
@@ -62,12 +71,38 @@ impl<'a> Taken<'a> {
             });
         Self {
             networks: objects.networks.iter().filter_map(settled).collect(),
-            orphans: gone
-                .flat_map(|(_, one)| one.orphans())
-                .map(|one| one.address.trunc())
-                .collect(),
             hosts: hosts.collect(),
+            strays: OnceCell::new(),
+            planned: BTreeMap::new(),
+            snapshot,
         }
+    }
+
+    /// The addresses of VMs whose network is gone or cannot be read. It looks at every instance.
+    fn strays(&self) -> &BTreeSet<Ipv4Net> {
+        self.strays.get_or_init(|| {
+            let mut usage = claims::by_network(self.snapshot, &Selection::All);
+            usage.retain(|key, _| !self.snapshot.objects.networks.contains_key(key));
+            usage.values().flat_map(|one| &one.claims).map(|claim| claim.address).collect()
+        })
+    }
+
+    pub fn neighbours_of(&self, own: &Key, segment: &Segment) -> Neighbours {
+        let mut found = Neighbours::default();
+        if segment.bridge.is_none() {
+            return found;
+        }
+        for (_, key, other) in &self.networks {
+            if *key != own && meet(segment.prefix, other.prefix) {
+                let leases = self.snapshot.objects.networks[key].leases().iter();
+                found.addresses.extend(leases.map(|lease| lease.address).chain(other.gateway));
+                found.ranges.push(other.range);
+            }
+        }
+        let planned = self.planned.iter().filter(|(_, key)| *key != own);
+        found.addresses.extend(planned.map(|(address, _)| address));
+        found.addresses.extend(self.strays().iter().map(Ipv4Net::addr));
+        found
     }
 
     pub fn rivals_of(&self, network: &NodeNetwork) -> Rivals<'_> {
@@ -83,22 +118,32 @@ impl<'a> Taken<'a> {
 impl Rivals<'_> {
     /// Networks on bridges may share a prefix, as they do a LAN, but not their ranges.
     pub fn overlap(&self, new: &Segment) -> Option<String> {
-        let meets = |other: &Ipv4Net| new.prefix.contains(other) || other.contains(&new.prefix);
         let network = self.networks.iter().find_map(|(key, other)| {
             if new.bridge.is_some() && other.bridge.is_some() {
                 let range = other.range;
                 (new.range.first <= range.last && range.first <= new.range.last)
                     .then(|| format!("{range} of NodeNetwork {key}"))
             } else {
-                meets(&other.prefix).then(|| format!("{} of NodeNetwork {key}", other.prefix))
+                meet(new.prefix, other.prefix)
+                    .then(|| format!("{} of NodeNetwork {key}", other.prefix))
             }
         });
         let for_an_overlay = || {
             let host = self.taken.hosts.iter().find(|(_, address)| new.prefix.contains(address));
-            let orphans = self.taken.orphans.iter().find(|prefix| meets(prefix));
-            (host.map(|(name, address)| format!("the address {address} of host {name}")))
-                .or(orphans.map(|prefix| format!("{prefix}, which orphaned VMs still use")))
+            host.map(|(name, address)| format!("the address {address} of host {name}")).or_else(
+                || {
+                    let mut prefixes = self.taken.strays().iter().map(Ipv4Net::trunc);
+                    let prefix = prefixes.find(|prefix| meet(new.prefix, *prefix))?;
+                    Some(format!(
+                        "{prefix}, which the VMs of a deleted or unreadable network still use"
+                    ))
+                },
+            )
         };
         network.or_else(|| new.bridge.is_none().then(for_an_overlay)?)
     }
+}
+
+fn meet(one: Ipv4Net, other: Ipv4Net) -> bool {
+    one.contains(&other) || other.contains(&one)
 }

@@ -93,9 +93,9 @@ fn wanted(
             })?
         }
         None => {
-            let orphans = usage.orphans();
             let earlier = recorded.filter(|old| old.bridge.is_none()).map(|old| old.prefix);
-            let earlier = earlier.into_iter().chain(orphans.map(|claim| claim.address.trunc()));
+            let claimed = usage.claims.iter().map(|claim| claim.address.trunc());
+            let earlier = earlier.into_iter().chain(claimed);
             let mut candidates = earlier.chain(from_the_pool(snapshot, &key)).map(with_prefix);
             candidates.find(|new| rivals.overlap(new).is_none()).ok_or_else(|| {
                 let hint = "hint: remove a NodeNetwork, or widen --overlay-pool";

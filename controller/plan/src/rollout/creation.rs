@@ -28,9 +28,11 @@ impl<'a> ConfigPlanner<'_, 'a> {
         }
         for ordinal in 0..config.settings().replicas.0 {
             let key = config.instance_key(ordinal);
-            if snapshot.objects.instances.contains_key(&key)
-                || self.template.awaits_lease(self.builder, ordinal)
-            {
+            if snapshot.objects.instances.contains_key(&key) {
+                continue;
+            }
+            if let Some(cause) = self.template.awaited_lease(self.builder, ordinal) {
+                self.summary.awaited_lease.get_or_insert(cause.about(key));
                 continue;
             }
             if !self.builder.has_room(&own, Verb::Create) {

@@ -46,7 +46,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
         self.destinations.insert(host);
         if !instance.holds(ConditionType::Destroyed)
             || self.has_pending_writes
-            || self.template.awaits_lease(self.builder, spec.ordinal)
+            || self.template.awaited_lease(self.builder, spec.ordinal).is_some()
             || !nodes::is_removed(self.builder, instance)
             || !self.pins.admits(spec.ordinal)
         {

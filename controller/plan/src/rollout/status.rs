@@ -30,6 +30,8 @@ pub(crate) struct Summary<'a> {
     pub imbalance: Option<Cause>,
     /// Ordinals whose replacement waits for another to resolve the digests.
     pub awaiting_pin: Vec<u32>,
+    /// Why a missing instance is not created yet.
+    pub awaited_lease: Option<Cause>,
     pub pins: Vec<Pin>,
     /// What keeps the declaration from being acted on.
     pub blocked: Option<Cause>,
@@ -59,6 +61,7 @@ impl<'a> Summary<'a> {
             unserved: None,
             imbalance: None,
             awaiting_pin: Vec::new(),
+            awaited_lease: None,
             pins,
             blocked: None,
         }
@@ -122,7 +125,7 @@ impl<'a> Summary<'a> {
         } else if self.all.len() > self.staying.len() {
             Cause::new(Reason::Terminating, "removing instances")
         } else if staying < wanted {
-            Cause::new(Reason::Pending, "creating instances")
+            self.awaited_lease.clone().unwrap_or(Cause::new(Reason::Pending, "creating instances"))
         } else if self.updated + self.held < wanted {
             if let Some(cause) = &self.unserved {
                 return Some((

@@ -149,7 +149,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
             let message = format!("its host's daemon is too old for {feature}");
             return Err(Cause::new(Reason::Unsupported, message));
         }
-        if self.template.awaits_lease(self.builder, spec.ordinal) {
+        if self.template.awaited_lease(self.builder, spec.ordinal).is_some() {
             return Ok(());
         }
         let (next, pin) = (spec.next.as_deref(), self.pins.pin.as_ref());

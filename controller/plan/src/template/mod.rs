@@ -134,9 +134,9 @@ impl<'a> Template<'a> {
     }
 
     /// Its address is being recorded, or a host has yet to release it.
-    pub fn awaits_lease(&self, builder: &PlanBuilder, ordinal: u32) -> bool {
-        self.config.settings().node_networks().next().is_some()
-            && self.interfaces(builder, ordinal).is_err_and(|cause| cause.reason == Reason::Pending)
+    pub fn awaited_lease(&self, builder: &PlanBuilder, ordinal: u32) -> Option<Cause> {
+        self.config.settings().node_networks().next()?;
+        self.interfaces(builder, ordinal).err().filter(|cause| cause.reason == Reason::Pending)
     }
 
     /// Whether any file is named by less than its digest.

@@ -26,7 +26,7 @@ fn fleet(spec: &str) -> Fleet {
     for host in ["a", "b", "c"] {
         fleet.status(host).features.push(Feature::NodeNetworks);
     }
-    fleet.listen(5).declare(&network("inside", spec));
+    fleet.listen(5).pass(SILENCE).declare(&network("inside", spec));
     fleet
 }
 
@@ -128,6 +128,8 @@ fn of_two_vms_with_one_address_the_one_on_record_keeps_it() {
     assert!(
         fleet.network_says("inside").starts_with("AddressTaken: the VM of old-0 on c is cut off")
     );
+    assert_eq!(fleet.host("c").spec.networks.len(), 1, "its host is not told");
+    assert!(!fleet.network("inside").hosts.contains_key("c"));
 }
 
 #[test]
@@ -304,4 +306,50 @@ fn an_applications_services_spread_over_one_and_find_each_other() {
     let instances = Vec::from_iter(fleet.snapshot.objects.instances.values());
     assert_ne!(instances[0].spec.host, instances[1].spec.host);
     assert!(instances.iter().all(|one| one.peers().len() == 2));
+}
+
+fn on_a_lan(range: &str) -> String {
+    format!("bridge: br0, prefix: 10.0.0.0/24, range: 10.0.0.{}", range.replace('-', "-10.0.0."))
+}
+
+#[test]
+fn networks_on_one_lan_never_share_an_address() {
+    let other = |entry: &str, replicas| {
+        web(&format!("spec: {{replicas: {replicas}, networks: [{{nodeNetwork: next, {entry}}}]}}"))
+            .replace("name: web", "name: other")
+    };
+    let distinct = |fleet: &Fleet| {
+        let leased = Vec::from_iter(fleet.addresses().into_iter().flatten());
+        assert_eq!(leased.len(), BTreeSet::from_iter(&leased).len(), "{leased:?}");
+        leased.len()
+    };
+    let mut fleet = fleet(&on_a_lan("100-100"));
+    fleet.declare(&web_inside("")).settle();
+
+    // Its range moves away from its VM, and another network takes the old one.
+    fleet.declare(&network("inside", &on_a_lan("110-110"))).settle();
+    fleet.declare(&network("next", &on_a_lan("100-101"))).declare(&other("", 2)).settle();
+    assert_eq!(distinct(&fleet), 2);
+
+    // Both widen into the same addresses at once.
+    fleet.declare(&network("inside", &on_a_lan("105-110"))).declare(&web_inside("replicas: 6"));
+    fleet.declare(&network("next", &on_a_lan("100-109"))).declare(&other("", 6)).settle();
+    assert_eq!(distinct(&fleet), 11);
+
+    let mut fleet = self::fleet(&on_a_lan("100-109"));
+    fleet.declare(&network("next", &on_a_lan("110-119"))).settle();
+    let refused = fleet.declare(&other("addresses: [10.0.0.105/24]", 1)).settle();
+    assert!(refused.each(NodeInstance::cause)[0].message.contains("another NodeNetwork's range"));
+}
+
+#[test]
+fn a_network_that_is_taken_away_by_force_keeps_its_prefix_while_its_vms_run() {
+    let mut fleet = fleet("");
+    fleet.snapshot.settings.overlay_pool = "10.200.0.0/22".parse().ok();
+    let before = fleet.declare(&web_inside("")).settle().addresses();
+    fleet.snapshot.objects.networks.clear();
+    fleet.declare(&network("team/other", "")).settle();
+    assert!(fleet.network_says("team/other").starts_with("PoolExhausted"));
+    fleet.declare(&network("inside", "")).settle();
+    assert_eq!((fleet.reason(), fleet.addresses()), (Reason::Ready, before));
 }
