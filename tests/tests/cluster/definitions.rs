@@ -62,7 +62,7 @@ fn the_api_server_and_the_command_line_agree() {
             json!({"spec": {"joinCluster": {"taints": [{"key": "a,b", "effect": "NoSchedule"}]}}}),
             "a,b",
         ),
-        (network(json!({"network": "a", "bridge": "b"})), "one of network and bridge"),
+        (network(json!({"network": "a", "bridge": "b"})), "one of network, bridge and nodeNetwork"),
         (network(json!({"network": "a", "gateway": "10.0.0.1"})), "gateway needs addresses"),
         (network(json!({"network": "a", "addresses": ["10.0.0.2"]})), "address"),
         (service(json!({"name": "a", "port": 1, "expose": {"serviceRef": "b/c/d"}})), "serviceRef"),
