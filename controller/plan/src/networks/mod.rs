@@ -45,6 +45,10 @@ fn plan_network(
 ) {
     let (snapshot, key) = (builder.snapshot, Key::of(network));
     let (segment, refusal) = segment::choose(snapshot, network, usage, taken);
+    if refusal.is_some() && taken.has_met_strays() {
+        // The VMs that may be in its way are not linked to it.
+        builder.plan_again();
+    }
     let is_deleted = network.metadata.deletion_timestamp.is_some();
     let mut leases = Leases::of(builder, network, usage);
     // Only a recorded prefix has been compared with all that other plans have chosen.

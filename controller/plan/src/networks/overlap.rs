@@ -17,7 +17,7 @@ use crate::{Snapshot, builder::selection::Selection};
 pub(super) struct Taken<'a> {
     snapshot: &'a Snapshot,
     networks: Vec<(Rank, &'a Key, &'a Segment)>,
-    strays: OnceCell<BTreeSet<Ipv4Net>>,
+    strays: OnceCell<Vec<(Key, Ipv4Net)>>,
     /// The addresses that this plan has leased on bridges.
     pub planned: BTreeMap<Ipv4Addr, Key>,
     hosts: Vec<(&'a str, Ipv4Addr)>,
@@ -55,6 +55,7 @@ pub(super) struct Neighbours {
 /// What one network has to give way to.
 pub(super) struct Rivals<'a> {
     pub networks: Vec<(&'a Key, &'a Segment)>,
+    own: Key,
     taken: &'a Taken<'a>,
 }
 
@@ -78,13 +79,22 @@ impl<'a> Taken<'a> {
         }
     }
 
-    /// The addresses of VMs whose network is gone or cannot be read. It looks at every instance.
-    fn strays(&self) -> &BTreeSet<Ipv4Net> {
-        self.strays.get_or_init(|| {
+    /// The addresses of VMs whose network is gone, unreadable or made anew, other than `own`. It
+    /// looks at every instance.
+    fn strays(&self, own: &Key) -> impl Iterator<Item = Ipv4Net> {
+        let all = self.strays.get_or_init(|| {
+            let networks = &self.snapshot.objects.networks;
             let mut usage = claims::by_network(self.snapshot, &Selection::All);
-            usage.retain(|key, _| !self.snapshot.objects.networks.contains_key(key));
-            usage.values().flat_map(|one| &one.claims).map(|claim| claim.address).collect()
-        })
+            usage.retain(|key, _| networks.get(key).and_then(NodeNetwork::segment).is_none());
+            let claims =
+                usage.iter().flat_map(|(key, one)| std::iter::repeat(key).zip(&one.claims));
+            claims.map(|(key, claim)| (key.clone(), claim.address)).collect()
+        });
+        all.iter().filter(move |(key, _)| key != own).map(|(_, address)| *address)
+    }
+
+    pub fn has_met_strays(&self) -> bool {
+        self.strays.get().is_some_and(|all| !all.is_empty())
     }
 
     pub fn neighbours_of(&self, own: &Key, segment: &Segment) -> Neighbours {
@@ -101,7 +111,7 @@ impl<'a> Taken<'a> {
         }
         let planned = self.planned.iter().filter(|(_, key)| *key != own);
         found.addresses.extend(planned.map(|(address, _)| address));
-        found.addresses.extend(self.strays().iter().map(Ipv4Net::addr));
+        found.addresses.extend(self.strays(own).map(|address| address.addr()));
         found
     }
 
@@ -111,7 +121,8 @@ impl<'a> Taken<'a> {
             .networks
             .iter()
             .filter(|(rank, key, _)| *key != own.1 && (!rank.is_unused || (rank, *key) < own));
-        Rivals { networks: senior.map(|(_, key, segment)| (*key, *segment)).collect(), taken: self }
+        let networks = senior.map(|(_, key, segment)| (*key, *segment)).collect();
+        Rivals { networks, own: own.1.clone(), taken: self }
     }
 }
 
@@ -132,7 +143,7 @@ impl Rivals<'_> {
             let host = self.taken.hosts.iter().find(|(_, address)| new.prefix.contains(address));
             host.map(|(name, address)| format!("the address {address} of host {name}")).or_else(
                 || {
-                    let mut prefixes = self.taken.strays().iter().map(Ipv4Net::trunc);
+                    let mut prefixes = self.taken.strays(&self.own).map(|address| address.trunc());
                     let prefix = prefixes.find(|prefix| meet(new.prefix, *prefix))?;
                     Some(format!(
                         "{prefix}, which the VMs of a deleted or unreadable network still use"
