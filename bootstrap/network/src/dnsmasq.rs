@@ -19,7 +19,8 @@ pub fn dhcp_hosts(prefix: Ipv4Net) -> String {
         .collect()
 }
 
-/// `db-0` names an instance. `db` names the replicas that serve, or until one does, all.
+/// `db-0` names an instance. `db` names the replicas that serve, or until one does, all. Orphans,
+/// such as those of a restored etcd, keep the names that no instance has.
 pub fn names(view: &View) -> String {
     let mut by_name = BTreeMap::<&str, Vec<Ipv4Addr>>::new();
     let mut by_config = BTreeMap::<&str, Vec<&AddressLease>>::new();
@@ -38,6 +39,17 @@ pub fn names(view: &View) -> String {
         replicas.rotate_left(own.unwrap_or_default());
         let addresses = replicas.iter().take(MOST_REPLICAS).map(|lease| lease.address);
         by_name.entry(config).or_insert_with(|| addresses.collect());
+    }
+    let mut of_orphans = BTreeMap::<&str, Vec<Ipv4Addr>>::new();
+    for lease in view.leases.iter().filter(|lease| lease.config.is_empty()) {
+        let config = lease.instance.rsplit_once('-').map(|(config, _ordinal)| config);
+        for name in config.into_iter().chain([lease.instance.as_str()]) {
+            of_orphans.entry(name).or_default().push(lease.address);
+        }
+    }
+    for (name, mut addresses) in of_orphans {
+        addresses.truncate(MOST_REPLICAS);
+        by_name.entry(name).or_insert(addresses);
     }
     let named = by_name.iter().filter(|(name, _)| is_dns_subdomain(name));
     named.flat_map(|(name, all)| all.iter().map(move |one| format!("{one} {name}\n"))).collect()

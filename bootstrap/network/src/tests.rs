@@ -42,6 +42,15 @@ fn a_name_leads_to_the_replicas_that_serve_or_until_one_does_to_all() {
 }
 
 #[test]
+fn an_orphan_keeps_the_names_that_no_instance_has() {
+    let mut view =
+        view(&[(2, "db-0", "Held", "b"), (3, "web-0", "Held", "a"), (4, "web-0", "Bound", "b")]);
+    view.leases[..2].iter_mut().for_each(|lease| lease.config.clear());
+    let expected = "10.1.0.2 db\n10.1.0.2 db-0\n10.1.0.4 web\n10.1.0.4 web-0\n";
+    assert_eq!(dnsmasq::names(&view), expected);
+}
+
+#[test]
 fn a_vm_is_cut_off_only_when_its_address_is_another_vms() {
     let (vm, views) = web();
     for (leases, is_connected) in [

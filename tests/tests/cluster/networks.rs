@@ -149,7 +149,7 @@ fn an_overlay_is_its_namespaces_alone_and_outlasts_daemons_reboots_and_a_restore
 
     cluster.restore();
     cluster.wait_to_see("get nodenetwork inside -o yaml", &[&near, &far, "Held"]);
-    eventually("the orphans to have their network", works);
+    eventually("the orphans to have their network and their names", works);
     cluster.apply(&web).ok();
     cluster.wait_for_phases("web", &[Phase::Ready; 2]);
     assert_eq!([address(&cluster, "web", &a), address(&cluster, "web", &b)], [near.as_str(), &far]);
