@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use kube::{Api, Client};
+use kube::{Api, Client, runtime::watcher::Error::InitialListFailed};
 use nodeboot_api::{ConditionType, Key, NodeInstance, NodeInstanceStatus, Phase, Reason};
 use tokio::time::Instant;
 
 use super::{ignore_conflict, link, post, reflector::Reflector};
 use crate::{
     host::{Host, identity},
+    protocol::ClusterLink,
     status_store::Authority,
 };
 
@@ -37,6 +38,13 @@ impl InstanceSync {
     pub async fn handle_next(&mut self) {
         let was_current = self.reflector.is_current();
         match self.reflector.handle_next().await {
+            Err(InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {
+                self.reflector.forget_all();
+                link::set(
+                    &self.host,
+                    ClusterLink::Unreachable("it has no kind NodeInstance".into()),
+                );
+            }
             Err(error) => link::note(&self.host, Some(&error)),
             Ok(()) if self.reflector.is_current() && !was_current => link::note(&self.host, None),
             Ok(()) => {}

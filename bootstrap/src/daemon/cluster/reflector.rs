@@ -85,6 +85,11 @@ where
         Ok(())
     }
 
+    /// For when their definition is gone. A watch may end before it has told of each deletion.
+    pub fn forget_all(&mut self) {
+        self.objects.iter_mut().for_each(BTreeMap::clear);
+    }
+
     /// Takes in what a write of ours was answered with.
     pub fn store(&mut self, object: K) {
         self.objects.get_or_insert_default().insert(Key::of(&object), DeserializeGuard(Ok(object)));
