@@ -27,6 +27,7 @@ fn first_interface() -> Option<IpAddr> {
         interface.flags.contains(InterfaceFlags::IFF_UP)
             && !interface.flags.contains(InterfaceFlags::IFF_LOOPBACK)
             && !interface.interface_name.starts_with("virbr")
+            && !nodeboot_network::is_our_device(&interface.interface_name)
     });
     outward.filter_map(|interface| Some(interface.address?.as_sockaddr_in()?.ip().into())).next()
 }
