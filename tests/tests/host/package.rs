@@ -40,7 +40,7 @@ fn the_packages_run_the_main_job_and_an_upgrade_or_a_purge_leaves_the_vm_running
         "confine",
         format!(
             r#"mkdir -p data; mount --bind data data; mount -o remount,bind,ro /
-kept=$(sed -n 's/^CapabilityBoundingSet=//p' {unit} | sed 's/ *CAP_/,+/g' | tr A-Z a-z)
+kept=$(sed -n 's/^CapabilityBoundingSet=//p' {unit} | sed 's/ *CAP_/,+/g' | tr A-Z a-z | tr -d '\n')
 exec setpriv --no-new-privs --bounding-set=-all$kept root$(sed -n 's/^ExecStart=//p' {unit})"#
         ),
     );
