@@ -18,7 +18,7 @@ fn debian_takes_its_addresses_names_and_mtu_under_ifupdown_and_under_netplan() {
     for (name, guest) in [("twelve", Guest::Debian), ("thirteen", Guest::Debian13)] {
         let init = format!(
             "#!/bin/bash -ex
-getent hosts twelve; getent hosts thirteen-0
+cat /etc/resolv.conf; getent hosts twelve; getent hosts thirteen-0
 [ $(cat /sys/class/net/eth0/mtu) = 1400 ]
 ip address show eth1 | grep 'inet 10.9.0.'
 true </dev/tcp/{SITE_ADDRESS}/{port}"

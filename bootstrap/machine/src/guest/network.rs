@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::Interface;
+use crate::{Interface, Link};
 
 pub(super) fn config(interfaces: &[Interface]) -> Value {
     if interfaces.is_empty() {
@@ -22,6 +22,10 @@ fn ethernet(name: String, interface: &Interface) -> Value {
         // By default a client names itself by its machine id, which clones of an image share.
         None => (ethernet["dhcp4"], ethernet["dhcp-identifier"]) = (true.into(), "mac".into()),
     }
+    if interface.address.is_none() && matches!(interface.link, Link::Filtered { .. }) {
+        // Short names need the overlay's search domain, which systemd-networkd ignores unless told.
+        ethernet["dhcp4-overrides"] = json!({"use-domains": true});
+    }
     if let Some(gateway) = interface.gateway {
         // These keys are deprecated, but under ifupdown `routes` needs net-tools, which few images have.
         ethernet[if gateway.is_ipv4() { "gateway4" } else { "gateway6" }] = json!(gateway);
@@ -39,7 +43,6 @@ fn ethernet(name: String, interface: &Interface) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Link;
 
     #[test]
     fn dhcp_goes_by_mac_so_that_clones_of_one_machine_id_differ() {
