@@ -30,6 +30,8 @@ pub use deprecated::*;
 pub use disk::{Disk, Format};
 pub use nodeboot_api::Cause;
 pub use options::FetchOptions;
+#[doc(hidden)]
+pub use origin::S3Client;
 pub use peers::{PeerDownload, PeerDownloads, PeerSource};
 pub use pull::{PullError, Pulled, pull, pull_among, try_pull};
 pub use request::{Content, Progress, Request, Requester, Signed};

@@ -12,7 +12,7 @@ use url::Url;
 
 use crate::{failure::failed, origin::Reach};
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args, serde::Serialize, serde::Deserialize)]
 #[command(next_help_heading = "Fetching")]
 pub struct FetchOptions {
     /// Trust the CAs in this PEM file, besides the system's
@@ -27,6 +27,7 @@ pub struct FetchOptions {
         value_delimiter = ',',
         hide_env_values = true
     )]
+    #[serde(skip)]
     mirrors: Vec<Mirror>,
     /// Where s3:// URLs lead, in place of AWS
     #[arg(global = true, long, env = "NODEBOOT_S3_ENDPOINT", value_name = "URL")]

@@ -219,6 +219,19 @@ impl Cache {
         self.open_member(content, digest, None)
     }
 
+    /// The same, if the namespace has proved access to it.
+    #[doc(hidden)]
+    pub fn find(
+        &self,
+        content: Content,
+        digest: &Digest,
+        member: Option<&str>,
+        namespace: &str,
+    ) -> Option<Entry> {
+        let tenant = Requester::Tenant { namespace: namespace.into(), file_roots: Vec::new() };
+        self.open_member(content, digest, member).filter(|entry| entry.permits(&tenant))
+    }
+
     /// Each member of an archive is an entry of its own, and so is its boot disk.
     pub(crate) fn open_member(
         &self,

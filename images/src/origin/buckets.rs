@@ -24,6 +24,15 @@ pub(super) fn s3(
     object: &str,
     credentials: &Credentials,
 ) -> Result<Get, Cause> {
+    let (bucket, login) = s3_bucket(options, bucket, credentials)?;
+    Ok(Get::new(bucket.get_object(login.as_ref(), object).sign(SIGNED_FOR)))
+}
+
+pub(super) fn s3_bucket(
+    options: &FetchOptions,
+    bucket: &str,
+    credentials: &Credentials,
+) -> Result<(Bucket, Option<rusty_s3::Credentials>), Cause> {
     let region = credentials.get(&["region", "AWS_REGION", "AWS_DEFAULT_REGION"]);
     let (endpoint, style) = match endpoint(credentials, &options.s3_endpoint)? {
         Some(endpoint) => (endpoint, UrlStyle::Path),
@@ -50,7 +59,7 @@ pub(super) fn s3(
             return Err(failed("S3 needs both of the credentials accessKeyId and secretAccessKey"));
         }
     };
-    Ok(Get::new(bucket.get_object(login.as_ref(), object).sign(SIGNED_FOR)))
+    Ok((bucket, login))
 }
 
 pub(super) fn gcs(

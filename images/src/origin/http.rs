@@ -76,8 +76,15 @@ pub(super) fn basic(credentials: &Credentials) -> Option<String> {
 
 impl<'a> Http<'a> {
     pub fn new(options: &'a FetchOptions, request: &'a Request) -> Self {
-        let Request { requester, credentials, .. } = request;
-        let reach = requester.namespace().map(|_| Reach(options.allowed_addresses.clone()));
+        Self::with(options, &request.credentials, request.requester.namespace().is_some())
+    }
+
+    pub fn with(
+        options: &'a FetchOptions,
+        credentials: &'a Credentials,
+        is_a_tenants: bool,
+    ) -> Self {
+        let reach = is_a_tenants.then(|| Reach(options.allowed_addresses.clone()));
         Self {
             options,
             credentials,

@@ -8,12 +8,14 @@ mod reach;
 mod refusal;
 mod registry;
 mod resuming;
+mod s3_client;
 
 use std::{io::Read, path::PathBuf, time::Duration};
 
 use nodeboot_api::{Cause, Credentials, Digest, Source};
 pub(crate) use reach::Reach;
 pub(crate) use resuming::Resuming;
+pub use s3_client::S3Client;
 use serde::{Deserialize, Serialize};
 
 use crate::{
