@@ -103,16 +103,23 @@ impl Subject for Monitor {
 
 /// What the metrics say of one object.
 enum Sample {
-    Instance(Phase),
+    Instance { phase: Phase, last_backup: Option<i64> },
     Exposure(ExposurePhase),
     Host { availability: Availability, is_silent: bool },
-    Config { replicas: [u32; 3], reason: Option<Reason> },
+    Config { replicas: [u32; 3], reason: Option<Reason>, backups: Option<Reason> },
 }
 
 impl Sample {
     fn of(objects: &Objects, (kind, key): &(Kind, Key)) -> Option<Self> {
         Some(match kind {
-            Kind::NodeInstance => Self::Instance(objects.instances.get(key)?.phase()),
+            Kind::NodeInstance => {
+                let instance = objects.instances.get(key)?;
+                let backup = instance.status.as_ref().and_then(|now| now.last_backup.as_ref());
+                Self::Instance {
+                    phase: instance.phase(),
+                    last_backup: backup.map(|one| one.time.0.as_second()),
+                }
+            }
             Kind::Exposure => Self::Exposure(objects.exposures.get(key)?.status.as_ref()?.phase),
             Kind::NodeHost => {
                 let host = objects.hosts.get(key)?;
@@ -124,10 +131,11 @@ impl Sample {
                 let (ready, updated) = status
                     .map(|now| (now.ready_replicas, now.updated_replicas))
                     .unwrap_or_default();
-                let cause = status.and_then(|now| now.conditions.cause(ConditionType::Ready));
+                let reason = |kind| Some(status?.conditions.cause(kind)?.reason);
                 Self::Config {
                     replicas: [config.settings().replicas.0, ready, updated],
-                    reason: cause.map(|cause| cause.reason),
+                    reason: reason(ConditionType::Ready),
+                    backups: reason(ConditionType::BackedUp),
                 }
             }
             _ => return None,
@@ -138,15 +146,22 @@ impl Sample {
 fn of_objects(samples: &BTreeMap<(Kind, Key), Sample>) -> Vec<Metric> {
     let (mut instances, mut exposures, mut hosts) = (Vec::new(), Vec::new(), Vec::new());
     let (mut counts, mut reasons) = (Vec::new(), Vec::new());
+    let (mut last_backups, mut backup_reasons) = (Vec::new(), Vec::new());
     for ((_, Key { namespace, name }), sample) in samples {
         let of_config = |label: String| [namespace.clone(), name.clone(), label];
         match sample {
-            Sample::Instance(phase) => instances.push(([format!("{phase:?}")], 1.0)),
+            Sample::Instance { phase, last_backup } => {
+                instances.push(([format!("{phase:?}")], 1.0));
+                last_backups.extend(
+                    last_backup.map(|time| ([namespace.clone(), name.clone()], time as f64)),
+                );
+            }
             Sample::Exposure(phase) => exposures.push(([format!("{phase:?}")], 1.0)),
             Sample::Host { availability, is_silent } => {
                 hosts.push(([format!("{availability:?}"), is_silent.to_string()], 1.0))
             }
-            Sample::Config { replicas, reason } => {
+            Sample::Config { replicas, reason, backups } => {
+                backup_reasons.extend(backups.map(|reason| (of_config(reason.to_string()), 1.0)));
                 let each = ["desired", "ready", "updated"].into_iter().zip(*replicas);
                 counts.extend(each.map(|(state, count)| (of_config(state.into()), count.into())));
                 reasons.extend(reason.map(|reason| (of_config(reason.to_string()), 1.0)));
@@ -168,6 +183,18 @@ fn of_objects(samples: &BTreeMap<(Kind, Key), Sample>) -> Vec<Metric> {
             "1 for the reason of a NodeConfig's Ready condition.",
             &["namespace", "name", "reason"],
             reasons,
+        ),
+        Metric::labelled(
+            "nodeboot_config_backup_status",
+            "1 for the reason of a NodeConfig's BackedUp condition.",
+            &["namespace", "name", "reason"],
+            backup_reasons,
+        ),
+        Metric::labelled(
+            "nodeboot_instance_last_backup_timestamp_seconds",
+            "When an instance was last backed up.",
+            &["namespace", "name"],
+            last_backups,
         ),
     ]
 }

@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Cause, Conditions, Count, EnvVar, ExposureSpec, Probe, Protocol, SecretRef, Size,
-    Volume, VolumeMount, exposure::without_service_ref, is_default, node_instance::without_rules,
+    Artifact, BackupPolicy, Cause, Conditions, Count, EnvVar, ExposureSpec, Probe, Protocol,
+    SecretRef, Size, Volume, VolumeMount, exposure::without_service_ref, is_default,
+    node_instance::without_rules,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -84,6 +85,9 @@ pub struct ApplicationService {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub volumes: Vec<Volume>,
+    /// Where the volumes are backed up to, and how often.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<BackupPolicy>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -37,6 +37,8 @@ pub enum ConditionType {
     WriteFailure,
     /// A NodeOperation has succeeded.
     Complete,
+    /// False while an instance's last backup has failed, or its next is overdue.
+    BackedUp,
 }
 
 /// Every reason that a condition can give. docs/operating.md has their remedies.
@@ -89,6 +91,20 @@ pub enum Reason {
     NameTaken,
     OrphanConflict,
     VolumeLost,
+
+    BackingUp,
+    Restoring,
+    BackupMissing,
+    BackupDamaged,
+    BackupFailed,
+    BackupOverdue,
+    WrongPassword,
+    RepositoryUnavailable,
+    RepositoryFull,
+    VolumeTooSmall,
+    Moving,
+    MoveFailed,
+    NotLiveMovable,
 
     ServiceMissing,
     NoReadyReplica,

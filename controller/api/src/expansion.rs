@@ -60,6 +60,7 @@ impl Application {
             memory: service.memory,
             networks: (!networks.is_empty()).then_some(networks),
             volumes: service.volumes.clone(),
+            backup: service.backup.clone(),
             update: Update { min_ready: MIN_READY, ..Update::default() },
             services: services(&service.code_packages),
             containers: service.code_packages.iter().map(container).collect(),

@@ -3,6 +3,7 @@
 #![expect(clippy::duplicated_attributes, reason = "printer columns share their types")]
 
 mod application;
+mod backup;
 mod checksum;
 mod condition;
 mod container;
@@ -16,6 +17,7 @@ mod join;
 mod key;
 mod limits;
 pub mod manifest;
+mod moves;
 mod names;
 mod network_rules;
 mod node_config;
@@ -37,6 +39,7 @@ mod text;
 mod validate;
 
 pub use application::*;
+pub use backup::*;
 pub use checksum::{Algorithm, Checksum, ChecksumError, Digest};
 pub use condition::{Cause, Condition, ConditionType, Conditions, Reason};
 pub use container::*;
@@ -48,6 +51,7 @@ pub use exposure_rules::{LARGEST_PEM, split_port};
 pub use init_file::decode_init_file;
 pub use join::*;
 pub use key::Key;
+pub use moves::*;
 pub use names::{EnvName, Mac, digest_of, is_dns_subdomain, shortened};
 pub use node_config::*;
 pub use node_host::*;

@@ -80,7 +80,8 @@ impl NodeConfig {
             .artifacts()
             .map(|file| &file.secret_ref)
             .chain(containers.iter().map(|one| &one.secret_ref));
-        let logins = logins.flatten().map(|to| &to.name);
+        let backup = self.settings().backup.iter().map(|backup| &backup.secret_ref);
+        let logins = logins.flatten().chain(backup).map(|to| &to.name);
         let maps = sources().filter_map(|from| from.config_map_key_ref.as_ref());
         let names = secrets.chain(logins).map(|name| (Kind::Secret, name));
         let own = Key::of(self);

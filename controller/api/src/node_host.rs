@@ -10,9 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CachedImage, Cause, ConditionType, Conditions, Key, LeasedAddress, NetworkId, PeerPort,
-    Prewarm, PrewarmReport, Reason, Route, RouteStatus, Size, Span, is_default,
-    open_enum::open_enum,
+    Arrival, CachedImage, Cause, ConditionType, Conditions, Key, LeasedAddress, MoveCopy,
+    MoveTicket, NetworkId, PeerPort, Prewarm, PrewarmReport, Reason, Route, RouteStatus, Size,
+    Span, is_default, open_enum::open_enum,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,7 +44,7 @@ use crate::{
 )]
 #[serde(rename_all = "camelCase")]
 pub struct NodeHostSpec {
-    /// Cordoned: no new VMs. Maintenance: VMs stop in place. Drained: VMs are made anew elsewhere.
+    /// Cordoned: no new VMs. Maintenance: VMs stop in place. Drained: VMs move, or are made anew elsewhere.
     #[serde(default)]
     pub availability: Availability,
     /// Written by the controller.
@@ -68,6 +68,12 @@ pub struct NodeHostSpec {
     /// The NodeNetworks that have a lease on this host. Written by the controller.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub networks: Vec<NetworkId>,
+    /// The VMs that other hosts may send it. Written by the controller.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub move_tickets: Vec<MoveTicket>,
+    /// What moves have left here, to be deleted. Written by the controller.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stale_copies: Vec<MoveCopy>,
 }
 
 impl NodeHost {
@@ -185,7 +191,9 @@ pub struct NodeHostStatus {
     /// The UIDs of the discards that are done.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub discarded: Vec<String>,
-    /// The UIDs of the tombstones that it has seen to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arrivals: Vec<Arrival>,
+    /// The UIDs of the tombstones, and the ids of the stale copies, that it has seen to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub heeded: Vec<String>,
     /// What may be placed here, besides `capacity.memory`. Absent on a host with no cluster.
@@ -223,6 +231,11 @@ pub enum Feature {
     NodeNetworks,
     /// Floating addresses, and routes that lead to other hosts' replicas.
     RoutePeers,
+    Backups,
+    /// With `cpuModel`.
+    Moves,
+    /// Unless its daemon has `--live-moves=false`.
+    LiveMoves,
     /// One of a later release.
     #[serde(other)]
     Other,
@@ -250,6 +263,12 @@ pub struct Allocatable {
     /// The host has no container runtime to hand to its guests.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lacks_container_runtime: bool,
+    /// A digest of the CPU that guests see by default. They move live between hosts that have the same.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cpu: String,
+    /// The values of `cpuModel` that it can run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cpu_models: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -8,9 +8,10 @@ use schemars::{JsonSchema, Schema, transform::transform_subschemas};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Artifact, Cause, ConditionType, Conditions, Digest, Firmware, InitFormat, Join, LeasedAddress,
-    Mac, OperationReport, OperationRequest, PortProbe, Reason, Size, Sources, Span, VmContainer,
-    digest_of, is_default, open_enum::open_enum,
+    Artifact, BackupInfo, BackupRef, BackupTarget, Cause, ConditionType, Conditions, Digest,
+    Firmware, InitFormat, Join, LeasedAddress, Mac, Move, MoveReport, OperationReport,
+    OperationRequest, PortProbe, Reason, Size, Sources, Span, VmContainer, digest_of, is_default,
+    open_enum::open_enum,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -41,6 +42,12 @@ use crate::{
         json_path = ".status.vm.revision"
     ),
     printcolumn(name = "Node", type_ = "string", priority = 1, json_path = ".spec.vm.join.node"),
+    printcolumn(
+        name = "Backup",
+        type_ = "date",
+        priority = 1,
+        json_path = ".status.lastBackup.time"
+    ),
     printcolumn(name = "Moving to", type_ = "string", priority = 1, json_path = ".spec.movingTo")
 )]
 #[serde(rename_all = "camelCase")]
@@ -67,7 +74,7 @@ pub struct NodeInstanceSpec {
     /// Other hosts to ask for the newest of those VMs' files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sources: Option<Sources>,
-    /// While its host is being drained: the one that it will be made anew on.
+    /// The host that it is to move to, or to be made anew on, where its room is reserved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moving_to: Option<String>,
     pub init_timeout: Span,
@@ -82,6 +89,11 @@ pub struct NodeInstanceSpec {
     /// The NodeOperation that its host is to carry out. Taking it away cancels it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub operation: Option<OperationRequest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<Box<BackupTarget>>,
+    /// Nothing else is done to it while this is set.
+    #[serde(default, rename = "move", skip_serializing_if = "Option::is_none")]
+    pub current_move: Option<Box<Move>>,
 }
 
 open_enum! {
@@ -167,6 +179,13 @@ pub struct Sealed {
     pub ciphertext: String,
 }
 
+impl Sealed {
+    /// What `recipient` is for a host's public key.
+    pub fn recipient_of(host_key: &str) -> String {
+        digest_of([host_key])[..12].to_owned()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Interface {
@@ -206,6 +225,8 @@ pub struct Interface {
 pub struct Shape {
     #[schemars(with = "i32")]
     pub cpus: u32,
+    #[serde(default, rename = "cpuModel", skip_serializing_if = "Option::is_none")]
+    pub cpu_model: Option<String>,
     pub memory: Size,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk: Option<Size>,
@@ -220,6 +241,7 @@ impl Shape {
             self.volumes.iter().any(|has| has.name == wanted.name && has.size >= wanted.size)
         };
         self.cpus != wanted.cpus
+            || self.cpu_model != wanted.cpu_model
             || self.memory != wanted.memory
             || wanted.disk > self.disk
             || !wanted.volumes.iter().all(covered)
@@ -239,6 +261,9 @@ pub struct Attachment {
     /// The site whose volume of this name the host is to take over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopt_from: Option<String>,
+    /// The backup to fill it from, if it is new. No empty one is made then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<BackupRef>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -267,6 +292,11 @@ pub struct NodeInstanceStatus {
     pub next: Option<Box<NextStatus>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub operation: Option<Box<OperationReport>>,
+    #[serde(default, rename = "move", skip_serializing_if = "Option::is_none")]
+    pub current_move: Option<MoveReport>,
+    /// The last that succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_backup: Option<BackupInfo>,
     /// How often the VM was started again after it went down by itself.
     #[serde(default)]
     #[schemars(with = "i64")]

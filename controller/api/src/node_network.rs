@@ -199,6 +199,9 @@ pub struct AddressLease {
     /// The one host on which a VM may have it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub host: String,
+    /// The host that its VM is moving to while it runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub moving_to: String,
     /// The UID of the one NodeInstance that a VM may be made for with it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub uid: String,

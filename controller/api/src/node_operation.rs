@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Conditions, Key, is_default, open_enum::open_enum};
+use crate::{BackupRef, Cause, Conditions, Key, MoveOptions, is_default, open_enum::open_enum};
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -25,8 +25,8 @@ use crate::{Cause, Conditions, Key, is_default, open_enum::open_enum};
 )]
 #[schemars(extend("x-kubernetes-validations" = [
     {
-        "rule": "[has(self.restart), has(self.stop), has(self.start)].exists_one(given, given)",
-        "message": "give one of restart, stop and start",
+        "rule": "[has(self.restart), has(self.stop), has(self.start), has(self.backup), has(self.restore), has(self.move)].exists_one(given, given)",
+        "message": "give one of restart, stop, start, backup, restore and move",
     },
     {"rule": "self == oldSelf", "message": "it cannot be changed; create another"},
 ]))]
@@ -44,6 +44,23 @@ pub struct NodeOperationSpec {
     /// Starts a VM that was stopped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start: Option<NoOptions>,
+    /// Backs all its volumes up, as they are at one moment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<NoOptions>,
+    /// Replaces its volumes with those of a backup. The VM is shut down for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreOptions>,
+    /// Moves the VM, with its root disk and its volumes, to another host.
+    #[serde(default, rename = "move", skip_serializing_if = "Option::is_none")]
+    pub relocate: Option<MoveOptions>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct RestoreOptions {
+    /// A backup's id. Default: latest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<BackupRef>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,12 +70,16 @@ pub struct NoOptions {}
 impl NodeOperationSpec {
     /// Absent unless exactly one is given.
     pub fn action(&self) -> Option<OperationAction> {
-        match (self.restart, self.stop, self.start) {
-            (Some(_), None, None) => Some(OperationAction::Restart),
-            (None, Some(_), None) => Some(OperationAction::Stop),
-            (None, None, Some(_)) => Some(OperationAction::Start),
-            _ => None,
-        }
+        let all = [
+            self.restart.map(|_| OperationAction::Restart),
+            self.stop.map(|_| OperationAction::Stop),
+            self.start.map(|_| OperationAction::Start),
+            self.backup.map(|_| OperationAction::Backup),
+            self.restore.as_ref().map(|_| OperationAction::Restore),
+            self.relocate.as_ref().map(|_| OperationAction::Move),
+        ];
+        let mut given = all.into_iter().flatten();
+        given.next().filter(|_| given.next().is_none())
     }
 }
 
@@ -68,6 +89,9 @@ open_enum! {
         Restart = "Restart",
         Stop = "Stop",
         Start = "Start",
+        Backup = "Backup",
+        Restore = "Restore",
+        Move = "Move",
     }
 }
 
@@ -96,6 +120,9 @@ pub struct NodeOperationStatus {
     #[schemars(with = "i32")]
     pub progress: u8,
     pub message: String,
+    /// The id of the backup that it has made or restored.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backup: String,
     /// The UID of the NodeInstance that it runs on. It never runs on another.
     #[serde(default, skip_serializing_if = "is_default")]
     pub instance_uid: String,
@@ -123,6 +150,9 @@ impl NodeOperation {
 pub struct OperationRequest {
     pub uid: String,
     pub action: OperationAction,
+    /// The one to restore.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backup: BackupRef,
 }
 
 /// How far the host is with it.
@@ -134,4 +164,6 @@ pub struct OperationReport {
     #[schemars(with = "i32")]
     pub progress: u8,
     pub cause: Cause,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backup: String,
 }

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Container, ExposureSpec, JoinCluster, Mac, PeerName, Probe, Size, Span,
-    exposure::without_service_ref, is_default, open_enum::open_enum,
+    BackupPolicy, BackupRef, Container, ExposureSpec, JoinCluster, Mac, OnDrain, PeerName, Probe,
+    Size, Span, exposure::without_service_ref, is_default, open_enum::open_enum,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,6 +30,11 @@ pub struct Settings {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1, max = 1024))]
     pub cpus: Count<1>,
+    /// The CPU that guests see, as libvirt names it, so that they can move live between unlike hosts.
+    /// Default: their host's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(r"^[A-Za-z0-9_.-]{1,63}$"))]
+    pub cpu_model: Option<String>,
     /// Memory for each VM. Default: 1Gi.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = [{
@@ -56,6 +61,9 @@ pub struct Settings {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub volumes: Vec<Volume>,
+    /// Where the volumes are backed up to, and how often.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<BackupPolicy>,
     /// Keys for root and for the image's default user.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1024), inner(length(max = 16384), pattern(r"^[^\r\n]+\s*$")))]
@@ -87,6 +95,9 @@ pub struct Settings {
     /// Replace: the instances of a host that stays silent are made anew elsewhere. Default: Wait.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_host_loss: OnHostLoss,
+    /// How VMs leave a Drained host: moved with their disks, or made anew. Default: Move with volumes, else Replace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_drain: Option<OnDrain>,
     /// Gives each VM what it needs to become a Node of this cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub join_cluster: Option<JoinCluster>,
@@ -121,6 +132,14 @@ impl Settings {
     /// The entries of `networks` that name a NodeNetwork, by that name.
     pub fn node_networks(&self) -> impl Iterator<Item = (&str, &Network)> {
         self.networks.iter().flatten().filter_map(|one| Some((one.node_network.as_deref()?, one)))
+    }
+
+    pub fn on_drain(&self) -> OnDrain {
+        self.on_drain.unwrap_or(if self.volumes.is_empty() {
+            OnDrain::Replace
+        } else {
+            OnDrain::Move
+        })
     }
 
     pub fn init_timeout(&self) -> Span {
@@ -236,6 +255,9 @@ pub struct Volume {
     /// standalone host or cluster. Adopt: take that over. Ignore: start empty. Default: Refuse.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_foreign_data: OnForeignData,
+    /// `latest`, or a backup's id: fills the volume from `backup` when it is first made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<BackupRef>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -5,8 +5,9 @@ use std::{collections::BTreeSet, fmt::Display};
 use kube::core::Selector;
 
 use crate::{
-    Artifact, EnvVar, ExposureSpec, InitFormat, JoinCluster, Key, NodeConfig, Object, OnHostLoss,
-    Settings, Size, Source, Variable, Volume, VolumeMount, abbreviate, is_default, limits,
+    Artifact, EnvVar, ExposureSpec, InitFormat, JoinCluster, Key, NodeConfig, Object,
+    OnForeignData, OnHostLoss, Repository, Settings, Size, Source, Variable, Volume, VolumeMount,
+    abbreviate, is_default, limits,
     names::{is_dns_label, is_dns_subdomain, is_label, is_plain_name},
     network_rules::check_network,
 };
@@ -111,7 +112,7 @@ impl Object {
                 problems.require(
                     spec.action().is_some(),
                     "spec",
-                    "give one of restart, stop and start, as in `restart: {}`",
+                    "give one of restart, stop, start, backup, restore and move, as in `restart: {}`",
                 );
             }
             Self::NodeNetwork(network) => problems.0.extend(network.problems()),
@@ -292,6 +293,12 @@ fn check_settings(settings: &Settings, config: &Key, problems: &mut Problems) {
         "spec.memory",
         "the least is 32Mi; a number with no unit counts bytes",
     );
+    let is_a_model = settings.cpu_model.as_deref().is_none_or(is_plain_name);
+    problems.require(
+        is_a_model,
+        "spec.cpuModel",
+        "give one that `virsh cpu-models` lists, such as EPYC-Rome",
+    );
     let one_at_least = settings.update.max_unavailable.0 > 0;
     problems.require(one_at_least, "spec.update.maxUnavailable", "the least is 1");
     if let Some(Err(error)) = settings.host_selector.clone().map(Selector::try_from) {
@@ -337,6 +344,8 @@ fn check_settings(settings: &Settings, config: &Key, problems: &mut Problems) {
         );
     }
 
+    check_backup(settings, problems);
+
     problems.at_most(settings.services.len(), 64, "spec.services");
     problems.distinct(settings.services.iter().map(|service| &service.name), "spec.services");
     for service in &settings.services {
@@ -360,6 +369,28 @@ fn check_settings(settings: &Settings, config: &Key, problems: &mut Problems) {
         );
         check_expose(&service.expose, &format!("spec.services[{name}].expose"), config, problems);
     }
+}
+
+fn check_backup(settings: &Settings, problems: &mut Problems) {
+    for volume in settings.volumes.iter().filter(|volume| volume.restore.is_some()) {
+        let field = format!("spec.volumes[{}].restore", volume.name);
+        problems.require(settings.backup.is_some(), &field, "it needs spec.backup");
+        let adopts = volume.on_foreign_data == OnForeignData::Adopt;
+        problems.require(!adopts, &field, "give restore or onForeignData: Adopt, not both");
+    }
+    let Some(backup) = &settings.backup else { return };
+    problems.require(
+        !settings.volumes.is_empty(),
+        "spec.backup",
+        "only volumes are backed up, and there is none",
+    );
+    problems.at_most(backup.repository.len(), 1024, "spec.backup.repository");
+    if let Err(why) = backup.repository.parse::<Repository>() {
+        problems.add("spec.backup.repository", why);
+    }
+    let is_seldom = backup.every.is_none_or(|every| every.0.as_secs() >= 60);
+    problems.require(is_seldom, "spec.backup.every", "the least is 1m");
+    problems.require(backup.keep != Some(0), "spec.backup.keep", "the least is 1");
 }
 
 fn check_join(join: &JoinCluster, problems: &mut Problems) {

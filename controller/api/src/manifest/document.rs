@@ -15,9 +15,9 @@ use serde::{
 };
 
 use crate::{
-    Application, ApplicationSpec, Artifact, EnvVar, Exposure, ExposureSpec, Key, Kind, NoOptions,
-    NodeConfig, NodeConfigFields, NodeNetwork, NodeNetworkSpec, NodeOperation, NodeOperationSpec,
-    Object, Settings,
+    Application, ApplicationSpec, Artifact, BackupRef, EnvVar, Exposure, ExposureSpec, Key, Kind,
+    MoveMode, MoveOptions, NoOptions, NodeConfig, NodeConfigFields, NodeNetwork, NodeNetworkSpec,
+    NodeOperation, NodeOperationSpec, Object, RestoreOptions, Settings,
 };
 
 type Ignored = Option<IgnoredAny>;
@@ -64,6 +64,24 @@ struct OperationSpec {
     restart: Option<Empty>,
     stop: Option<Empty>,
     start: Option<Empty>,
+    backup: Option<Empty>,
+    restore: Option<RestoreSpec>,
+    #[serde(rename = "move")]
+    relocate: Option<MoveSpec>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RestoreSpec {
+    backup: Option<BackupRef>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct MoveSpec {
+    to: Option<String>,
+    #[serde(default, deserialize_with = "MoveMode::deserialize_known")]
+    mode: MoveMode,
 }
 
 #[derive(Deserialize)]
@@ -133,9 +151,19 @@ pub fn decode<'de, D: Deserializer<'de>>(kind: Kind, input: D) -> Result<Object,
         }
         Kind::NodeOperation => {
             let OperationDocument { metadata, spec, .. } = Deserialize::deserialize(input)?;
-            let [restart, stop, start] =
-                [spec.restart, spec.stop, spec.start].map(|given| given.map(|_| NoOptions {}));
-            let spec = NodeOperationSpec { instance: spec.instance, restart, stop, start };
+            let [restart, stop, start, backup] = [spec.restart, spec.stop, spec.start, spec.backup]
+                .map(|given| given.map(|_| NoOptions {}));
+            let restore = spec.restore.map(|RestoreSpec { backup }| RestoreOptions { backup });
+            let relocate = spec.relocate.map(|MoveSpec { to, mode }| MoveOptions { to, mode });
+            let spec = NodeOperationSpec {
+                instance: spec.instance,
+                restart,
+                stop,
+                start,
+                backup,
+                restore,
+                relocate,
+            };
             NodeOperation { metadata: metadata.namespaced(), spec, status: None }.into()
         }
         Kind::Secret => {
