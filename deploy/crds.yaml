@@ -242,6 +242,40 @@ spec:
                 - null
                 nullable: true
                 type: string
+              backup:
+                description: Where the volumes are backed up to, and how often.
+                nullable: true
+                properties:
+                  every:
+                    description: "How often to back each instance up; 1m at least. Default: only on demand."
+                    maxLength: 24
+                    nullable: true
+                    pattern: ^([0-9]+(ms|s|m|h|d))+$
+                    type: string
+                  keep:
+                    description: "How many of each instance's backups to keep. Default: all."
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  repository:
+                    description: "A restic repository: s3://BUCKET/PATH, or a folder on each host. It is created if it is absent."
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                  secretRef:
+                    description: A Secret with the repository's `password`, and any credentials for S3.
+                    properties:
+                      name:
+                        description: A Secret in the NodeConfig's namespace.
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - repository
+                - secretRef
+                type: object
               containers:
                 description: Container images to run in each VM, in place of an init file.
                 items:
@@ -343,6 +377,13 @@ spec:
                   type: object
                 maxItems: 16
                 type: array
+              cpuModel:
+                description: |-
+                  The CPU that guests see, as libvirt names it, so that they can move live between unlike hosts.
+                  Default: their host's own.
+                nullable: true
+                pattern: ^[A-Za-z0-9_.-]{1,63}$
+                type: string
               cpus:
                 description: "Virtual CPUs for each VM. Default: 1."
                 format: int32
@@ -546,6 +587,14 @@ spec:
                 maxItems: 8
                 nullable: true
                 type: array
+              onDrain:
+                description: "How VMs leave a Drained host: moved with their disks, or made anew. Default: Move with volumes, else Replace."
+                enum:
+                - Move
+                - Replace
+                - null
+                nullable: true
+                type: string
               onHostLoss:
                 description: "Replace: the instances of a host that stays silent are made anew elsewhere. Default: Wait."
                 enum:
@@ -789,6 +838,12 @@ spec:
                       - Retain
                       - Delete
                       type: string
+                    restore:
+                      description: "`latest`, or a backup's id: fills the volume from `backup` when it is first made."
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^(latest|[0-9a-fA-F]{8,64})$
+                      type: string
                     size:
                       maxLength: 24
                       pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
@@ -1007,6 +1062,10 @@ spec:
       name: Node
       priority: 1
       type: string
+    - jsonPath: .status.lastBackup.time
+      name: Backup
+      priority: 1
+      type: date
     - jsonPath: .spec.movingTo
       name: Moving to
       priority: 1
@@ -1018,6 +1077,38 @@ spec:
         properties:
           spec:
             properties:
+              backup:
+                description: A NodeConfig's `backup`, as an instance's host is told of it.
+                nullable: true
+                properties:
+                  keep:
+                    format: int32
+                    nullable: true
+                    type: integer
+                  repository:
+                    type: string
+                  sealed:
+                    description: The Secret's keys and values.
+                    properties:
+                      ciphertext:
+                        type: string
+                      credentials:
+                        description: A salted digest of the credentials.
+                        type: string
+                      recipient:
+                        description: The start of a digest of the host's public key.
+                        type: string
+                      values:
+                        description: A salted digest of the variables that came from Secrets and ConfigMaps.
+                        type: string
+                    required:
+                    - ciphertext
+                    - recipient
+                    type: object
+                required:
+                - repository
+                - sealed
+                type: object
               config:
                 description: The NodeConfig's name.
                 type: string
@@ -1033,8 +1124,58 @@ spec:
                 maxLength: 24
                 pattern: ^([0-9]+(ms|s|m|h|d))+$
                 type: string
+              move:
+                description: Nothing else is done to it while this is set.
+                nullable: true
+                properties:
+                  from:
+                    type: string
+                  id:
+                    description: The UID of its NodeOperation.
+                    type: string
+                  isReverted:
+                    description: The VM was sent, and will never be started there. The source is to run it again.
+                    type: boolean
+                  mode:
+                    enum:
+                    - Auto
+                    - Live
+                    - Cold
+                    type: string
+                  recipient:
+                    description: What the VM's secrets are to be sealed to.
+                    type: string
+                  to:
+                    properties:
+                      address:
+                        type: string
+                      fetching:
+                        description: It had only been told to fetch the image, and may not have begun.
+                        type: boolean
+                      host:
+                        type: string
+                      key:
+                        description: The public key that it must prove.
+                        type: string
+                    required:
+                    - address
+                    - host
+                    - key
+                    type: object
+                  whyCold:
+                    description: Why it cannot be live, though that was allowed.
+                    type: string
+                required:
+                - from
+                - id
+                - mode
+                - recipient
+                - to
+                type: object
               movingTo:
-                description: "While its host is being drained: the one that it will be made anew on."
+                description: >-
+                  The host that it is to move to, or to be made anew on, where its room is
+                  reserved.
                 nullable: true
                 type: string
               next:
@@ -1361,6 +1502,9 @@ spec:
                   shape:
                     description: What a restart can change.
                     properties:
+                      cpuModel:
+                        nullable: true
+                        type: string
                       cpus:
                         format: int32
                         type: integer
@@ -1387,6 +1531,12 @@ spec:
                               type: string
                             pool:
                               nullable: true
+                              type: string
+                            restore:
+                              description: The backup to fill it from, if it is new. No empty one is made then.
+                              maxLength: 64
+                              nullable: true
+                              pattern: ^(latest|[0-9a-fA-F]{8,64})$
                               type: string
                             size:
                               maxLength: 24
@@ -1421,6 +1571,14 @@ spec:
                     - Restart
                     - Stop
                     - Start
+                    - Backup
+                    - Restore
+                    - Move
+                    type: string
+                  backup:
+                    description: The one to restore.
+                    maxLength: 64
+                    pattern: ^(latest|[0-9a-fA-F]{8,64})$
                     type: string
                   uid:
                     type: string
@@ -1850,6 +2008,9 @@ spec:
                   shape:
                     description: What a restart can change.
                     properties:
+                      cpuModel:
+                        nullable: true
+                        type: string
                       cpus:
                         format: int32
                         type: integer
@@ -1876,6 +2037,12 @@ spec:
                               type: string
                             pool:
                               nullable: true
+                              type: string
+                            restore:
+                              description: The backup to fill it from, if it is new. No empty one is made then.
+                              maxLength: 64
+                              nullable: true
+                              pattern: ^(latest|[0-9a-fA-F]{8,64})$
                               type: string
                             size:
                               maxLength: 24
@@ -2057,6 +2224,38 @@ spec:
                     description: False when the user gave no hash or signature to check the bytes against.
                     type: boolean
                 type: object
+              lastBackup:
+                description: The last that succeeded.
+                nullable: true
+                properties:
+                  id:
+                    type: string
+                  time:
+                    description: The moment that it shows, by its host's clock.
+                    format: date-time
+                    type: string
+                required:
+                - id
+                - time
+                type: object
+              move:
+                description: What an instance's host has on disk of a move.
+                nullable: true
+                properties:
+                  id:
+                    type: string
+                  outcome:
+                    enum:
+                    - Failed
+                    - SentCold
+                    - SentLive
+                    - Arrived
+                    - Missing
+                    type: string
+                required:
+                - id
+                - outcome
+                type: object
               next:
                 nullable: true
                 properties:
@@ -2169,6 +2368,8 @@ spec:
                 description: How far the host is with it.
                 nullable: true
                 properties:
+                  backup:
+                    type: string
                   cause:
                     description: Why something is as it is.
                     properties:
@@ -2254,6 +2455,9 @@ spec:
                   shape:
                     description: What a restart can change.
                     properties:
+                      cpuModel:
+                        nullable: true
+                        type: string
                       cpus:
                         format: int32
                         type: integer
@@ -2280,6 +2484,12 @@ spec:
                               type: string
                             pool:
                               nullable: true
+                              type: string
+                            restore:
+                              description: The backup to fill it from, if it is new. No empty one is made then.
+                              maxLength: 64
+                              nullable: true
+                              pattern: ^(latest|[0-9a-fA-F]{8,64})$
                               type: string
                             size:
                               maxLength: 24
@@ -2702,7 +2912,7 @@ spec:
             properties:
               availability:
                 default: Active
-                description: "Cordoned: no new VMs. Maintenance: VMs stop in place. Drained: VMs are made anew elsewhere."
+                description: "Cordoned: no new VMs. Maintenance: VMs stop in place. Drained: VMs move, or are made anew elsewhere."
                 enum:
                 - Active
                 - Cordoned
@@ -2783,6 +2993,50 @@ spec:
                 - heartbeat
                 - namespace
                 type: object
+              moveTickets:
+                description: The VMs that other hosts may send it. Written by the controller.
+                items:
+                  description: Lets one other host send one VM, for as long as it is in the target's spec.
+                  properties:
+                    copy:
+                      description: >-
+                        One move's copy of a VM and its volumes, on the host that sends it or on the
+                        one that gets it.
+                      properties:
+                        id:
+                          description: The move's.
+                          type: string
+                        instance:
+                          description: >-
+                            An object's namespace and name. The namespace of a cluster-scoped object is
+                            empty.
+                          properties:
+                            name:
+                              type: string
+                            namespace:
+                              type: string
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                        site:
+                          type: string
+                      required:
+                      - id
+                      - instance
+                      - site
+                      type: object
+                    mayBeLive:
+                      type: boolean
+                    sender:
+                      description: The public key that the sender must prove.
+                      type: string
+                  required:
+                  - copy
+                  - mayBeLive
+                  - sender
+                  type: object
+                type: array
               networks:
                 description: The NodeNetworks that have a lease on this host. Written by the controller.
                 items:
@@ -3211,6 +3465,37 @@ spec:
                   - targetPort
                   type: object
                 type: array
+              staleCopies:
+                description: What moves have left here, to be deleted. Written by the controller.
+                items:
+                  description: >-
+                    One move's copy of a VM and its volumes, on the host that sends it or on the
+                    one that gets it.
+                  properties:
+                    id:
+                      description: The move's.
+                      type: string
+                    instance:
+                      description: >-
+                        An object's namespace and name. The namespace of a cluster-scoped object is
+                        empty.
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    site:
+                      type: string
+                  required:
+                  - id
+                  - instance
+                  - site
+                  type: object
+                type: array
               tombstones:
                 description: >-
                   Instances that were made anew elsewhere while this host was silent. Written by
@@ -3252,6 +3537,22 @@ spec:
                 type: string
               architecture:
                 type: string
+              arrivals:
+                items:
+                  description: >-
+                    A whole copy that a host has been sent, and whose instance it has not been
+                    handed yet.
+                  properties:
+                    hasRun:
+                      type: boolean
+                    id:
+                      description: The move's.
+                      type: string
+                  required:
+                  - hasRun
+                  - id
+                  type: object
+                type: array
               capacity:
                 properties:
                   cpus:
@@ -3328,7 +3629,9 @@ spec:
                   type: string
                 type: array
               heeded:
-                description: The UIDs of the tombstones that it has seen to.
+                description: >-
+                  The UIDs of the tombstones, and the ids of the stale copies, that it has seen
+                  to.
                 items:
                   type: string
                 type: array
@@ -3588,6 +3891,16 @@ spec:
                 properties:
                   bridges:
                     default: []
+                    items:
+                      type: string
+                    type: array
+                  cpu:
+                    description: >-
+                      A digest of the CPU that guests see by default. They move live between hosts
+                      that have the same.
+                    type: string
+                  cpuModels:
+                    description: The values of `cpuModel` that it can run.
                     items:
                       type: string
                     type: array
@@ -3865,6 +4178,40 @@ spec:
               services:
                 items:
                   properties:
+                    backup:
+                      description: Where the volumes are backed up to, and how often.
+                      nullable: true
+                      properties:
+                        every:
+                          description: "How often to back each instance up; 1m at least. Default: only on demand."
+                          maxLength: 24
+                          nullable: true
+                          pattern: ^([0-9]+(ms|s|m|h|d))+$
+                          type: string
+                        keep:
+                          description: "How many of each instance's backups to keep. Default: all."
+                          format: int32
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        repository:
+                          description: "A restic repository: s3://BUCKET/PATH, or a folder on each host. It is created if it is absent."
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        secretRef:
+                          description: A Secret with the repository's `password`, and any credentials for S3.
+                          properties:
+                            name:
+                              description: A Secret in the NodeConfig's namespace.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      required:
+                      - repository
+                      - secretRef
+                      type: object
                     codePackages:
                       description: They run together in each VM, and share its network.
                       items:
@@ -4265,6 +4612,12 @@ spec:
                             - Retain
                             - Delete
                             type: string
+                          restore:
+                            description: "`latest`, or a backup's id: fills the volume from `backup` when it is first made."
+                            maxLength: 64
+                            nullable: true
+                            pattern: ^(latest|[0-9a-fA-F]{8,64})$
+                            type: string
                           size:
                             maxLength: 24
                             pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
@@ -4430,14 +4783,47 @@ spec:
         properties:
           spec:
             properties:
+              backup:
+                description: Backs all its volumes up, as they are at one moment.
+                nullable: true
+                type: object
               instance:
                 description: The name of a NodeInstance in the same namespace.
                 maxLength: 253
                 minLength: 1
                 type: string
+              move:
+                description: Moves the VM, with its root disk and its volumes, to another host.
+                nullable: true
+                properties:
+                  mode:
+                    description: "Live: it runs throughout. Cold: it is shut down meanwhile. Default: Auto, live where it can be."
+                    enum:
+                    - Auto
+                    - Live
+                    - Cold
+                    type: string
+                  to:
+                    description: "A NodeHost. It needs a privileged namespace. Default: the scheduler's choice."
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                type: object
               restart:
                 description: Shuts the VM down, and starts it again.
                 nullable: true
+                type: object
+              restore:
+                description: Replaces its volumes with those of a backup. The VM is shut down for that.
+                nullable: true
+                properties:
+                  backup:
+                    description: "A backup's id. Default: latest."
+                    maxLength: 64
+                    nullable: true
+                    pattern: ^(latest|[0-9a-fA-F]{8,64})$
+                    type: string
                 type: object
               start:
                 description: Starts a VM that was stopped.
@@ -4451,13 +4837,16 @@ spec:
             - instance
             type: object
             x-kubernetes-validations:
-            - message: give one of restart, stop and start
-              rule: "[has(self.restart), has(self.stop), has(self.start)].exists_one(given, given)"
+            - message: give one of restart, stop, start, backup, restore and move
+              rule: "[has(self.restart), has(self.stop), has(self.start), has(self.backup), has(self.restore), has(self.move)].exists_one(given, given)"
             - message: it cannot be changed; create another
               rule: self == oldSelf
           status:
             nullable: true
             properties:
+              backup:
+                description: The id of the backup that it has made or restored.
+                type: string
               conditions:
                 items:
                   description: >-
@@ -4718,6 +5107,9 @@ spec:
                       description: The one host on which a VM may have it.
                       type: string
                     instance:
+                      type: string
+                    movingTo:
+                      description: The host that its VM is moving to while it runs.
                       type: string
                     releaseId:
                       description: Its host lists this in `releasedLeases` once no VM there has a Held address.

@@ -38,7 +38,7 @@ rules:
   - {apiGroups: [exposure.socialweb.computer], resources: [exposures/status, exposures/finalizers], verbs: [update]}
   - {apiGroups: [nodeboot.dev], resources: [nodeinstances, nodevolumes], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [nodeboot.dev], resources: [nodehosts], verbs: [get, list, watch, update]}
-  - {apiGroups: [nodeboot.dev], resources: [nodeoperations], verbs: [get, list, watch, delete]}
+  - {apiGroups: [nodeboot.dev], resources: [nodeoperations], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [nodeboot.dev], resources: [nodenetworks], verbs: [get, list, watch, patch]}
   - {apiGroups: [nodeboot.dev], resources: [nodeinstances/status, nodevolumes/status, nodehosts/status, nodeoperations/status, nodenetworks/status], verbs: [update]}
   # It watches the names of all Secrets and ConfigMaps, and reads those that are referred to.
