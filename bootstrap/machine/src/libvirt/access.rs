@@ -97,7 +97,7 @@ impl Hypervisor {
         }
     }
 
-    fn ask_agent<T: DeserializeOwned>(
+    pub(super) fn ask_agent<T: DeserializeOwned>(
         &self,
         identity: &Identity,
         command: &str,

@@ -1,4 +1,4 @@
-//! What the `virt` crate offers only as C functions: events and DHCP leases.
+//! What the `virt` crate offers only as C functions: events, DHCP leases, and backup jobs.
 #![allow(unsafe_code)]
 
 use std::{
@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, Once},
 };
 
-use virt::{error::Error, network::Network, sys};
+use virt::{domain::Domain, error::Error, network::Network, sys};
 
 use super::Connection;
 
@@ -161,6 +161,29 @@ pub(super) fn leases(network: &Network, mac: &str) -> Result<Vec<Lease>, Error> 
         free(array.cast());
     }
     Ok(leases)
+}
+
+pub(super) fn begin_backup(domain: &Domain, xml: &str) -> Result<(), Error> {
+    let xml = CString::new(xml).unwrap_or_default();
+    // SAFETY: the domain and the string live through the call.
+    let begun = unsafe { sys::virDomainBackupBegin(domain.as_ptr(), xml.as_ptr(), ptr::null(), 0) };
+    if begun == 0 { Ok(()) } else { Err(Error::last_error()) }
+}
+
+pub(super) fn backup_xml(domain: &Domain) -> Result<String, Error> {
+    // SAFETY: the domain lives through the call, and the caller frees the string.
+    unsafe {
+        let xml = sys::virDomainBackupGetXMLDesc(domain.as_ptr(), 0);
+        let read = if xml.is_null() { Err(Error::last_error()) } else { Ok(text(xml)) };
+        free(xml.cast());
+        read
+    }
+}
+
+pub(super) fn abort_job(domain: &Domain) -> Result<(), Error> {
+    // SAFETY: the domain lives through the call.
+    let aborted = unsafe { sys::virDomainAbortJob(domain.as_ptr()) };
+    if aborted == 0 { Ok(()) } else { Err(Error::last_error()) }
 }
 
 /// `pointer` must be null or a C string.
