@@ -8,8 +8,19 @@ use crate::{Error, Format, Link, Log, Machine, Platform, VirtType};
 
 pub(crate) const METADATA_NAMESPACE: &str = "https://nodeboot.dev/domain/v1";
 
+/// What a domain has beyond its [`Machine`].
+#[derive(Default)]
+pub(crate) struct Extras<'a> {
+    pub cpu_model: Option<&'a str>,
+    pub nvram: Option<PathBuf>,
+}
+
 /// An element's attributes are the keys that start with `@`, and its text is `$text`.
-pub(crate) fn render(machine: &Machine, platform: &Platform) -> Result<String, Error> {
+pub(crate) fn render(
+    machine: &Machine,
+    platform: &Platform,
+    extras: Extras,
+) -> Result<String, Error> {
     let Machine { identity, folder, .. } = machine;
     let emulated = platform.virt_type == VirtType::Qemu;
     let mut domain = json!({
@@ -36,6 +47,12 @@ pub(crate) fn render(machine: &Machine, platform: &Platform) -> Result<String, E
         "on_crash": "destroy",
         "devices": devices(machine, platform),
     });
+    if let Some(model) = extras.cpu_model {
+        domain["cpu"] = json!({"@mode": "custom", "@match": "exact", "model": {"@fallback": "forbid", "$text": model}});
+    }
+    if let Some(path) = extras.nvram {
+        domain["os"]["nvram"] = text(path).into();
+    }
     if platform.boots_uefi(machine.uefi)? {
         domain["os"]["@firmware"] = "efi".into();
         // Secure Boot would refuse any image that its maker has not had signed.
@@ -181,8 +198,10 @@ mod tests {
             qemu_group: None,
             qemu_user: None,
             security_models: Vec::new(),
+            cpu: String::new(),
+            cpu_models: Vec::new(),
         };
-        render(&machine, &platform).unwrap()
+        render(&machine, &platform, Extras::default()).unwrap()
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub struct Base<'a> {
     pub format: Format,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Log {
     Console,
     Init,
@@ -62,6 +62,11 @@ impl Folder {
 
     pub(crate) fn peers(&self) -> PathBuf {
         self.0.join("peers.img")
+    }
+
+    /// Only a VM that has moved has it here. Libvirt keeps the others'.
+    pub(crate) fn nvram(&self) -> PathBuf {
+        self.0.join("nvram.fd")
     }
 
     pub fn log(&self, log: Log) -> PathBuf {
@@ -108,23 +113,32 @@ impl Folder {
         self.make(qemu_group)
             .and_then(|()| link(base.path, &self.base(base.format)))
             .explain(&doing)?;
-        let (size, root) = (disk_size.to_string(), self.root());
-        let backing = ["-u", "-F", base.format.name(), "-b", &base_name(base.format)];
-        let mut create = Command::new("qemu-img");
-        create.args(["create", "-q", "-f", "qcow2"]).args(backing).arg(&root).arg(size);
         std::thread::scope(|scope| {
-            let layer = scope.spawn(|| run(&mut create));
+            let layer = scope.spawn(|| self.create_root(base.format, disk_size));
             let seeded = self.write_seed(seed).explain(&doing);
             layer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(seeded)
         })?;
-        let finish = || {
-            fs::set_permissions(&root, fs::Permissions::from_mode(0o600))?;
-            [&root, &self.0].iter().try_for_each(|path| File::open(path)?.sync_all())
-        };
-        finish().explain(&doing)
+        [&self.root(), &self.0]
+            .iter()
+            .try_for_each(|path| File::open(path)?.sync_all())
+            .explain(&doing)
     }
 
-    fn make(&self, qemu_group: Option<u32>) -> io::Result<()> {
+    /// An empty layer over the base.
+    #[doc(hidden)]
+    pub fn create_root(&self, base: Format, size: u64) -> Result<(), Error> {
+        let (backing, root) = (["-u", "-F", base.name(), "-b", &base_name(base)], self.root());
+        let mut create = Command::new("qemu-img");
+        run(create
+            .args(["create", "-q", "-f", "qcow2"])
+            .args(backing)
+            .arg(&root)
+            .arg(size.to_string()))?;
+        fs::set_permissions(&root, fs::Permissions::from_mode(0o600))
+            .explain(format!("cannot write to {}", self.0.display()))
+    }
+
+    pub(crate) fn make(&self, qemu_group: Option<u32>) -> io::Result<()> {
         DirBuilder::new().mode(0o700).create(&self.0)?;
         std::os::unix::fs::chown(&self.0, None, qemu_group)?;
         fs::set_permissions(&self.0, fs::Permissions::from_mode(0o710))
@@ -188,7 +202,7 @@ impl Folder {
 }
 
 /// With a link of its own, the VM keeps an image whatever happens to the cache.
-fn link(image: &Path, link: &Path) -> io::Result<()> {
+pub(crate) fn link(image: &Path, link: &Path) -> io::Result<()> {
     match fs::hard_link(image, link) {
         Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
             fs::copy(image, link).and_then(|_| File::open(link)?.sync_all())

@@ -6,6 +6,7 @@ mod domain_xml;
 mod error;
 mod file_system;
 mod folder;
+mod folder_file;
 mod guest;
 mod host_program;
 mod libvirt;
@@ -15,11 +16,15 @@ mod seed;
 
 pub use error::Error;
 pub use folder::{Base, Folder, Log};
+#[doc(hidden)]
+pub use folder_file::{FolderFile, sha256_of};
 pub use guest::{Container, ContainerOptions, GuestTools, Init, Provisioning, Seed, VolumeMount};
 pub use host_program::ContainerRuntime;
 pub use libvirt::{
     Console, DiskChain, DiskLayer, Event, Executed, Found, Hardware, Hypervisor, Lease,
     OverlayGateway, Platform, Power, VirtType,
 };
+#[doc(hidden)]
+pub use libvirt::{Export, MachinePaths, MigrationProgress, MigrationSockets};
 pub use machine::{Format, Identity, Interface, Link, Machine, Volume};
 pub use report::{ContainerState, GuestReport, InitResult};

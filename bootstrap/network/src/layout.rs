@@ -104,6 +104,9 @@ impl View {
                 let uid = if own.state == LeaseState::Held { "" } else { &own.uid };
                 Some(Ok(Port { uid: uid.into() }))
             }
+            Some(own) if own.instance == instance && own.moving_to == self.host => {
+                Some(Ok(Port { uid: String::new() }))
+            }
             Some(AddressLease { instance, host, .. }) if !host.is_empty() => {
                 cut_off(format!("{address} is leased to {instance} on {host}"))
             }
@@ -175,9 +178,13 @@ impl LocalNetwork<'_> {
         others.map(|(_, address)| *address).collect()
     }
 
-    /// Each address on another host, with that host's.
+    /// Each address on another host, with that host's. Frames for one that is moving go to all hosts.
     pub(crate) fn remote_addresses(&self) -> impl Iterator<Item = (Ipv4Addr, Ipv4Addr)> {
-        let remote = self.view.leases.iter().filter(|lease| lease.host != self.view.host);
+        let remote = self
+            .view
+            .leases
+            .iter()
+            .filter(|lease| lease.host != self.view.host && lease.moving_to.is_empty());
         remote.filter_map(|lease| Some((lease.address, *self.view.hosts.get(&lease.host)?)))
     }
 }

@@ -1,23 +1,29 @@
 //! Connections to libvirt. A call that finds its connection dead gets a new one.
 
 mod access;
+mod backup;
 mod definitions;
 mod domains;
 mod ffi;
 mod hardware;
+mod migration;
 mod networks;
 mod overlays;
 mod own_networks;
 mod platform;
+mod relocation;
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 pub use access::{Console, Executed};
+pub use backup::Export;
 pub use domains::{Found, Power};
 pub use ffi::{Event, Lease};
 pub use hardware::{DiskChain, DiskLayer, Hardware};
+pub use migration::{MigrationProgress, MigrationSockets};
 pub use overlays::OverlayGateway;
 pub use platform::{Platform, VirtType};
+pub use relocation::MachinePaths;
 use virt::connect::Connect;
 
 use crate::{Error, error::Explain};

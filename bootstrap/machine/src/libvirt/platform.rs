@@ -37,6 +37,10 @@ pub struct Platform {
     pub qemu_group: Option<u32>,
     /// Such as `apparmor` and `selinux`.
     pub security_models: Vec<String>,
+    /// Describes the CPU that guests see by default.
+    pub cpu: String,
+    /// The named ones that it can run.
+    pub cpu_models: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -115,7 +119,15 @@ impl Platform {
             Some(&virt_type),
             0,
         );
-        platform.uefi = domain.explain(DOING)?.contains("<value>efi</value>");
+        let domain = domain.explain(DOING)?;
+        platform.uefi = domain.contains("<value>efi</value>");
+        let own_cpu = domain
+            .split_once("<mode name='host-model'")
+            .and_then(|(_, rest)| rest.split_once("</mode>"));
+        platform.cpu = own_cpu.unwrap_or_default().0.into();
+        let usable = domain.split("<model usable='yes'").skip(1);
+        platform.cpu_models =
+            usable.filter_map(|rest| Some(rest.split(['>', '<']).nth(1)?.into())).collect();
         let node = connect.get_node_info().explain(DOING)?;
         Ok(Self { cpus: node.cpus, memory: node.memory * 1024, ..platform })
     }
@@ -164,6 +176,8 @@ impl Platform {
             virt_type,
             why_emulated,
             uefi: false,
+            cpu: String::new(),
+            cpu_models: Vec::new(),
             cpus: 0,
             memory: 0,
             qemu_user: owner.and_then(|(user, _)| user.parse().ok()),
