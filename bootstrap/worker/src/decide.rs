@@ -28,6 +28,8 @@ pub struct Inputs {
     pub prepared: bool,
     /// Its back-off has passed.
     pub may_start: bool,
+    /// Restored volumes are to take the place of its own.
+    pub must_swap: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,15 +42,18 @@ pub enum Step {
     Stop,
     Reshape,
     Remove,
+    SwapVolumes,
 }
 
 pub fn next_step(inputs: Inputs) -> Option<Step> {
-    let Inputs { desired, vm, power, is_saved, has_files, prepared, may_start } = inputs;
+    let Inputs { desired, vm, power, is_saved, has_files, prepared, may_start, must_swap } = inputs;
     let is_up = power.is_some_and(|power| power != Power::Off);
     let once_off = |step| Some(if is_up { Step::Stop } else { step });
     match (desired, vm) {
+        _ if must_swap && !is_saved => once_off(Step::SwapVolumes),
         (DesiredState::Orphaned, Some(_)) => None,
-        (DesiredState::Superseded, Some(_)) => is_up.then_some(Step::Stop),
+        (DesiredState::Receiving, _) => None,
+        (DesiredState::Superseded | DesiredState::Sent, Some(_)) => is_up.then_some(Step::Stop),
         // It has writes in memory, and would wake up to disks that were changed under it.
         (_, Some(_)) if is_saved => Some(Step::Restore),
         (DesiredState::Running | DesiredState::Stopped, None) if prepared => once_off(Step::Create),
@@ -115,6 +120,7 @@ mod tests {
                 has_files: self.disk.is_some(),
                 prepared: self.fetched == self.wanted.0,
                 may_start: true,
+                must_swap: false,
             }
         }
 
@@ -148,6 +154,7 @@ mod tests {
                 Step::Restore | Step::Resume => vec![|m| m.set_power(Power::On)],
                 Step::Stop => vec![|m| m.set_power(Power::Off)],
                 Step::Reshape => vec![define, record],
+                Step::SwapVolumes => vec![],
                 Step::Remove => vec![|m| m.domain = None, Self::wipe_disk, |m| m.record = None],
             }
         }
@@ -215,7 +222,7 @@ mod tests {
             match host.desired {
                 DesiredState::Running => prop_assert_eq!((host.disk, host.domain), (Some(incarnation), Some((shape, Power::On)))),
                 DesiredState::Stopped => prop_assert!(host.disk == Some(incarnation) && host.inputs().power != Some(Power::On)),
-                DesiredState::Superseded => prop_assert!(host.inputs().power != Some(Power::On) ),
+                DesiredState::Superseded | DesiredState::Sent | DesiredState::Receiving => prop_assert!(host.inputs().power != Some(Power::On) ),
                 DesiredState::Absent => prop_assert_eq!((host.record, host.disk, host.domain), (None, None, None)),
                 DesiredState::Orphaned => prop_assert!(host.record.is_some() || (host.disk, host.domain) == (None, None)),
             }

@@ -4,15 +4,17 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Instant};
 
 use jiff::Timestamp;
 use nodeboot_api::{
-    Attachment, Cause, Digest, LeasedAddress, NextStatus, NodeInstance, NodeInstanceSpec,
-    NodeInstanceStatus, Orphan, PeerAddresses, Probe, Resources, Size, Sources, Vm,
+    Arrival, Attachment, BackupInfo, BackupRef, BackupTarget, Cause, Digest, LeasedAddress,
+    NextStatus, NodeInstance, NodeInstanceSpec, NodeInstanceStatus, Orphan, PeerAddresses, Probe,
+    Resources, Size, Sources, Vm,
 };
 use nodeboot_machine::{GuestReport, Hardware, Log, Power};
+use serde::{Deserialize, Serialize};
 
 use crate::{Record, StoredVm};
 
 /// The daemon's is made of libvirt and files, and the simulator's of a model of them.
-pub trait Driver: Clock + Domain + Disks + Fetcher + Guest {
+pub trait Driver: Clock + Domain + Disks + Fetcher + Guest + Jobs {
     fn publish(&mut self, report: Report);
     /// Absent until the host has made a place for this address, of those in the last report. Then
     /// the UID of the instance that a new VM may be made for with it. A change wakes the worker.
@@ -61,6 +63,12 @@ pub trait Disks {
     fn keep_logs(&mut self, built: &StoredVm) -> Result<(), Cause>;
     fn remove_files(&mut self) -> Result<(), Cause>;
 
+    fn has_volume(&self, volume: &Attachment) -> bool;
+    /// Puts the volumes that a job has restored in place. Cut short, it can be called again.
+    fn swap_volumes(&mut self) -> Result<(), Cause>;
+    fn has_volumes_to_swap(&self) -> bool;
+    /// For a move's stale copy.
+    fn erase_volumes(&mut self, volumes: &[Attachment]) -> Result<(), Cause>;
     /// Fails if one could not be provided, or if an empty one would stand in for data.
     fn check_volumes(&self, volumes: &[Attachment]) -> Result<(), Cause>;
     /// Makes or grows each, and notes that it exists.
@@ -84,6 +92,57 @@ pub struct Download {
     /// Its last try failed, though another may be under way.
     pub has_failed: bool,
     pub retry_at: Option<Instant>,
+}
+
+/// Runs one job at a time in the background, and wakes the worker when there is news.
+pub trait Jobs {
+    fn start_job(&mut self, job: &Job, record: &Record) -> Result<(), Cause>;
+    fn job_status(&self) -> JobStatus;
+    /// Returns once it has ended.
+    fn stop_job(&mut self);
+    /// Undoes all that any job may have left: a frozen guest, an export, restored volumes.
+    fn clean_up_jobs(&mut self) -> Result<(), Cause>;
+    /// After that, whether this move's job passed the point of no return. If not, a VM that it
+    /// paused runs again.
+    fn settle_move(&mut self, id: &str) -> Result<bool, Cause>;
+}
+
+/// Work that takes minutes. `operation` is the UID of the NodeOperation that it is for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Job {
+    Backup {
+        operation: String,
+        target: BackupTarget,
+        volumes: Vec<Attachment>,
+        is_live: bool,
+    },
+    /// To the host that the instance's move names.
+    Send {
+        operation: String,
+    },
+    /// Into files beside the volumes. With no operation, it fills new volumes.
+    Restore {
+        operation: Option<String>,
+        target: BackupTarget,
+        volumes: Vec<(Attachment, BackupRef)>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum JobStatus {
+    Running {
+        percent: u8,
+        message: String,
+    },
+    /// A move has all else ready, and waits for the VM to be off.
+    AwaitsShutdown,
+    Done {
+        message: String,
+        backup: Option<BackupInfo>,
+    },
+    Failed(Cause),
+    /// It has ended without saying how.
+    Killed,
 }
 
 /// What can be seen of a guest from outside, and told to it.
@@ -143,6 +202,7 @@ pub struct Report {
     pub leases: Option<Vec<LeasedAddress>>,
     /// Those of the VMs that are to be made.
     pub asked_leases: Vec<LeasedAddress>,
+    pub arrival: Option<Arrival>,
     /// Whether callers may be sent to it.
     pub takes_callers: bool,
     pub answering: BTreeMap<u16, IpAddr>,

@@ -9,9 +9,12 @@ pub fn save(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
     if state.unrecorded || state.observed.power.is_none() && state.saved.is_none() {
         return Ok(());
     }
-    if state.is_empty() && matches!(state.desired(), DesiredState::Absent | DesiredState::Orphaned)
+    if state.is_empty()
+        && !state.record.has_run_a_job
+        && matches!(state.desired(), DesiredState::Absent | DesiredState::Orphaned)
     {
         (state.record.previous, state.record.stopped, state.purging) = (Vec::new(), false, false);
+        state.record.last_backup = None;
         hold_files(state, driver)?;
         driver.write_record(None)?;
         state.saved = None;

@@ -7,13 +7,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nodeboot_api::{Cause, Phase, Reason};
+use nodeboot_api::{Attachment, Cause, Phase, Reason};
 use nodeboot_machine::{Identity, Power};
 
 use crate::{
-    Download, Record,
+    Download, Job, JobStatus, Record,
     decide::{Inputs, Step},
-    record::{DesiredState, Drift},
+    record::{DesiredState, Drift, Stage},
 };
 
 /// Events tell of every change. This is for one that was missed.
@@ -36,7 +36,17 @@ pub struct State {
     pub crashes: u32,
     /// Why the last operation failed, if it did.
     pub operation_failure: Option<Cause>,
+    pub jobs: JobState,
     pub wake_at: Instant,
+}
+
+#[derive(Default)]
+pub struct JobState {
+    pub current: Option<(Job, JobStatus)>,
+    /// For the operation that is under way.
+    pub starts: u32,
+    /// Why none can be started, or why new volumes could not be filled.
+    pub failure: Option<StepFailure>,
 }
 
 pub struct Observed {
@@ -52,6 +62,9 @@ pub struct Observed {
     pub disconnected: Option<Cause>,
     /// The same for the one that is to be made, once its files are there.
     pub awaited_network: Option<Cause>,
+    /// New volumes that have yet to come from a backup.
+    pub to_fill: Vec<Attachment>,
+    pub has_volumes_to_swap: bool,
 }
 
 #[derive(Default)]
@@ -112,6 +125,8 @@ impl State {
                 next_download: None,
                 disconnected: None,
                 awaited_network: None,
+                to_fill: Vec::new(),
+                has_volumes_to_swap: false,
             },
             guest: GuestState::default(),
             failure: None,
@@ -119,6 +134,7 @@ impl State {
             start_at: None,
             crashes: 0,
             operation_failure: None,
+            jobs: JobState::default(),
             wake_at: now,
         }
     }
@@ -139,6 +155,9 @@ impl State {
         let was_stopped_to_go = drift == Some(Drift::NeedsReplacement)
             && built.is_some_and(|built| !built.meant_to_run)
             && download.as_ref().is_some_and(|download| !download.has_failed);
+        // The VM stays as it is until the volumes for its next shape are there.
+        let is_filling = !self.observed.to_fill.is_empty();
+        let drift = drift.map(|drift| if is_filling { Drift::InSync } else { drift });
         let has_volumes = built.is_some_and(|built| !built.vm.shape.volumes.is_empty());
         Inputs {
             desired: self.desired(),
@@ -147,7 +166,9 @@ impl State {
             // The memory of a VM that is to go is worth nothing, but for writes to its volumes.
             is_saved: is_saved && (self.desired() != DesiredState::Absent || has_volumes),
             has_files,
-            prepared: download.as_ref().is_some_and(|download| download.status.ready),
+            prepared: download.as_ref().is_some_and(|download| download.status.ready)
+                && !is_filling,
+            must_swap: self.record.stage() == Some(Stage::Swapping),
             may_start: self.start_at.is_none_or(|due| due <= now)
                 && !was_stopped_to_go
                 && self.observed.disconnected.is_none(),
@@ -156,6 +177,10 @@ impl State {
 
     pub fn is_on(&self) -> bool {
         self.observed.power == Some(Some(Power::On))
+    }
+
+    pub fn is_off(&self) -> bool {
+        matches!(self.observed.power, Some(None | Some(Power::Off)))
     }
 
     /// Nothing of a VM is left.
