@@ -9,7 +9,7 @@ use crate::{
     Driver, ProbeTargets, StoredVm,
     decide::{Inputs, Step},
     persist::{commit, save},
-    record::{DesiredState, Drift},
+    record::{DesiredState, Drift, MoveState},
     state::{GuestState, State},
 };
 
@@ -38,6 +38,14 @@ pub fn act(step: Step, state: &mut State, driver: &mut impl Driver) -> Result<()
         Step::Stop => stop(state, driver),
         Step::Reshape => reshape(state, driver),
         Step::Remove => remove(state, driver),
+        Step::SwapVolumes => {
+            // Or a restart could take some volumes for restored, and the rest for not.
+            save(state, driver)?;
+            driver.swap_volumes()?;
+            // It may have been waiting for a volume that was lost.
+            driver.retry_failed();
+            Ok(())
+        }
     }
 }
 
@@ -101,7 +109,9 @@ fn stop(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
     }
     // On a full disk the stop goes ahead, since it may be what makes room.
     let _ = save(state, driver);
-    if waited >= timeout || is_disposable || !state.is_on() {
+    let is_stale =
+        matches!(state.record.move_state(), Some(MoveState::Sent { .. } | MoveState::Dropping));
+    if waited >= timeout || is_disposable || is_stale || !state.is_on() {
         return driver.cut_power();
     }
     driver.press_power_button()?;
@@ -133,6 +143,10 @@ fn define(mut built: StoredVm, state: &mut State, driver: &mut impl Driver) -> R
 }
 
 fn remove(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
+    let is_dropped = state.record.move_state() == Some(MoveState::Dropping);
+    if let Some(built) = state.record.built.as_ref().filter(|_| is_dropped) {
+        driver.erase_volumes(&built.vm.shape.volumes)?;
+    }
     let next = state.record.to_fetch()[0].into_iter().flat_map(|vm| &vm.interfaces);
     driver.undefine(&Vec::from_iter(next.map(|interface| interface.link.as_str())))?;
     if state.desired() != DesiredState::Absent
@@ -148,6 +162,10 @@ fn remove(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
             state.record.previous = built.digests().collect();
         }
     }
+    if state.record.is_a_spare_copy() {
+        (state.record.last_move, state.record.stopped, state.record.last_backup) =
+            (None, false, None);
+    }
     (state.unrecorded, state.observed.power, state.observed.has_files) = (false, Some(None), false);
     state.guest = GuestState::default();
     driver.probe(ProbeTargets::default());
@@ -161,7 +179,7 @@ pub fn sync_autostart(state: &mut State, driver: &mut impl Driver) -> Result<(),
     if state.unrecorded && state.desired() == DesiredState::Superseded {
         return state.observed.power.flatten().map_or(Ok(()), |_| driver.disable_autostart());
     }
-    let is_orphan = state.desired() == DesiredState::Orphaned;
+    let is_orphan = state.desired() == DesiredState::Orphaned && !state.record.is_sending();
     let Some((built, power)) = state.record.built.as_mut().zip(state.observed.power.flatten())
     else {
         return Ok(());

@@ -12,16 +12,22 @@ mod decide;
 
 mod state;
 
+mod moves;
 mod operation;
 mod persist;
 
 mod act;
+mod job;
 mod observe;
 mod report;
 
 mod worker;
 
-pub use driver::{Clock, Disks, Domain, Download, Driver, Fetcher, Guest, ProbeTargets, Report};
-pub use record::{Record, StoredVm};
+pub use driver::{
+    Clock, Disks, Domain, Download, Driver, Fetcher, Guest, Job, JobStatus, Jobs, ProbeTargets,
+    Report,
+};
+pub use moves::Offer;
+pub use record::{MoveState, Record, StoredVm};
 pub use state::back_off;
 pub use worker::{Command, Message, Reply, Worker};

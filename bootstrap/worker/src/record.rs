@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use nodeboot_api::{
-    ArtifactStatus, Digest, InitStatus, NextStatus, NodeInstance, OperationAction, OperationReport,
-    State, Vm,
+    ArtifactStatus, BackupInfo, BackupRef, Digest, InitStatus, NextStatus, NodeInstance,
+    OperationAction, OperationReport, State, Vm,
 };
 use nodeboot_machine::{Format, Hardware, Identity};
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,14 @@ pub struct Record {
     /// The result of the last NodeOperation, which also keeps it from being run again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished: Option<OperationReport>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_backup: Option<BackupInfo>,
+    /// The last move that it had a part in.
+    #[serde(default, rename = "move", skip_serializing_if = "Option::is_none")]
+    pub last_move: Option<MoveRecord>,
+    /// A job has been started, and what it leaves has not been cleaned up since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_run_a_job: bool,
 }
 
 /// An operation that is under way. A daemon that restarts carries on from its stage.
@@ -42,12 +50,49 @@ pub struct Operation {
     pub stage: Stage,
     /// What `stopped` goes back to if it fails or is cancelled.
     pub was_stopped: bool,
+    /// The one to restore, and then the one that it has made or downloaded.
+    #[serde(default)]
+    pub backup: BackupRef,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Stage {
     ShuttingDown,
     Starting,
+    BackingUp,
+    Downloading,
+    /// Some volumes may be the backup's already, so there is no way back.
+    Swapping,
+    Sending,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MoveRecord {
+    pub id: String,
+    pub state: MoveState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all_fields = "camelCase")]
+pub enum MoveState {
+    /// Its job may pass the point of no return at any moment, so the VM is not started or changed.
+    Sending {
+        is_cold: bool,
+    },
+    /// The VM here is out of date.
+    Sent {
+        is_cold: bool,
+    },
+    /// It was not sent, and never will be.
+    Failed,
+    Receiving,
+    /// It is whole, and waits for its instance.
+    Received,
+    /// It runs, and is an orphan until its instance comes.
+    Resumed,
+    Arrived,
+    /// This copy is being deleted, with its volumes.
+    Dropping,
 }
 
 /// A VM whose files are whole.
@@ -139,6 +184,9 @@ impl Record {
             superseded: None,
             operation: None,
             finished: None,
+            last_backup: None,
+            last_move: None,
+            has_run_a_job: false,
         }
     }
 
@@ -150,7 +198,16 @@ impl Record {
 
     /// Takes the object as it now is. A new one with the VM's revision adopts the VM.
     pub(crate) fn assign(&mut self, instance: Option<Arc<NodeInstance>>) {
-        let wanted = instance.as_deref().filter(|instance| instance.spec.state == State::Present);
+        let incoming = instance.as_deref().and_then(|instance| instance.spec.incoming_move());
+        if let Some(MoveRecord { id, state }) = &mut self.last_move
+            && incoming.is_some_and(|incoming| incoming.id == *id)
+            && matches!(state, MoveState::Receiving | MoveState::Received | MoveState::Resumed)
+        {
+            *state = MoveState::Arrived;
+        }
+        let wanted = instance
+            .as_deref()
+            .filter(|instance| instance.spec.state == State::Present && !self.is_a_spare_copy());
         if let Some((instance, built)) = wanted.zip(self.built.as_mut()) {
             let same_revision =
                 instance.spec.vm.as_ref().is_some_and(|vm| vm.revision == built.vm.revision);
@@ -159,6 +216,27 @@ impl Record {
             }
         }
         self.instance = instance;
+    }
+
+    pub fn move_state(&self) -> Option<MoveState> {
+        self.last_move.as_ref().map(|one| one.state)
+    }
+
+    pub(crate) fn set_move_state(&mut self, state: MoveState) {
+        self.last_move.iter_mut().for_each(|one| one.state = state);
+    }
+
+    pub(crate) fn is_sending(&self) -> bool {
+        matches!(self.move_state(), Some(MoveState::Sending { .. }))
+    }
+
+    /// The VM may be another host's to run, so nothing may adopt this one or start it.
+    pub(crate) fn is_a_spare_copy(&self) -> bool {
+        use MoveState::*;
+        matches!(
+            self.move_state(),
+            Some(Sending { .. } | Sent { .. } | Receiving | Received | Dropping)
+        )
     }
 
     /// The instance, unless the VM that exists is not its to run.
@@ -176,6 +254,12 @@ impl Record {
 
     pub(crate) fn desired(&self) -> DesiredState {
         match self.owner().map(|instance| instance.spec.state) {
+            _ if self.move_state() == Some(MoveState::Dropping) => DesiredState::Absent,
+            _ if matches!(self.move_state(), Some(MoveState::Receiving | MoveState::Received)) => {
+                DesiredState::Receiving
+            }
+            Some(State::Absent) => DesiredState::Absent,
+            _ if matches!(self.move_state(), Some(MoveState::Sent { .. })) => DesiredState::Sent,
             None if self
                 .built
                 .iter()
@@ -184,7 +268,6 @@ impl Record {
                 DesiredState::Superseded
             }
             None => DesiredState::Orphaned,
-            Some(State::Absent) => DesiredState::Absent,
             Some(State::Other(_)) => DesiredState::Orphaned,
             Some(State::Present) if self.stopped || self.is_shutting_down() => {
                 DesiredState::Stopped
@@ -194,7 +277,12 @@ impl Record {
     }
 
     pub(crate) fn is_shutting_down(&self) -> bool {
-        self.operation.as_ref().is_some_and(|one| one.stage == Stage::ShuttingDown)
+        matches!(self.stage(), Some(Stage::ShuttingDown | Stage::Swapping))
+            || self.move_state() == Some(MoveState::Sending { is_cold: true })
+    }
+
+    pub(crate) fn stage(&self) -> Option<Stage> {
+        self.operation.as_ref().map(|one| one.stage)
     }
 
     pub(crate) fn drift(&self) -> Option<Drift> {
@@ -216,7 +304,11 @@ impl Record {
 
     /// The VM that has yet to be made, and the one that will follow it.
     pub(crate) fn to_fetch(&self) -> [Option<&Vm>; 2] {
-        let Some(instance) = self.owner().filter(|one| one.spec.state == State::Present) else {
+        // A VM that should have come in a move is not made anew.
+        let Some(instance) = self
+            .owner()
+            .filter(|one| one.spec.state == State::Present && one.spec.incoming_move().is_none())
+        else {
             return [None, None];
         };
         let to_make = self.drift().is_none_or(|drift| drift == Drift::NeedsReplacement);
@@ -234,6 +326,10 @@ pub enum DesiredState {
     Orphaned,
     /// Its instance was made anew elsewhere. Its disk is kept.
     Superseded,
+    /// It has been sent to another host. Its disks are kept until the controller says otherwise.
+    Sent,
+    /// Another host is sending it.
+    Receiving,
 }
 
 /// How a VM that exists compares with the one that is asked for.

@@ -12,10 +12,12 @@ use crate::{
     Driver, Record,
     act::{act, sync_autostart},
     decide::{Step, next_step},
+    job,
+    moves::{self, Offer},
     observe::{self, guest::forget_boot, observe},
     operation,
     persist::{hold_files, save},
-    record::DesiredState,
+    record::{DesiredState, MoveState},
     report::report,
     state::{RESYNC_EVERY, State, StepFailure, back_off},
 };
@@ -48,6 +50,10 @@ pub enum Command {
     Purge,
     /// Stops the VM of the instance with this UID, and keeps it off.
     Supersede(String),
+    /// Each of these has a move's id.
+    Receive(String, Box<Offer>),
+    MarkReceived(String),
+    DropCopy(String),
 }
 
 pub struct Worker<D> {
@@ -84,12 +90,13 @@ impl<D: Driver> Worker<D> {
         }
         self.answer(saved.err());
 
-        let State { observed, failure, start_at, wake_at, .. } = &self.state;
+        let State { observed, failure, start_at, wake_at, jobs, .. } = &self.state;
         let downloads = observed.download.iter().chain(&observed.next_download);
         let retries = downloads
             .filter_map(|one| one.retry_at)
             .chain(failure.as_ref().map(|one| one.retry_at));
-        retries.chain(start_at.filter(|due| *due > observed.now)).fold(*wake_at, Instant::min)
+        let timers = start_at.iter().copied().chain(jobs.failure.as_ref().map(|one| one.retry_at));
+        retries.chain(timers.filter(|due| *due > observed.now)).fold(*wake_at, Instant::min)
     }
 
     /// Nothing asks for its instance, and nothing is left of it.
@@ -108,7 +115,10 @@ impl<D: Driver> Worker<D> {
                 // The next stage may need the same step again.
                 taken = None;
             }
-            let step = next_step(state.inputs());
+            if job::supervise(state, &mut self.driver) {
+                continue;
+            }
+            let step = next_step(state.inputs()).filter(|step| job::allows(state, *step));
             state.failure.take_if(|failure| failure.step.is_none() || failure.step != step);
             if step != Some(Step::Stop) {
                 state.stopping_since = None;
@@ -154,7 +164,7 @@ impl<D: Driver> Worker<D> {
         match message {
             Message::Assign(instance) => {
                 self.state.record.assign(instance);
-                self.state.failure = None;
+                (self.state.failure, self.state.jobs.failure) = (None, None);
             }
             Message::Maintenance(is_on) => self.state.is_in_maintenance = is_on,
             Message::Rebooted => forget_boot(&mut self.state, &mut self.driver, true),
@@ -167,26 +177,43 @@ impl<D: Driver> Worker<D> {
 
     fn accept(&mut self, command: &Command) -> Result<(), String> {
         let state = &mut self.state;
-        let is_orphan =
-            matches!(state.desired(), DesiredState::Orphaned | DesiredState::Superseded);
+        let is_orphan = !matches!(
+            state.desired(),
+            DesiredState::Running | DesiredState::Stopped | DesiredState::Absent
+        );
         match command {
             // Without a record its owner is unknown, so any tombstone for its identity counts.
             Command::Supersede(uid) if state.unrecorded => {
                 state.record.superseded = Some(uid.clone())
             }
             Command::Supersede(uid) => state.record.supersede(uid),
+            Command::Receive(id, offer) => moves::receive(state, &self.driver, id, offer)?,
+            Command::MarkReceived(id) => moves::mark_received(state, id)?,
+            Command::DropCopy(id) => moves::drop_copy(state, id)?,
+            // Its volumes are not whole.
+            Command::Purge if state.record.move_state() == Some(MoveState::Receiving) => {
+                state.record.set_move_state(MoveState::Dropping)
+            }
             Command::Purge if is_orphan => state.purging = true,
             Command::Purge => {
                 return Err(
                     "it is no orphan\nhint: remove its NodeConfig with `nodeboot down`".into()
                 );
             }
-            Command::Retry => self.driver.retry_failed(),
+            Command::Retry => {
+                self.driver.retry_failed();
+                state.jobs.failure = None;
+            }
             Command::Restart if state.record.operation.is_some() => {
                 return Err("another operation on it is under way".into());
             }
-            Command::Restart => operation::begin(state, None, OperationAction::Restart)
-                .map_err(|cause| cause.message)?,
+            Command::Stop | Command::Start if !operation::is_cancellable(state) => {
+                return Err("an operation on it is under way, and past cancelling".into());
+            }
+            Command::Restart => {
+                operation::begin(state, None, OperationAction::Restart, <_>::default())
+                    .map_err(|cause| cause.message)?
+            }
             Command::Stop | Command::Start => {
                 let is_stop = *command == Command::Stop;
                 let action = if is_stop { OperationAction::Stop } else { OperationAction::Start };
@@ -211,7 +238,7 @@ impl<D: Driver> Worker<D> {
             match (&command, &self.state.failure) {
                 (Command::Retry, _) => reply(Ok(())),
                 _ if let Some(cause) = &unsaved => reply(Err(cause.to_string())),
-                (Command::Supersede(_), _) => reply(Ok(())),
+                (Command::Supersede(_) | Command::MarkReceived(_), _) => reply(Ok(())),
                 (_, Some(failure)) => reply(Err(failure.cause.to_string())),
                 (Command::Restart, _)
                     if self

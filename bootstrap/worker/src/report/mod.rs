@@ -7,10 +7,9 @@ use nodeboot_api::{
     self as api, ConditionType, Conditions, Key, NodeInstanceStatus, Orphan, Phase, Reason,
     Resources, Vm, VmStatus,
 };
-use nodeboot_machine::Power;
 
 use crate::{
-    Report, StoredVm, operation,
+    Report, StoredVm, moves, operation,
     record::{DesiredState, Drift},
     state::State,
 };
@@ -27,7 +26,8 @@ pub fn report(state: &State, previous: &Conditions, now: Timestamp) -> Report {
         .next()
         .map(|vm| Resources { cpus: vm.shape.cpus, memory: vm.shape.memory })
         .unwrap_or_default();
-    let is_orphan = state.unrecorded || record.built.is_some() && record.owner().is_none();
+    let is_unowned = state.unrecorded || record.built.is_some() && record.owner().is_none();
+    let is_orphan = is_unowned && !record.is_a_spare_copy();
     let orphan = is_orphan.then(|| Orphan {
         site: record.identity.site.clone(),
         instance: Key::new(&record.identity.namespace, &record.identity.name),
@@ -41,22 +41,28 @@ pub fn report(state: &State, previous: &Conditions, now: Timestamp) -> Report {
         resources,
         superseded: desired == DesiredState::Superseded,
     });
-    let built = record.built.as_ref().filter(|_| !is_orphan);
+    let built = record.built.as_ref().filter(|_| !is_unowned);
     // A tombstone needs an owner to name, even where the record that had it is lost.
     let stand_in = || state.unrecorded.then(|| record.identity.domain());
     let owner = record.built.as_ref().map(|built| built.owner.clone()).or_else(stand_in);
     let is_on = state.is_on() && state.stopping_since.is_none() && desired == DesiredState::Running;
-    let is_live = desired == DesiredState::Running
-        || !matches!(state.observed.power, Some(None | Some(Power::Off)));
+    let is_moving = record.instance.iter().any(|one| one.spec.current_move.is_some())
+        || desired == DesiredState::Receiving;
+    let is_live = desired == DesiredState::Running || !state.is_off() || is_moving;
     // A superseded VM is never started again, so its address may be given to another.
     let holder = record.built.iter().filter(|_| is_live || desired != DesiredState::Superseded);
+    // A move's spare copy does not run, and the address is the other host's to keep.
+    let holder = holder.filter(|_| !record.is_a_spare_copy() || record.is_sending());
     let leases = holder.flat_map(|built| built.vm.leases()).cloned().collect();
+    let arriving =
+        record.built.iter().filter(|_| desired == DesiredState::Receiving).map(|built| &built.vm);
     Report {
         leases: (!state.unrecorded).then_some(leases),
         asked_leases: record
             .to_fetch()
             .into_iter()
             .flatten()
+            .chain(arriving)
             .flat_map(Vm::leases)
             .cloned()
             .collect(),
@@ -71,6 +77,7 @@ pub fn report(state: &State, previous: &Conditions, now: Timestamp) -> Report {
             .flat_map(|vm| &vm.shape.volumes)
             .map(|volume| volume.name.clone())
             .collect(),
+        arrival: moves::arrival(state),
         takes_callers: is_on && built.is_some_and(StoredVm::init_is_done),
         answering: state
             .guest
@@ -162,6 +169,8 @@ fn status(
         init: built.and_then(|built| built.result.clone()),
         next,
         operation: operation::report(state).map(Box::new),
+        current_move: moves::report(state),
+        last_backup: state.record.last_backup.clone(),
         restart_count: built.map_or(0, |built| built.restarts),
         conditions,
     }

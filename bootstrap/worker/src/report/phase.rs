@@ -4,7 +4,7 @@ use nodeboot_api::{Cause, InitStatus, Phase, Reason};
 use nodeboot_machine::Power;
 
 use crate::{
-    StoredVm,
+    JobStatus, StoredVm,
     decide::next_step,
     record::{DesiredState, Drift},
     state::State,
@@ -14,7 +14,11 @@ use crate::{
 const FAILED_MODULE: &str = "cloud-init failed in module ";
 
 pub fn of(state: &State, built: Option<&StoredVm>) -> (Phase, Cause) {
-    let inputs = state.inputs();
+    let mut inputs = state.inputs();
+    if state.record.is_sending() && inputs.power == Some(Power::Paused) {
+        // For a moment, as it changes hosts.
+        inputs.power = Some(Power::On);
+    }
     let is = |phase, reason, message: &str| (phase, Cause::new(reason, message));
     // VMs outlive libvirtd, so while it is away one that was running is taken to run still.
     let is_undisturbed = inputs.power == Some(Power::On) && next_step(inputs).is_none();
@@ -35,9 +39,35 @@ pub fn of(state: &State, built: Option<&StoredVm>) -> (Phase, Cause) {
             if cause.reason == Reason::OriginUnreachable { Phase::Fetching } else { Phase::Failed };
         return (phase, cause.clone());
     }
+    if !state.observed.to_fill.is_empty() {
+        return match (&state.jobs.current, &state.jobs.failure) {
+            (Some((_, JobStatus::Running { percent: percent @ 1.., .. })), _) => is(
+                Phase::Fetching,
+                Reason::Restoring,
+                &format!("restoring its volumes, {percent}%"),
+            ),
+            (_, Some(failure)) => (Phase::Failed, failure.cause.clone()),
+            _ => is(Phase::Fetching, Reason::Restoring, "restoring its volumes"),
+        };
+    }
     match (inputs.desired, built.zip(inputs.vm), inputs.power) {
         (DesiredState::Absent | DesiredState::Orphaned | DesiredState::Superseded, ..) => {
             is(Phase::Terminating, Reason::Terminating, "shutting down")
+        }
+        (DesiredState::Sent, ..)
+            if state.record.owner().is_some_and(|one| one.spec.current_move.is_none()) =>
+        {
+            is(
+                Phase::Failed,
+                Reason::MoveFailed,
+                "its VM has moved, and the cluster has lost the record of that\nhint: delete the NodeInstance, and the next adopts the VM where it runs",
+            )
+        }
+        (DesiredState::Sent | DesiredState::Receiving, ..) => {
+            is(Phase::Starting, Reason::Moving, "it is changing hosts")
+        }
+        (DesiredState::Stopped, ..) if !state.record.stopped && state.record.is_sending() => {
+            is(Phase::Starting, Reason::Moving, "it is shut down for a move")
         }
         (DesiredState::Stopped, ..) if !state.record.stopped && state.record.is_shutting_down() => {
             is(Phase::Starting, Reason::Restarting, "restarting the VM")
