@@ -79,6 +79,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
         let (ordinal, pin) = (instance.spec.ordinal, self.pins.pin.as_ref());
         let host_key = self.builder.snapshot.host_key(host).unwrap_or_default();
         let vm = self.template.vm(self.builder, ordinal, host_key, pin, None, &[])?;
+        instance.spec.backup = self.template.backup(self.builder, host_key, None)?;
         self.name_sources(instance, host, &vm);
         (instance.spec.host, instance.spec.vm) = (host.to_owned(), Some(vm));
         Ok(())

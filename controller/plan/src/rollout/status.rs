@@ -2,12 +2,12 @@
 
 use nodeboot_api::{
     CONFIG_LABEL, Cause, ConditionType, Key, Kind, NodeConfig, NodeConfigStatus, NodeInstance,
-    Phase, Pin, PrewarmStatus, Reason,
+    NodeInstanceSpec, Phase, Pin, PrewarmStatus, Reason,
 };
 
 use super::{instances, update};
 use crate::{
-    Snapshot, Write,
+    Snapshot, Write, backups,
     builder::PlanBuilder,
     conditions::{conclude, warn, with_write_failure},
     model::is_moving,
@@ -19,6 +19,8 @@ pub(crate) struct Summary<'a> {
     snapshot: &'a Snapshot,
     all: &'a [&'a NodeInstance],
     staying: &'a [&'a NodeInstance],
+    /// With the spec that it has now.
+    was_ready: bool,
     pub updated: u32,
     /// Out of date, and kept so by `strategy` or `partition`.
     pub held: u32,
@@ -48,7 +50,12 @@ impl<'a> Summary<'a> {
         staying: &'a [&'a NodeInstance],
     ) -> Self {
         let pins = config.status.as_ref().map(|status| status.pins.clone()).unwrap_or_default();
+        let was_ready = config.status.as_ref().is_some_and(|status| {
+            status.observed_generation == config.metadata.generation
+                && status.conditions.holds(ConditionType::Ready)
+        });
         Self {
+            was_ready,
             snapshot,
             all,
             unmoved: None,
@@ -79,7 +86,9 @@ impl<'a> Summary<'a> {
         let obstacles = self.staying.iter().filter_map(|instance| {
             let (cause, is_final) = match update::next_failure(instance) {
                 Some(failure) => failure,
-                None if instance.holds(ConditionType::Ready) => {
+                None if instance.holds(ConditionType::Ready)
+                    || self.was_ready && stays_ready(instance) =>
+                {
                     (nodes::why_not_ready(self.snapshot, instance)?, false)
                 }
                 // A failed VM whose replacement is being fetched is on its way to being mended.
@@ -109,7 +118,12 @@ impl<'a> Summary<'a> {
             );
             let routine = matches!(
                 cause.reason,
-                Reason::Pending | Reason::Fetching | Reason::Starting | Reason::Initializing
+                Reason::Pending
+                    | Reason::Moving
+                    | Reason::Restoring
+                    | Reason::Fetching
+                    | Reason::Starting
+                    | Reason::Initializing
             );
             Some(((is_final || stuck, !routine), instance, cause))
         });
@@ -175,6 +189,15 @@ impl<'a> Summary<'a> {
     }
 }
 
+/// Its host has yet to answer a change that leaves its VM alone, such as a backup's start or end.
+fn stays_ready(instance: &NodeInstance) -> bool {
+    let NodeInstanceSpec { vm, incarnation, .. } = &instance.spec;
+    let is_its_vm = instance.built().zip(vm.as_ref()).is_some_and(|(built, vm)| {
+        (&built.revision, &built.incarnation) == (&vm.revision, incarnation)
+    });
+    is_its_vm && !instance.is_leaving() && instance.phase() == Phase::Ready
+}
+
 pub(crate) fn report(builder: &mut PlanBuilder, config: &NodeConfig, summary: Summary) {
     let (now, wanted) = (builder.now, config.settings().replicas.0);
     let mut conditions = config.status.as_ref().map(|s| s.conditions.clone()).unwrap_or_default();
@@ -195,6 +218,9 @@ pub(crate) fn report(builder: &mut PlanBuilder, config: &NodeConfig, summary: Su
     warn(&mut conditions, ConditionType::Spread, false, summary.imbalance, now);
     let deletion = storage::pending_deletion(builder.snapshot, summary.all);
     warn(&mut conditions, ConditionType::VolumeDeletionPending, true, deletion, now);
+    let backups = backups::plan(builder, config, summary.staying);
+    let is_backed_up = backups.as_ref().is_some_and(|cause| cause.reason == Reason::Ready);
+    warn(&mut conditions, ConditionType::BackedUp, is_backed_up, backups, now);
     let moving =
         summary.all.iter().filter(|one| builder.snapshot.is_on_a_drained_host(one)).count();
     match summary.unmoved {

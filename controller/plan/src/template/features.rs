@@ -23,6 +23,8 @@ impl Features {
             (has_probe, Feature::Probes, "probes"),
             (settings.node_networks().next().is_some(), Feature::NodeNetworks, "NodeNetworks"),
             (adopts, Feature::VolumeAdoption, "adopting volumes"),
+            (settings.backup.is_some(), Feature::Backups, "backups"),
+            (settings.cpu_model.is_some(), Feature::Moves, "cpuModel"),
         ];
         let needed = all.into_iter().filter(|(is_needed, ..)| *is_needed);
         Self(needed.map(|(_, feature, name)| (feature, name)).collect())

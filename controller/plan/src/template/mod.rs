@@ -8,10 +8,11 @@ mod size;
 use std::collections::BTreeMap;
 
 use nodeboot_api::{
-    Artifact, Attachment, Cause, Container, Digest, ExposureSpec, Interface, Key, NodeConfig,
-    NodeInstance, OnForeignData, OnSecretChange, PRIVILEGED_LABEL, Payload, Pin, Pinned,
-    REPLACE_ANNOTATION, Reason, Sealed, Shape, Vm, VmContainer, VmStatus, VolumeId, digest_of,
+    Artifact, Attachment, BackupTarget, Cause, Container, Digest, ExposureSpec, Interface, Key,
+    NodeConfig, NodeInstance, OnForeignData, OnSecretChange, PRIVILEGED_LABEL, Payload, Pin,
+    Pinned, REPLACE_ANNOTATION, Reason, Sealed, Shape, Vm, VmContainer, VmStatus, VolumeId,
 };
+use serde::Serialize;
 
 use self::features::Features;
 use crate::{
@@ -161,6 +162,10 @@ impl<'a> Template<'a> {
             Attachment {
                 adopt_from: self.adoptions.get(&id.key()).map(|from| from.site.clone()),
                 name: id.name,
+                restore: volume
+                    .restore
+                    .clone()
+                    .filter(|_| !record.is_some_and(|one| one.has_existed())),
                 size: volume.size,
                 // Data is never moved: a volume stays in the pool that it was made in.
                 pool: record
@@ -172,6 +177,7 @@ impl<'a> Template<'a> {
         });
         Shape {
             cpus: settings.cpus.0,
+            cpu_model: settings.cpu_model.clone(),
             memory: settings.memory(),
             disk: settings.disk,
             volumes: attachments.collect(),
@@ -291,10 +297,10 @@ impl<'a> Template<'a> {
             );
             payload
         };
-        let sealed = self.sealed(
+        let sealed = seal(
             builder,
             host_key,
-            &self.resolved.values,
+            (&self.resolved.values, &self.resolved.credentials),
             alike.map(|vm| &vm.sealed),
             payload,
         )?;
@@ -330,6 +336,27 @@ impl<'a> Template<'a> {
         })
     }
 
+    /// Where a host is to back its instance up. `earlier` is not sealed again if it is still right.
+    pub fn backup(
+        &self,
+        builder: &PlanBuilder,
+        host_key: &str,
+        earlier: Option<&BackupTarget>,
+    ) -> Result<Option<Box<BackupTarget>>, Cause> {
+        let Some((policy, (payload, digest))) =
+            self.config.settings().backup.as_ref().zip(self.resolved.backup.as_ref())
+        else {
+            return Ok(None);
+        };
+        let earlier = earlier.map(|target| &target.sealed).into_iter();
+        let sealed = seal(builder, host_key, ("", digest), earlier, || payload)?;
+        Ok(Some(Box::new(BackupTarget {
+            repository: policy.repository.clone(),
+            keep: policy.keep,
+            sealed,
+        })))
+    }
+
     /// The files' credentials alone, for a host that is to run no VM of them.
     pub fn credentials(
         &self,
@@ -347,36 +374,31 @@ impl<'a> Template<'a> {
             payload
         };
         let needed = !self.resolved.credentials.is_empty();
-        needed.then(|| self.sealed(builder, host_key, "", earlier.into_iter(), payload)).transpose()
+        let digests = ("", self.resolved.credentials.as_str());
+        needed.then(|| seal(builder, host_key, digests, earlier.into_iter(), payload)).transpose()
     }
+}
 
-    fn sealed<'s>(
-        &self,
-        builder: &PlanBuilder,
-        host_key: &str,
-        values: &str,
-        mut earlier: impl Iterator<Item = &'s Sealed>,
-        payload: impl FnOnce() -> Payload,
-    ) -> Result<Sealed, Cause> {
-        let (recipient, credentials) =
-            (digest_of([host_key])[..12].to_owned(), &self.resolved.credentials);
-        let is_current = |one: &&Sealed| {
-            one.recipient == recipient && one.values == values && one.credentials == *credentials
-        };
-        if let Some(sealed) = earlier.find(is_current) {
-            return Ok(sealed.clone());
-        }
-        let ciphertext =
-            builder.crypto.seal(host_key, &references::plaintext(&payload())?).map_err(|why| {
-                Cause::new(Reason::HostError, format!("its host's key is unusable: {why}"))
-            })?;
-        Ok(Sealed {
-            recipient,
-            values: values.to_owned(),
-            credentials: credentials.clone(),
-            ciphertext,
-        })
+/// Takes one of `earlier` if it has the same recipient, and the same digests of its content.
+fn seal<'s, T: Serialize>(
+    builder: &PlanBuilder,
+    host_key: &str,
+    (values, credentials): (&str, &str),
+    mut earlier: impl Iterator<Item = &'s Sealed>,
+    payload: impl FnOnce() -> T,
+) -> Result<Sealed, Cause> {
+    let recipient = Sealed::recipient_of(host_key);
+    let is_current = |one: &&Sealed| {
+        one.recipient == recipient && one.values == values && one.credentials == credentials
+    };
+    if let Some(sealed) = earlier.find(is_current) {
+        return Ok(sealed.clone());
     }
+    let ciphertext =
+        builder.crypto.seal(host_key, &references::plaintext(&payload())?).map_err(|why| {
+            Cause::new(Reason::HostError, format!("its host's key is unusable: {why}"))
+        })?;
+    Ok(Sealed { recipient, values: values.into(), credentials: credentials.into(), ciphertext })
 }
 
 fn pinned(from: &Artifact, digest: Option<&Digest>) -> Pinned {

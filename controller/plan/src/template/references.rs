@@ -2,8 +2,8 @@
 
 use k8s_openapi::ByteString;
 use nodeboot_api::{
-    Artifact, Cause, ContainerPayload, Credentials, EnvVar, Key, KeyRef, Kind, NodeConfig, Payload,
-    Reason, Variable, decode_init_file, digest_of,
+    Artifact, BackupPayload, BackupPolicy, Cause, ContainerPayload, Credentials, EnvVar, Key,
+    KeyRef, Kind, NodeConfig, Payload, Reason, Variable, decode_init_file, digest_of,
 };
 
 use crate::Snapshot;
@@ -14,6 +14,8 @@ pub(crate) struct Resolved {
     pub values: String,
     /// Changes when credentials do. Empty if there are none.
     pub credentials: String,
+    /// With a digest that changes when it does.
+    pub backup: Option<(BackupPayload, String)>,
 }
 
 /// Secret values and, as salt, their objects' UIDs, which those who may not read them cannot see.
@@ -53,6 +55,8 @@ pub(crate) fn resolve(snapshot: &Snapshot, config: &NodeConfig) -> Result<Resolv
         })
     });
     let containers = containers.collect::<Result<_, Cause>>()?;
+    let backup =
+        fields.settings.backup.as_ref().map(|policy| backup(snapshot, &key, policy)).transpose()?;
     let payload = Payload {
         init_file: fields.init_file.as_deref().map(decode_init_file).map(ByteString),
         variables: variables(&fields.env_vars)?,
@@ -66,10 +70,35 @@ pub(crate) fn resolve(snapshot: &Snapshot, config: &NodeConfig) -> Result<Resolv
         )?,
         namespace: key.namespace,
     };
-    Ok(Resolved { payload, values: values.finish(), credentials: credentials.finish() })
+    Ok(Resolved { payload, values: values.finish(), credentials: credentials.finish(), backup })
 }
 
-pub(crate) fn plaintext(payload: &Payload) -> Result<Vec<u8>, Cause> {
+fn backup(
+    snapshot: &Snapshot,
+    config: &Key,
+    policy: &BackupPolicy,
+) -> Result<(BackupPayload, String), Cause> {
+    /// Every instance carries it, and the controller keeps it in memory.
+    const LARGEST: usize = 8 << 10;
+    let (holder, mut fingerprint) =
+        (config.sibling(&policy.secret_ref.name), Fingerprint::default());
+    let credentials = read_secret(snapshot, &holder, &mut fingerprint)?;
+    let payload = BackupPayload { namespace: config.namespace.clone(), credentials };
+    if payload.password().is_none() {
+        return Err(missing(format!(
+            "backup needs the key `password`, which Secret {holder} lacks"
+        )));
+    }
+    if plaintext(&payload)?.len() > LARGEST {
+        let message = format!(
+            "Secret {holder} is over the limit of 8 KiB for backup\nhint: give it one of its own"
+        );
+        return Err(Cause::new(Reason::Invalid, message));
+    }
+    Ok((payload, fingerprint.finish()))
+}
+
+pub(crate) fn plaintext(payload: &impl serde::Serialize) -> Result<Vec<u8>, Cause> {
     serde_json::to_vec(payload).map_err(|error| Cause::new(Reason::Invalid, error))
 }
 
@@ -136,8 +165,15 @@ fn credentials_for(
     else {
         return Ok(Credentials::default());
     };
-    let holder = config.sibling(&reference.name);
-    let secret = snapshot.objects.secrets.get(&holder);
+    read_secret(snapshot, &config.sibling(&reference.name), fingerprint)
+}
+
+fn read_secret(
+    snapshot: &Snapshot,
+    holder: &Key,
+    fingerprint: &mut Fingerprint,
+) -> Result<Credentials, Cause> {
+    let secret = snapshot.objects.secrets.get(holder);
     let secret = secret
         .ok_or_else(|| missing(format!("secretRef names Secret {holder}, which does not exist")))?;
     let credentials = Credentials::of(secret);

@@ -1,6 +1,7 @@
 //! The planner, against hosts that do at once what they are told.
 
 mod applications;
+mod backups;
 mod cluster;
 mod crypto;
 mod exposures;
