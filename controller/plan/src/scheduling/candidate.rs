@@ -25,6 +25,10 @@ impl Candidate<'_> {
             .find(|one| one.instance == *instance && one.site == snapshot.settings.site)
     }
 
+    pub fn has_stale_copy(&self, instance: &Key) -> bool {
+        self.host.spec.stale_copies.iter().any(|copy| copy.instance == *instance)
+    }
+
     /// A host that does not say what it has finds out for itself.
     pub fn lacks<'i>(
         &self,
@@ -38,6 +42,9 @@ impl Candidate<'_> {
         let (settings, room) = (template.config.settings(), self.status.room.as_ref()?);
         if !settings.containers.is_empty() && room.lacks_container_runtime {
             return Some(("with no container runtime (crun)", ""));
+        }
+        if settings.cpu_model.as_ref().is_some_and(|model| !room.cpu_models.contains(model)) {
+            return Some(("without its cpuModel", ""));
         }
         if settings.firmware == Firmware::Uefi && !room.uefi {
             return Some(("with no UEFI firmware", ""));

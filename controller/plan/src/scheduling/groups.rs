@@ -38,13 +38,17 @@ pub(crate) fn all<'a>(snapshot: &'a Snapshot, selection: &Selection) -> BTreeMap
         };
         let replicas = (0..settings.replicas.0)
             .filter_map(|ordinal| snapshot.objects.instances.get(&config.instance_key(ordinal)));
-        let mut hosts = replicas.map(|one| one.spec.moving_to.as_deref().unwrap_or(&one.spec.host));
+        let mut hosts = replicas.map(|one| {
+            let elsewhere =
+                one.spec.moving_to.as_deref().filter(|_| one.spec.incoming_move().is_none());
+            elsewhere.unwrap_or(&one.spec.host)
+        });
         group.host = group.host.or_else(|| hosts.find(can_keep));
     }
     groups
 }
 
-/// A VM of the same group and host that has volumes. It cannot move, so neither may the rest.
+/// A VM of the same group and host that has volumes. Its move may fail, so the rest wait for it.
 pub(crate) fn immovable_member(
     snapshot: &Snapshot,
     config: &NodeConfig,

@@ -46,6 +46,15 @@ impl Load {
         load
     }
 
+    /// What [`Self::of_vm`] leaves out.
+    pub fn of_recorded_volumes(snapshot: &Snapshot, instance: &Key, shape: &Shape) -> Self {
+        let mut load = Self::default();
+        for record in shape.volumes.iter().filter_map(|one| snapshot.volume(instance, &one.name)) {
+            load += &Self::of_volume(&record.spec.pool, record.spec.size.0);
+        }
+        load
+    }
+
     /// How much more this is than `other`, in each thing where it is more.
     pub fn beyond(mut self, other: &Self) -> Self {
         self.cpus = self.cpus.saturating_sub(other.cpus);

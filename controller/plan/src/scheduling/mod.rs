@@ -9,9 +9,10 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+use kube::ResourceExt;
 use nodeboot_api::{
     Availability, Cause, Key, NodeConfig, NodeHost, NodeInstance, Reason, Settings, Shape, Spread,
-    VolumeId,
+    StoredVolume, VolumeId,
 };
 
 use self::{
@@ -33,6 +34,16 @@ pub(crate) struct Scheduler<'a> {
     groups: BTreeMap<Key, Group<'a>>,
     has_bookings: bool,
     has_read_bookings: bool,
+}
+
+/// One VM that needs a host.
+struct Request<'r> {
+    ordinal: u32,
+    wanted: Load,
+    /// It takes over an orphan, which has its room already.
+    adopts: bool,
+    with_image: &'r BTreeSet<&'r str>,
+    refusal: &'r dyn Fn(&Candidate) -> Option<&'static str>,
 }
 
 /// How many replicas of one NodeConfig each host has.
@@ -95,6 +106,9 @@ impl<'a> Scheduler<'a> {
                 load += &Load::of_vm(snapshot, key, &built.shape).beyond(&load);
             }
             hosts_of(instance).for_each(|host| self.book(host, &load));
+            if let Some(host) = &instance.spec.moving_to {
+                self.book(host, &Load::of_recorded_volumes(snapshot, key, &vm.shape));
+            }
         }
         for (key, Booking { host, shape, .. }) in snapshot.writes.bookings() {
             let stored = snapshot
@@ -200,17 +214,70 @@ impl<'a> Scheduler<'a> {
         siblings: &mut Siblings<'a>,
         with_image: &BTreeSet<&str>,
     ) -> Result<&'a str, Cause> {
-        self.load_bookings();
-        let (key, settings) = (template.config.instance_key(ordinal), template.config.settings());
+        let key = template.config.instance_key(ordinal);
         let wanted = Load::of_vm(self.snapshot, &key, &template.shape(self.snapshot, ordinal));
-        let (matching, revision) = (self.matching(settings, siblings), template.revision(ordinal));
-        let interfaces = revision::interfaces(settings, ordinal);
-        let has_leases = interfaces.iter().any(|one| one.node_network);
+        self.load_bookings();
         let (home, adopts) = match self.orphans_host(&key) {
             Some(host) => (Some(host), true),
             None => (self.volumes_host(template, &key)?, false),
         };
+        let refusal = |one: &Candidate| {
+            home.is_some_and(|home| home != one.host.name_any()).then_some("without its data")
+        };
+        self.choose(
+            template,
+            siblings,
+            &Request { ordinal, wanted, adopts, with_image, refusal: &refusal },
+        )
+    }
 
+    /// The same for a VM that brings its disks along.
+    pub fn place_moved(
+        &mut self,
+        template: &Template,
+        instance: &NodeInstance,
+        siblings: &mut Siblings<'a>,
+        refusal: &dyn Fn(&NodeHost) -> Option<&'static str>,
+    ) -> Result<&'a str, Cause> {
+        let (snapshot, key, ordinal) = (self.snapshot, Key::of(instance), instance.spec.ordinal);
+        let shape = instance.spec.vm.as_ref().map(|vm| vm.shape.clone()).unwrap_or_default();
+        let mut wanted = Load::of_vm(snapshot, &key, &shape);
+        wanted += &Load::of_recorded_volumes(snapshot, &key, &shape);
+        self.load_bookings();
+        let refusal = |one: &Candidate| {
+            let is_its = |stored: &StoredVolume| {
+                stored.id.instance == key
+                    && stored.id.site == snapshot.settings.site
+                    && shape.volumes.iter().any(|own| own.name == stored.id.name)
+            };
+            let has_a_copy =
+                one.orphan(snapshot, &key).is_some() || one.status.volumes.iter().any(is_its);
+            refusal(one.host).or(has_a_copy.then_some("with an older copy of it"))
+        };
+        self.choose(
+            template,
+            siblings,
+            &Request {
+                ordinal,
+                wanted,
+                adopts: false,
+                with_image: &BTreeSet::new(),
+                refusal: &refusal,
+            },
+        )
+    }
+
+    fn choose(
+        &mut self,
+        template: &Template,
+        siblings: &mut Siblings<'a>,
+        request: &Request,
+    ) -> Result<&'a str, Cause> {
+        let &Request { ordinal, ref wanted, adopts, with_image, .. } = request;
+        let (key, settings) = (template.config.instance_key(ordinal), template.config.settings());
+        let (matching, revision) = (self.matching(settings, siblings), template.revision(ordinal));
+        let interfaces = revision::interfaces(settings, ordinal);
+        let has_leases = interfaces.iter().any(|one| one.node_network);
         let group_key = groups::key(template.config);
         let group =
             group_key.as_ref().and_then(|key| self.groups.get(key)).copied().unwrap_or_default();
@@ -225,7 +292,8 @@ impl<'a> Scheduler<'a> {
                 || candidate.host.spec.tombstones.iter().any(|tombstone| tombstone.instance == key);
             let is_crowded = settings.spread == Spread::Required && replicas_here > 0;
             let when = |holds: bool, why| holds.then_some((why, ""));
-            let refusal = when(home.is_some_and(|home| home != *name), "without its data")
+            let refusal = (request.refusal)(candidate)
+                .map(|why| (why, ""))
                 .or(candidate.closed.map(|why| (why, "")))
                 .or_else(|| matching.refusal(candidate))
                 .or_else(|| {
@@ -236,6 +304,10 @@ impl<'a> Scheduler<'a> {
                             "without the rest of its placementGroup",
                         ))
                         .or(when(holds_superseded_vm, "holding its superseded VM"))
+                        .or(when(
+                            candidate.has_stale_copy(&key),
+                            "still deleting an older copy of it",
+                        ))
                         .or(when(is_crowded, "running another replica"))
                         .or_else(|| wanted.shortage(candidate.status, &candidate.booked));
                     for_a_new_vm.filter(|_| !adopts)
@@ -255,7 +327,7 @@ impl<'a> Scheduler<'a> {
             best = best.max(Some((score, free, Reverse(*name))));
         }
         let Some((_, _, Reverse(name))) = best else { return Err(unschedulable(&refusals)) };
-        self.book(name, &wanted);
+        self.book(name, wanted);
         group_key
             .and_then(|key| self.groups.get_mut(&key))
             .into_iter()
@@ -333,6 +405,7 @@ impl<'a> Scheduler<'a> {
                 let has_it = |(name, candidate): &(&&str, &Candidate)| {
                     to_adopt == Some(**name)
                         || candidate.status.volumes.iter().any(|stored| stored.id == id)
+                            && !candidate.has_stale_copy(instance)
                 };
                 home = home.or(self.hosts.iter().find(has_it).map(|(name, _)| *name));
                 continue;
@@ -340,7 +413,7 @@ impl<'a> Scheduler<'a> {
             let (key, host) = (id.key(), record.spec.host.as_str());
             if !self.hosts.contains_key(host) {
                 let message = format!(
-                    "its volume is on {host}, which is gone; delete NodeVolume {key} to start with an empty one"
+                    "its volume is on {host}, which is gone\nhint: to get it from a backup, give the volume `restore: latest` and then delete NodeVolume {key}; without `restore` that gives an empty one"
                 );
                 return Err(Cause::new(Reason::VolumeLost, message));
             }

@@ -32,6 +32,7 @@ pub(crate) fn adoptions(
         let (key, name) = (id.key(), id.qualified_name());
         let message = match (declared.on_foreign_data, found.get(&key)) {
             (OnForeignData::Ignore, _) => continue,
+            _ if declared.restore.is_some() => continue,
             (OnForeignData::Adopt, None) => {
                 found.insert(key, Adoption { host: host.to_owned(), site: id.site.clone() });
                 continue;

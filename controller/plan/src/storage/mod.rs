@@ -22,6 +22,10 @@ use crate::{
 pub(crate) fn plan(builder: &mut PlanBuilder) {
     let snapshot = builder.snapshot;
     let instances = builder.selection.of(Kind::NodeInstance, &snapshot.objects.instances);
+    for (key, instance) in &instances {
+        builder.focus_on(Kind::NodeInstance, key);
+        follow(builder, instance);
+    }
     for (key, instance) in
         instances.into_iter().filter(|(_, one)| !one.is_leaving() || lacks_a_record(snapshot, one))
     {
@@ -52,6 +56,33 @@ pub(crate) fn lacks_a_record(snapshot: &Snapshot, instance: &NodeInstance) -> bo
         && snapshot.has_host(&instance.spec.host)
         && !kubernetes.uninstalling
         && !kubernetes.terminating.contains(&key.namespace)
+}
+
+/// The records of the volumes that its VM has, where they name another host.
+fn recorded_elsewhere<'a>(
+    snapshot: &'a Snapshot,
+    instance: &NodeInstance,
+) -> impl Iterator<Item = &'a NodeVolume> {
+    let attached = instance.built().into_iter().flat_map(|built| &built.shape.volumes);
+    let records = attached.filter_map(move |one| snapshot.volume(&Key::of(instance), &one.name));
+    records.filter(|record| record.spec.host != instance.spec.host)
+}
+
+pub(crate) fn are_recorded_on_its_host(snapshot: &Snapshot, instance: &NodeInstance) -> bool {
+    recorded_elsewhere(snapshot, instance).next().is_none()
+}
+
+/// A volume is where the VM that has it is: after a move, or when a restored etcd has missed one.
+fn follow(builder: &mut PlanBuilder, instance: &NodeInstance) {
+    let snapshot = builder.snapshot;
+    for volume in recorded_elsewhere(snapshot, instance) {
+        let status = snapshot.host(&instance.spec.host).and_then(|host| host.status.as_ref());
+        if status.is_some_and(|status| status.volumes.iter().any(|stored| stored.id == volume.id()))
+        {
+            let spec = NodeVolumeSpec { host: instance.spec.host.clone(), ..volume.spec.clone() };
+            builder.push(Write::Update(NodeVolume { spec, ..volume.clone() }.into()));
+        }
+    }
 }
 
 fn deleted_at(volume: &NodeVolume) -> Option<Timestamp> {
