@@ -80,9 +80,10 @@ pub(crate) fn report_unplaced(builder: &mut PlanBuilder, instance: &NodeInstance
 
 /// Whether its VM has been destroyed, or is out of reach for good.
 fn has_no_vm(builder: &mut PlanBuilder, instance: &NodeInstance) -> bool {
-    instance.holds(ConditionType::Destroyed)
-        || liveness::is_gone(builder, &instance.spec.host)
-        || builder.snapshot.is_superseded(instance)
+    instance.spec.current_move.is_none()
+        && (instance.holds(ConditionType::Destroyed)
+            || liveness::is_gone(builder, &instance.spec.host)
+            || builder.snapshot.is_superseded(instance))
 }
 
 /// Destroys a replica that is not to come back. Until its VM is gone the user may still take that
@@ -101,6 +102,8 @@ pub(crate) fn retire<'a>(
 pub(crate) fn destroy<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInstance) {
     if builder.snapshot.kubernetes.uninstalling {
         abandon(builder, instance);
+    } else if instance.spec.current_move.is_some() {
+        // Until that is over, it is not known which host has the VM.
     } else if has_no_vm(builder, instance) {
         write_off(builder, instance);
     } else if instance.spec.state != State::Absent
@@ -135,6 +138,9 @@ fn abandon(builder: &mut PlanBuilder, instance: &NodeInstance) {
 
 /// Abandons it once its host's spec says so, as the host itself may be slow to report the orphan.
 pub(crate) fn orphan(builder: &mut PlanBuilder, instance: &NodeInstance) {
+    if instance.spec.current_move.is_some() && !builder.snapshot.kubernetes.uninstalling {
+        return;
+    }
     let key = Key::of(instance);
     let host = builder.snapshot.host(&instance.spec.host).filter(|_| instance.spec.vm.is_some());
     let is_noted = host.is_none_or(|host| host.spec.left_behind.contains(&key));

@@ -3,6 +3,7 @@
 mod creation;
 pub(crate) mod instances;
 mod moves;
+mod remaking;
 mod status;
 pub(crate) mod update;
 
@@ -112,7 +113,7 @@ pub(crate) fn plan<'a>(
         planner.builder.plan_again();
     }
     all.iter().for_each(|instance| planner.supersede_if_lost(instance));
-    moving.iter().for_each(|instance| planner.finish_move(instance));
+    moving.iter().for_each(|instance| planner.finish_remaking(instance));
     planner.roll_out(&staying);
     planner.create(&staying);
     planner.prewarm();

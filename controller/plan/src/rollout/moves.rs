@@ -1,91 +1,217 @@
-//! Makes an instance anew on another host: off one that is drained, or one that is lost.
+//! Begins a move, for a NodeOperation or for a drain.
 //!
-//! A drain takes three writes. `movingTo` reserves its resources and has that host fetch the files.
-//! `state: Absent` follows once they are there and the budget allows. When the VM is destroyed,
-//! the same instance is bound to its new host.
+//! `movingTo` reserves room on the target and has it fetch the image. Then `move` and `operation`
+//! set the source to work, and the planner's `moves` takes it from there.
+
+use std::time::Duration;
 
 use kube::ResourceExt;
-use nodeboot_api::{Cause, ConditionType, Key, NodeInstance, OnHostLoss, Reason, State, Tombstone};
+use nodeboot_api::{
+    Cause, ConditionType, Feature, Key, Move, MoveMode, MoveOptions, NodeHost, NodeInstance,
+    NodeOperation, NodeOperationSpec, OperationAction, OperationPhase, OperationRequest,
+    PRIVILEGED_LABEL, Reason,
+};
 
-use super::{ConfigPlanner, instances};
-use crate::{Write, liveness, nodes, scheduling::groups};
+use super::ConfigPlanner;
+use crate::{
+    builder::PlanBuilder,
+    images::{prewarm, sharing},
+    operations,
+};
+
+/// A drain tries again this long after a move has failed.
+const RETRY_AFTER: Duration = Duration::from_secs(60);
+
+/// The instance's NodeOperations that are moves, oldest first.
+pub(super) fn moves_of<'a>(
+    builder: &PlanBuilder<'a>,
+    instance: &NodeInstance,
+) -> Vec<&'a NodeOperation> {
+    builder.operations_of(&Key::of(instance)).filter(|one| one.spec.relocate.is_some()).collect()
+}
+
+/// Why its VM cannot move between these hosts while it runs, if it cannot.
+fn why_not_live(instance: &NodeInstance, from: &NodeHost, to: &NodeHost) -> Option<&'static str> {
+    let interfaces = instance.spec.vm.iter().flat_map(|vm| &vm.interfaces);
+    let [one, other] = [from, to].map(|host| {
+        host.status
+            .as_ref()
+            .map(|status| (&status.virt_type, status.room.as_ref().map(|room| &room.cpu)))
+    });
+    let has_a_model = instance.built().is_some_and(|built| built.shape.cpu_model.is_some());
+    if interfaces.into_iter().any(|one| !one.node_network && !one.bridged) {
+        Some("whose libvirt network would give it another address (use a NodeNetwork)")
+    } else if !from.has(Feature::LiveMoves) || !to.has(Feature::LiveMoves) {
+        Some("where live moves are off, there or on its own host")
+    } else if one.map(|one| one.0) != other.map(|other| other.0) {
+        Some("where only one of the two hosts has KVM")
+    } else {
+        (one != other && !has_a_model).then_some("with another CPU (set cpuModel)")
+    }
+}
 
 impl<'a> ConfigPlanner<'_, 'a> {
-    /// Gives the host that an instance on a drained one is to move to, with its resources reserved.
-    pub fn destination(&mut self, instance: &'a NodeInstance) -> Result<&'a str, Cause> {
-        let attached = instance.spec.vm.iter().flat_map(|vm| &vm.shape.volumes).count();
-        let anchor = groups::immovable_member(
-            self.builder.snapshot,
-            self.template.config,
-            &instance.spec.host,
-        );
-        let chosen = match instance.spec.moving_to.as_deref() {
-            _ if attached + self.template.config.settings().volumes.len() > 0 => {
-                Err("it has volumes, which cannot move; put the host in Maintenance instead".into())
-            }
-            _ if let Some(anchor) = anchor => Err(format!(
-                "it must stay with {anchor}, whose volumes cannot move; put the host in Maintenance instead"
-            )),
-            Some(host) if self.scheduler.is_open(host) => Ok(host),
-            _ => self.place(instance.spec.ordinal).map_err(|cause| cause.message),
+    /// Takes the move that is the instance's current operation a step on. False if there is none.
+    pub fn begin_move(&mut self, instance: &'a NodeInstance, changed: &mut NodeInstance) -> bool {
+        let is_current = |one: &&NodeOperation| {
+            one.phase() == OperationPhase::Running && operations::is_bound_to(one, instance)
         };
-        let host = chosen.map_err(|why: String| {
-            let (key, host) = (Key::of(instance), &instance.spec.host);
-            Cause::new(Reason::DrainBlocked, format!("{key} cannot leave {host}: {why}"))
+        let current = moves_of(self.builder, instance).into_iter().find(is_current);
+        let Some((uid, options)) =
+            current.and_then(|one| one.uid().zip(one.spec.relocate.as_ref()))
+        else {
+            return false;
+        };
+        let progress = match self.order(instance, &uid, options, changed) {
+            Ok(doing) => (OperationPhase::Running, 0, Cause::new(Reason::Moving, doing)),
+            Err(cause) => (OperationPhase::Failed, 0, cause),
+        };
+        self.builder.move_progress.insert(uid, progress);
+        true
+    }
+
+    /// Says what is being done.
+    fn order(
+        &mut self,
+        instance: &'a NodeInstance,
+        uid: &str,
+        options: &MoveOptions,
+        changed: &mut NodeInstance,
+    ) -> Result<String, Cause> {
+        let (snapshot, namespace) = (self.builder.snapshot, Key::of(instance).namespace);
+        if options.to.is_some() && !snapshot.is_privileged(&namespace) {
+            let message =
+                format!("`to` needs the label {PRIVILEGED_LABEL}=true on namespace {namespace}");
+            return Err(Cause::new(Reason::NotPrivileged, message));
+        }
+        if instance.built().is_none() {
+            return Err(Cause::new(Reason::MoveFailed, "it has no VM to move"));
+        }
+        let name = self.target(instance, options)?;
+        (changed.spec.moving_to, changed.spec.next) = (Some(name.into()), None);
+        let hosts = snapshot.host(&instance.spec.host).zip(snapshot.host(name));
+        let (Some((from, to)), Some(peer)) = (hosts, sharing::peer(snapshot, name, false)) else {
+            return Ok(format!("waiting for {name}"));
+        };
+        // Failing that, the source sends it.
+        let files = prewarm::report(to, &Key::of(self.template.config), &self.template.id);
+        let is_current = instance
+            .spec
+            .vm
+            .iter()
+            .any(|vm| vm.revision == self.template.revision(instance.spec.ordinal));
+        if is_current && !files.is_some_and(|files| files.ready || files.failure.is_some()) {
+            return Ok(format!("waiting for {name} to fetch its image"));
+        }
+        let why_cold = why_not_live(instance, from, to).filter(|_| options.mode == MoveMode::Auto);
+        let current = Move {
+            id: uid.into(),
+            from: instance.spec.host.clone(),
+            to: peer,
+            recipient: snapshot.host_key(name).unwrap_or_default().into(),
+            mode: if why_cold.is_some() { MoveMode::Cold } else { options.mode },
+            why_cold: why_cold.map(|why| format!("it goes to a host {why}")).unwrap_or_default(),
+            is_reverted: false,
+        };
+        let request = OperationRequest {
+            uid: uid.into(),
+            action: OperationAction::Move,
+            backup: <_>::default(),
+        };
+        let doing = format!("moving it to {name}{}", crate::moves::manner(&current));
+        (changed.spec.current_move, changed.spec.operation) = (Some(current.into()), Some(request));
+        Ok(doing)
+    }
+
+    /// Chooses a host and reserves room there, unless the one that it has reserved will do.
+    fn target(
+        &mut self,
+        instance: &'a NodeInstance,
+        options: &MoveOptions,
+    ) -> Result<&'a str, Cause> {
+        let snapshot = self.builder.snapshot;
+        let from = snapshot.host(&instance.spec.host).filter(|host| host.has(Feature::Moves));
+        let from = from.ok_or_else(|| {
+            Cause::new(Reason::Unsupported, "its host's daemon is too old for moves")
         })?;
+        let refusal = |to: &NodeHost, must_be_live: bool| {
+            let name = to.name_any();
+            let when = |holds: bool, why| holds.then_some(why);
+            when(name == instance.spec.host, "that has it already")
+                .or(when(options.to.as_ref().is_some_and(|asked| *asked != name), "not asked for"))
+                .or(when(!to.has(Feature::Moves), "with a daemon too old for moves"))
+                .or(when(
+                    to.status
+                        .iter()
+                        .any(|now| now.peer.as_ref().is_none_or(|peer| peer.port.is_none())),
+                    "with no peer port",
+                ))
+                .or(why_not_live(instance, from, to).filter(|_| must_be_live))
+        };
+        let is_fit = |name: &&str| {
+            self.scheduler.is_open(name)
+                && snapshot
+                    .host(name)
+                    .is_some_and(|to| refusal(to, options.mode == MoveMode::Live).is_none())
+        };
+        let reserved = instance.spec.moving_to.as_deref().filter(is_fit);
+        let mut place = |must_be_live| {
+            self.scheduler.place_moved(self.template, instance, &mut self.siblings, &|to| {
+                refusal(to, must_be_live)
+            })
+        };
+        let host = match (reserved, options.mode) {
+            (Some(host), _) => Ok(host),
+            (None, MoveMode::Live) => {
+                place(true).map_err(|cause| Cause::new(Reason::NotLiveMovable, cause.message))
+            }
+            (None, MoveMode::Auto) => place(true).or_else(|_| place(false)),
+            (None, _) => place(false),
+        }?;
         self.destinations.insert(host);
         Ok(host)
     }
 
-    pub fn finish_move(&mut self, instance: &'a NodeInstance) {
-        let (spec, key) = (&instance.spec, Key::of(instance));
-        let destination = spec.moving_to.as_deref().filter(|host| self.scheduler.is_open(host));
-        let (Some(host), Some(old)) = (destination, &spec.vm) else {
-            return instances::destroy(self.builder, instance);
-        };
-        self.destinations.insert(host);
-        if !instance.holds(ConditionType::Destroyed)
-            || self.has_pending_writes
-            || self.template.awaited_lease(self.builder, spec.ordinal).is_some()
-            || !nodes::is_removed(self.builder, instance)
-            || !self.pins.admits(spec.ordinal)
+    /// Reserves a host for an instance on a drained one. Says whether its next move is due.
+    pub fn prepare_drain(
+        &mut self,
+        instance: &'a NodeInstance,
+        changed: &mut NodeInstance,
+    ) -> Result<bool, String> {
+        let earlier = moves_of(self.builder, instance);
+        let status = earlier.last().and_then(|last| last.status.as_ref());
+        if let Some(status) = status.filter(|status| {
+            status.phase == OperationPhase::Failed && status.host == instance.spec.host
+        }) && status
+            .finished_at
+            .as_ref()
+            .is_some_and(|time| !self.builder.has_passed(time.0 + RETRY_AFTER))
         {
-            return;
+            let cause = status
+                .conditions
+                .cause(ConditionType::Complete)
+                .unwrap_or(Reason::MoveFailed.into());
+            return Err(format!("its move has failed, and is tried again: {}", cause.message));
         }
-        let mut moved = instance.clone();
-        (moved.spec.state, moved.spec.moving_to, moved.spec.operation) =
-            (State::Present, None, None);
-        moved.spec.incarnation = spec.incarnation.saturating_add(1);
-        let shape = self.template.shape(self.builder.snapshot, spec.ordinal);
-        if self.scheduler.rebook(host, &key, &old.shape, &shape)
-            && self.bind(&mut moved, host).is_ok()
-        {
-            self.builder.push(Write::Update(moved.into()));
-        } else {
-            instances::destroy(self.builder, instance);
-        }
+        let host = self.target(instance, &MoveOptions::default()).map_err(|cause| cause.message)?;
+        (changed.spec.moving_to, changed.spec.next) = (Some(host.into()), None);
+        Ok(earlier.iter().all(|one| one.phase().is_finished()))
     }
 
-    /// Leaves a tombstone on a lost host, if the NodeConfig asks for that and another host has room.
-    pub fn supersede_if_lost(&mut self, instance: &NodeInstance) {
-        let (snapshot, settings) = (self.builder.snapshot, self.template.config.settings());
-        if settings.on_host_loss == OnHostLoss::Wait {
-            return;
-        }
-        let Some(host) = snapshot.host(&instance.spec.host) else { return };
-        // The NodeConfig may have lost its volumes and addresses since the host last saw it.
-        let is_unique = instance.spec.vm.iter().any(|vm| {
-            !vm.shape.volumes.is_empty() || vm.interfaces.iter().any(|one| one.address.is_some())
-        });
-        let is_wanted = instance.spec.ordinal < settings.replicas.0;
-        if !is_unique
-            && liveness::is_lost(self.builder, host)
-            && !snapshot.is_superseded(instance)
-            && (!is_wanted || self.place(instance.spec.ordinal).is_ok())
-        {
-            let (site, uid) = (instance.spec.site.clone(), instance.uid().unwrap_or_default());
-            let tombstone = Tombstone { site, instance: Key::of(instance), uid };
-            self.builder.host_spec(&instance.spec.host).tombstones.push(tombstone);
-        }
+    pub fn create_move(&mut self, instance: &NodeInstance) {
+        let last = moves_of(self.builder, instance).last().and_then(|last| last.uid());
+        let parts = [
+            instance.uid().unwrap_or_default(),
+            instance.spec.host.clone(),
+            last.unwrap_or_default(),
+        ];
+        let mut spec = NodeOperationSpec::default();
+        spec.relocate = Some(MoveOptions::default());
+        operations::create(
+            self.builder,
+            instance,
+            &format!("move-{}", &nodeboot_api::digest_of(parts)[..8]),
+            spec,
+        );
     }
 }

@@ -5,10 +5,10 @@
 //! `vm` under a higher incarnation.
 
 use nodeboot_api::{
-    Cause, ConditionType, Key, NodeInstance, Phase, Reason, State, Strategy, Update, Vm,
+    Cause, ConditionType, Key, NodeInstance, OnDrain, Phase, Reason, State, Strategy, Update, Vm,
 };
 
-use super::{ConfigPlanner, instances};
+use super::{ConfigPlanner, instances, moves::moves_of};
 use crate::{
     Snapshot, Write,
     builder::PlanBuilder,
@@ -43,6 +43,11 @@ impl<'a> ConfigPlanner<'_, 'a> {
                 self.summary.stale_settings.extend(template.stale_setting(instance));
             }
             self.summary.held += u32::from(held);
+            if let Some(current) = &instance.spec.current_move {
+                // The target keeps the image until the VM has it.
+                self.destinations.insert(&current.to.host);
+                continue;
+            }
             // Passing over one that is half-way would undo what was begun.
             let is_half_way =
                 instance.spec.moving_to.is_some() || nodes::is_draining(snapshot, instance);
@@ -60,6 +65,13 @@ impl<'a> ConfigPlanner<'_, 'a> {
             instances::follow(&mut changed, template.config);
             changed.spec.moving_to = None;
             changed.set_peers(&peers::of(snapshot, template.config, instance));
+            let host_key = snapshot.host_key(&instance.spec.host);
+            let earlier = instance.spec.backup.as_deref();
+            if let Some(Ok(target)) =
+                host_key.map(|key| template.backup(self.builder, key, earlier))
+            {
+                changed.spec.backup = target;
+            }
             let is_frozen = snapshot.host(&instance.spec.host).is_some_and(liveness::is_frozen);
             if !is_frozen && !self.leaves_its_host(instance, &mut budget, &mut changed) {
                 if held {
@@ -107,16 +119,34 @@ impl<'a> ConfigPlanner<'_, 'a> {
         budget: &mut Budget,
         changed: &mut NodeInstance,
     ) -> bool {
+        if self.begin_move(instance, changed) {
+            return true;
+        }
         if !self.builder.snapshot.is_on_a_drained_host(instance) {
             return false;
         }
-        let host = match self.destination(instance) {
-            Ok(host) => host,
-            Err(cause) => {
-                self.summary.unmoved = Some(cause);
-                return false;
-            }
+        let left = match self.template.config.settings().on_drain() {
+            OnDrain::Move => self.prepare_drain(instance, changed).map(|is_due| {
+                if is_due && self.may_take_down(instance, budget, false) {
+                    self.create_move(instance);
+                }
+            }),
+            OnDrain::Replace => self.remake(instance, budget, changed),
         };
+        let Err(why) = left else { return true };
+        let (key, host) = (Key::of(instance), &instance.spec.host);
+        self.summary.unmoved =
+            Some(Cause::new(Reason::DrainBlocked, format!("{key} cannot leave {host}: {why}")));
+        false
+    }
+
+    fn remake(
+        &mut self,
+        instance: &'a NodeInstance,
+        budget: &mut Budget,
+        changed: &mut NodeInstance,
+    ) -> Result<(), String> {
+        let host = self.destination(instance)?;
         (changed.spec.moving_to, changed.spec.next) = (Some(host.to_owned()), None);
         if self
             .builder
@@ -128,7 +158,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
         {
             changed.spec.state = State::Absent;
         }
-        true
+        Ok(())
     }
 
     fn advance(
@@ -256,7 +286,7 @@ fn is_fetched(instance: &NodeInstance, wanted: &Vm) -> bool {
     instance.spec.next.as_deref() == Some(wanted) && next.is_some_and(|next| next.ready)
 }
 
-/// Ready and answering, and its Node too, for `minReady` at least.
+/// Not about to move; and Ready and answering, and its Node too, for `minReady` at least.
 /// An old VM need not answer on a new VM's ports.
 fn is_available(
     builder: &mut PlanBuilder,
@@ -264,6 +294,9 @@ fn is_available(
     need: Required,
     update: &Update,
 ) -> bool {
+    if moves_of(builder, instance).iter().any(|one| !one.phase().is_finished()) {
+        return false;
+    }
     let since = |kind| instance.fresh_status()?.conditions.true_since(kind);
     let answers =
         if need == Required::Nothing { ConditionType::Serving } else { ConditionType::Ready };

@@ -41,14 +41,14 @@ fn a_drain_that_is_called_off_or_blocked_costs_no_vm() {
     fleet.set("a", Drained).plan().set("a", Active).settle();
     assert_eq!(fleet.each(|one| (one.spec.incarnation, one.spec.moving_to.clone())), [(1, None)]);
 
-    let mut fleet = on_a("volumes: [{name: v, size: 1Gi}]");
-    assert_eq!(
-        (fleet.set("a", Drained).settle().hosts(), fleet.reason()),
-        (vec!["a".into()], Reason::Ready)
-    );
-    assert!(
-        fleet.conditions().cause(ConditionType::Moving).unwrap().message.contains("it has volumes")
-    );
+    for (on_drain, why) in [("Replace", "it has volumes"), ("Move", "too old for moves")] {
+        let mut fleet = on_a(&format!("volumes: [{{name: v, size: 1Gi}}], onDrain: {on_drain}"));
+        assert_eq!(
+            (fleet.set("a", Drained).settle().hosts(), fleet.reason()),
+            (vec!["a".into()], Reason::Ready)
+        );
+        assert!(fleet.conditions().cause(ConditionType::Moving).unwrap().message.contains(why));
+    }
 }
 
 #[test]
