@@ -77,6 +77,7 @@ fn of_config(old: &NodeConfig, new: &NodeConfig) -> Vec<PlannedEvent> {
         newly(ConditionType::Serving).filter(|cause| cause.reason == Reason::ProbeFailed),
         newly(ConditionType::VolumeDeletionPending),
         newly(ConditionType::Spread),
+        newly(ConditionType::BackedUp).filter(|cause| cause.reason != Reason::Ready),
     ];
     events.extend(
         warnings.into_iter().flatten().map(|cause| PlannedEvent { is_warning: true, cause }),
@@ -94,7 +95,15 @@ fn of_instance(old: &NodeInstance, new: &NodeInstance) -> Vec<PlannedEvent> {
     let vm = new.vm.as_ref().filter(|_| new.incarnation > old.incarnation);
     let replacing =
         vm.map(|vm| format!("making its VM anew on {}, at revision {}", new.host, vm.revision));
-    Vec::from_iter(replacing.map(|message| event(false, Reason::Replacing, message)))
+    let moved = new.incoming_move().filter(|_| new.host != old.host);
+    let moved = moved.map(|one| {
+        event(false, Reason::Moving, format!("it is handed over from {} to {}", one.from, new.host))
+    });
+    replacing
+        .map(|message| event(false, Reason::Replacing, message))
+        .into_iter()
+        .chain(moved)
+        .collect()
 }
 
 fn of_volume(old: &NodeVolume, new: &NodeVolume) -> Vec<PlannedEvent> {

@@ -17,10 +17,12 @@ mod nodes;
 mod operations;
 mod peers;
 
+mod backups;
 mod exposures;
 mod storage;
 
 mod hosts;
+mod moves;
 mod template;
 
 mod images;

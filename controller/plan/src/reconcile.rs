@@ -14,7 +14,7 @@ use crate::{
     images::sharing::Sharing,
     liveness,
     model::snapshot::{ByConfig, by_config},
-    networks, nodes, operations, rollout,
+    moves, networks, nodes, operations, rollout,
     scheduling::Scheduler,
     storage,
 };
@@ -36,6 +36,8 @@ pub(crate) fn reconcile_selection(
     liveness::plan(&mut builder);
     // Before instances go, so that no volume is left without its record.
     storage::plan(&mut builder);
+    // Before any other write to an instance.
+    moves::plan(&mut builder);
     networks::plan(&mut builder);
     plan_configs(&mut builder, &by_config);
     for (key, application) in selection.of(Kind::Application, &objects.applications) {

@@ -6,8 +6,10 @@ mod throttle;
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use jiff::Timestamp;
-use kube::{Resource, core::ObjectMeta};
-use nodeboot_api::{Cause, FINALIZER, Key, Kind, NodeHostSpec, NodeInstance, Object};
+use kube::{Resource, ResourceExt, core::ObjectMeta};
+use nodeboot_api::{
+    Cause, FINALIZER, Key, Kind, NodeHostSpec, NodeInstance, NodeOperation, Object, OperationPhase,
+};
 use nodeboot_trust::Crypto;
 
 use self::{
@@ -32,6 +34,10 @@ pub(crate) struct PlanBuilder<'a> {
     pub addresses: BTreeMap<Key, BTreeMap<String, Result<Ipv4Addr, Cause>>>,
     /// By Node, the first thing that this plan found to do to it.
     pub node_actions: BTreeMap<&'a str, Option<ClusterAction>>,
+    /// By instance, the selected NodeOperations that are not being deleted, oldest first.
+    pub operations: BTreeMap<Key, Vec<&'a NodeOperation>>,
+    /// By UID, what this plan has found of the NodeOperations that are moves.
+    pub move_progress: BTreeMap<String, (OperationPhase, u8, Cause)>,
     plan: Plan,
     throttle: Throttle<'a>,
     /// What is being planned. Absent in the parts that every plan runs.
@@ -46,7 +52,14 @@ impl<'a> PlanBuilder<'a> {
         now: Timestamp,
         crypto: &'a dyn Crypto,
     ) -> Self {
+        let mut all = selection.of(Kind::NodeOperation, &snapshot.objects.operations);
+        all.retain(|(_, one)| one.metadata.deletion_timestamp.is_none());
+        all.sort_by_key(|(_, one)| one.creation_timestamp());
+        let mut operations = BTreeMap::<Key, Vec<_>>::new();
+        all.into_iter()
+            .for_each(|(_, one)| operations.entry(one.instance_key()).or_default().push(one));
         Self {
+            operations,
             snapshot,
             selection,
             focus: None,
@@ -57,9 +70,14 @@ impl<'a> PlanBuilder<'a> {
             host_specs: BTreeMap::new(),
             addresses: BTreeMap::new(),
             node_actions: BTreeMap::new(),
+            move_progress: BTreeMap::new(),
             plan: Plan::default(),
             throttle: Throttle::new(&snapshot.writes, now),
         }
+    }
+
+    pub fn operations_of(&self, instance: &Key) -> impl Iterator<Item = &'a NodeOperation> {
+        self.operations.get(instance).into_iter().flatten().copied()
     }
 
     /// Timers and writes from here on are this object's.

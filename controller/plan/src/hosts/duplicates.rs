@@ -1,6 +1,7 @@
 //! Stops an orphan whose instance has been made anew on another host, as when a host that was given
 //! up comes back. Both have one MAC and one name. The orphan keeps its disk.
 
+use kube::ResourceExt;
 use nodeboot_api::{ConditionType, NodeHost, Orphan, Tombstone};
 
 use crate::{Snapshot, builder::PlanBuilder};
@@ -33,5 +34,8 @@ fn is_duplicate(snapshot: &Snapshot, host: &NodeHost, orphan: &Orphan) -> bool {
             snapshot.host_key(&instance.spec.host).is_some_and(|key| Some(key) != own_key);
         is_another_machine && instance.holds(ConditionType::Running)
     });
-    orphan.site == snapshot.settings.site && !orphan.superseded && runs_elsewhere
+    !snapshot.is_moving_to(&orphan.instance, &host.name_any())
+        && orphan.site == snapshot.settings.site
+        && !orphan.superseded
+        && runs_elsewhere
 }

@@ -2,7 +2,7 @@
 
 pub(crate) mod duplicates;
 
-use nodeboot_api::{Key, Kind, NetworkId, NodeHost, NodeHostSpec, Prewarm, Tombstone};
+use nodeboot_api::{Key, Kind, MoveCopy, NetworkId, NodeHost, NodeHostSpec, Prewarm, Tombstone};
 
 use crate::{
     Snapshot, Write,
@@ -21,8 +21,11 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
         let (new, discards) =
             (builder.host_specs.remove(&key.name), discards.remove(key.name.as_str()));
         let old = &host.spec;
-        let is_idle =
-            old.discards.is_empty() && old.left_behind.is_empty() && old.tombstones.is_empty();
+        let is_idle = old.discards.is_empty()
+            && old.left_behind.is_empty()
+            && old.tombstones.is_empty()
+            && old.move_tickets.is_empty()
+            && old.stale_copies.is_empty();
         if new.is_none() && discards.is_none() && is_idle && !selection.has(Kind::NodeHost, key) {
             continue;
         }
@@ -34,6 +37,9 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
             discards: discards.unwrap_or_default(),
             left_behind: left_behind(snapshot, host, new.left_behind),
             tombstones: tombstones(snapshot, host, new.tombstones),
+            // Every plan covers every move.
+            move_tickets: new.move_tickets,
+            stale_copies: stale_copies(host, new.stale_copies),
             routes: exposures::merge_routes(builder, host, new.routes),
             prewarm: merge_prewarm(builder, host, new.prewarm),
             networks: merge_networks(builder, host, new.networks),
@@ -130,4 +136,14 @@ fn tombstones(snapshot: &Snapshot, host: &NodeHost, new: Vec<Tombstone>) -> Vec<
             || !host.status.iter().any(|status| status.heeded.contains(&tombstone.uid))
     };
     host.spec.tombstones.iter().filter(is_open).cloned().chain(new).collect()
+}
+
+/// One stays until its host has seen to it.
+fn stale_copies(host: &NodeHost, mut new: Vec<MoveCopy>) -> Vec<MoveCopy> {
+    let is_open =
+        |copy: &&MoveCopy| !host.status.iter().any(|status| status.heeded.contains(&copy.id));
+    new.extend(host.spec.stale_copies.iter().filter(is_open).cloned());
+    new.sort_by(|one, other| one.id.cmp(&other.id));
+    new.dedup();
+    new
 }

@@ -83,7 +83,7 @@ impl<'a> Sharing<'a> {
     }
 }
 
-fn peer(snapshot: &Snapshot, name: &str, fetching: bool) -> Option<Peer> {
+pub(crate) fn peer(snapshot: &Snapshot, name: &str, fetching: bool) -> Option<Peer> {
     let status = snapshot.host(name).filter(|host| !host.is_silent())?.status.as_ref()?;
     let server = status.peer.as_ref()?;
     let address = SocketAddr::new(status.address?, server.port?);

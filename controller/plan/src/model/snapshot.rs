@@ -74,6 +74,13 @@ impl Snapshot {
         host.is_some_and(|host| host.spec.availability == Availability::Drained)
     }
 
+    /// Such a host's orphan is the instance's own VM, which has arrived.
+    pub(crate) fn is_moving_to(&self, instance: &Key, host: &str) -> bool {
+        let current =
+            self.objects.instances.get(instance).and_then(|one| one.spec.current_move.as_ref());
+        current.is_some_and(|one| one.to.host == host && !one.is_reverted)
+    }
+
     /// Its host has a tombstone for it, which cannot be taken back.
     pub(crate) fn is_superseded(&self, instance: &NodeInstance) -> bool {
         let tombstones = self.host(&instance.spec.host).map(|host| &host.spec.tombstones);

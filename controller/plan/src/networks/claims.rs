@@ -7,8 +7,8 @@ use std::{
 
 use ipnet::Ipv4Net;
 use nodeboot_api::{
-    AddressLease, ConditionType, Key, Kind, LeaseState, LeasedAddress, NodeConfig, NodeInstance,
-    Orphan,
+    AddressLease, ConditionType, Key, Kind, LeaseState, LeasedAddress, MoveMode, NodeConfig,
+    NodeInstance, Orphan,
 };
 
 use crate::{Snapshot, builder::selection::Selection};
@@ -79,7 +79,8 @@ pub(super) fn by_network<'a>(
     for (host, status) in
         objects.hosts.iter().flat_map(|(key, host)| Some(key).zip(host.status.as_ref()))
     {
-        for orphan in status.orphans.iter().filter(|one| one.site == snapshot.settings.site) {
+        let orphans = status.orphans.iter().filter(|one| one.site == snapshot.settings.site);
+        for orphan in orphans.filter(|one| !snapshot.is_moving_to(&one.instance, &host.name)) {
             for lease in status.orphan_leases.get(&orphan.domain).into_iter().flatten() {
                 let claim = Claim {
                     address: lease.address,
@@ -149,7 +150,15 @@ impl Claim<'_> {
                 (state, instance.spec.config.clone(), instance.metadata.uid.clone())
             }
         };
+        let moving_to = match self.claimant {
+            Claimant::Instance { instance, .. } => instance.spec.outgoing_move(),
+            Claimant::Orphan(_) => None,
+        };
         AddressLease {
+            moving_to: moving_to
+                .filter(|one| one.mode != MoveMode::Cold)
+                .map(|one| one.to.host.clone())
+                .unwrap_or_default(),
             address: self.address.addr(),
             instance: self.instance.into(),
             config,

@@ -236,6 +236,7 @@ impl<'a> Leases<'a> {
             config: request.config.name_any(),
             state: LeaseState::Reserved,
             host: host.into(),
+            moving_to: String::new(),
             uid: String::new(),
             release_id: String::new(),
         };

@@ -80,7 +80,9 @@ fn plan_network(
     };
     let mut known_hosts = std::mem::take(&mut status.hosts);
     let spans_hosts = segment.as_ref().is_some_and(|segment| segment.vni.is_some());
-    let mut hosts = BTreeSet::from_iter(leases.iter().map(|lease| lease.host.as_str()));
+    let mut hosts = BTreeSet::from_iter(
+        leases.iter().flat_map(|lease| [lease.host.as_str(), &lease.moving_to]),
+    );
     hosts.remove("");
     // A host whose VM has lost its address must learn that, to cut the VM off.
     let with_a_vm = usage.claims.iter().filter(|claim| claim.has_vm).map(|claim| claim.host);
