@@ -48,6 +48,13 @@ pub fn write(path: &Path, content: &impl Serialize) -> io::Result<()> {
     })
 }
 
+/// In place, with one write. The file must be as long as it was, and fit in a sector.
+pub fn overwrite(path: &Path, content: &impl Serialize) -> io::Result<()> {
+    let mut file = File::options().write(true).open(path)?;
+    file.write_all(&serde_json::to_vec(&Versioned { version: VERSION, content })?)?;
+    file.sync_data()
+}
+
 /// Makes the names that were added to a folder, or removed from it, last through a power cut.
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()

@@ -2,6 +2,7 @@
 //!
 //! Each module uses only those that are declared before it. A test checks that.
 
+mod cause;
 mod durable;
 mod excerpt;
 mod options;
@@ -12,6 +13,7 @@ mod status_store;
 mod context;
 mod fetch;
 mod instance;
+mod job;
 
 mod host;
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Context;
-use nodeboot_api::Size;
+use nodeboot_api::{Size, Span};
 use nodeboot_exposure::Dialer;
 use nodeboot_images::FetchOptions;
 use nodeboot_machine::{Hypervisor, VirtType};
@@ -46,6 +46,25 @@ pub struct HostOptions {
     pub plc_directory: String,
     #[command(flatten)]
     pub fetch: FetchOptions,
+}
+
+#[derive(Clone, clap::Args, serde::Serialize, serde::Deserialize)]
+#[command(next_help_heading = "Moves")]
+pub struct MoveSettings {
+    /// Whether VMs may come and go while they run. The two hosts' libvirts trust each other meanwhile
+    #[arg(long, env = "NODEBOOT_LIVE_MOVES", value_name = "BOOL", default_value = "true", action = clap::ArgAction::Set)]
+    pub live_moves: bool,
+    /// How many VMs to send at once
+    #[arg(long, env = "NODEBOOT_CONCURRENT_MOVES", value_name = "COUNT", default_value = "2", value_parser = clap::value_parser!(u8).range(1..))]
+    pub concurrent_moves: u8,
+    /// How long a running VM's memory may take to send, after its disks
+    #[arg(
+        long,
+        env = "NODEBOOT_LIVE_MOVE_TIMEOUT",
+        value_name = "DURATION",
+        default_value = "10m"
+    )]
+    pub live_move_timeout: Span,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]

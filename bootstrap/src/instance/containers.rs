@@ -5,7 +5,7 @@ use nodeboot_images::{ProcessSettings, Pulled};
 use nodeboot_machine::{Container, ContainerOptions, GuestTools, Identity, Volume, VolumeMount};
 use nodeboot_worker::StoredVm;
 
-use super::machine::cause_of;
+use crate::cause::cause_of;
 use crate::context::HostContext;
 
 /// What the host must have for this VM's containers. Absent if it has none.

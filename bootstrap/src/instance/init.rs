@@ -3,7 +3,8 @@
 use nodeboot_api::{Cause, InitFormat, NodeConfig, Reason, Vm, decode_init_file};
 use nodeboot_machine::{Identity, Init, Provisioning};
 
-use super::machine::{cause_of, interfaces};
+use super::machine::interfaces;
+use crate::cause::cause_of;
 
 pub fn parse(bytes: &[u8], format: InitFormat) -> Result<Init, Cause> {
     let init = match format {

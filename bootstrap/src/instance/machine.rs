@@ -1,20 +1,30 @@
 //! Translates between the API's types and those of the machine library, which knows no Kubernetes.
 
-use nodeboot_api::{Cause, Firmware, Mac, Reason, Vm};
-use nodeboot_machine::{Error, Identity, Interface, Link, Machine, Volume};
+use nodeboot_api::{Cause, Firmware, Mac, Vm};
+use nodeboot_machine::{Format, Identity, Interface, Link, Machine, Volume};
 use nodeboot_network::{bridge_name, tap_name};
 use nodeboot_worker::StoredVm;
 
-use crate::context::{HostContext, InstanceDir};
+use crate::{
+    cause::cause_of,
+    context::{HostContext, InstanceDir},
+};
 
-pub fn cause_of(error: Error) -> Cause {
-    let reason = match error {
-        Error::Init(_) => Reason::InitInvalid,
-        Error::NameTaken(_) => Reason::NameTaken,
-        Error::DiskFull(_) => Reason::DiskFull,
-        Error::Host(_) => Reason::HostError,
-    };
-    Cause::new(reason, error)
+pub fn format_of(disk: nodeboot_images::Disk) -> Format {
+    match disk.format {
+        nodeboot_images::Format::Raw => Format::Raw,
+        nodeboot_images::Format::Qcow2 => Format::Qcow2,
+    }
+}
+
+/// With the machine type that is on record.
+pub fn define(host: &HostContext, identity: &Identity, built: &StoredVm) -> Result<Machine, Cause> {
+    let machine = describe(host, identity, built)?;
+    let machine_type = built.hardware.as_ref().map(|hardware| hardware.machine_type.as_str());
+    host.hypervisor
+        .define_as(&machine, machine_type, built.vm.shape.cpu_model.as_deref())
+        .map_err(cause_of)?;
+    Ok(machine)
 }
 
 pub fn interfaces(identity: &Identity, vm: &Vm) -> Vec<Interface> {

@@ -14,6 +14,7 @@ mod report_watcher;
 use std::time::{Duration, Instant};
 
 pub use driver::HostDriver;
+pub use machine::{define, format_of};
 pub use mask::Mask;
 use nodeboot_worker::{Message, Worker};
 pub use report_watcher::ReportWatcher;

@@ -7,9 +7,10 @@ use nodeboot_machine::{Format, GuestTools, Identity, Init, Provisioning, Seed};
 
 use super::{
     containers, init,
-    machine::{cause_of, interfaces},
+    machine::{format_of, interfaces},
 };
 use crate::{
+    cause::cause_of,
     context::HostContext,
     fetch::{Fetcher, Files, Progress, open_payload},
 };
@@ -41,12 +42,22 @@ pub fn prepare(
     let payload = open_payload(host, &identity.namespace, &vm.sealed)?;
     let platform = host.hypervisor.platform().map_err(cause_of)?;
     platform.boots_uefi(vm.firmware == Firmware::Uefi).map_err(cause_of)?;
+    if let Some(model) =
+        vm.shape.cpu_model.as_ref().filter(|model| !platform.cpu_models.contains(model))
+    {
+        let message = format!(
+            "this host cannot run the cpuModel {model}\nhint: `virsh domcapabilities` lists those that are usable"
+        );
+        return Err(Cause::new(Reason::HostError, message));
+    }
     let links = interfaces(identity, vm);
     host.hypervisor
         .check_links(&links)
         .and_then(|()| host.hypervisor.check_owners(identity, &links))
         .map_err(cause_of)?;
-    host.volumes.check(identity, &vm.shape.volumes)?;
+    // Those that are to be restored are, meanwhile.
+    let volumes = vm.shape.volumes.iter().filter(|one| one.exists || one.restore.is_none());
+    host.volumes.check(identity, &Vec::from_iter(volumes.cloned()))?;
     let tools = containers::find_tools(vm)?;
 
     let authority = host.authority(&identity.site);
@@ -62,10 +73,7 @@ pub fn prepare(
     let image = fetcher.image(&vm.image)?;
     let base =
         image.entry.disk().ok_or_else(|| Cause::new(Reason::ImageRefused, "it is no disk"))?;
-    let format = match base.format {
-        nodeboot_images::Format::Raw => Format::Raw,
-        nodeboot_images::Format::Qcow2 => Format::Qcow2,
-    };
+    let format = format_of(base);
     let disk = disk_size(vm.shape.disk, Size(base.virtual_size))?;
     let files = Files { image, init_file, containers };
     let prepared = Prepared { files, format, disk, init, payload, tools };

@@ -10,7 +10,7 @@ use nodeboot_machine::{Base, Log};
 use nodeboot_worker::{Disks, Record, StoredVm};
 
 use super::HostDriver;
-use crate::instance::{containers::format_volumes, machine::cause_of};
+use crate::{cause::cause_of, instance::containers::format_volumes};
 
 /// Of each log of a replaced VM. Libvirt's log daemon keeps no more by default.
 const KEPT_LOG: u64 = 8 << 20;
@@ -40,8 +40,10 @@ impl Disks for HostDriver {
         let (vm, fetch) =
             fetches.find(|(vm, _)| Some(vm) == instance.spec.vm.as_ref()).ok_or_else(unfetched)?;
         let prepared = fetch.result.as_ref().ok_or_else(unfetched)?;
-        let vm =
-            Vm { shape: Shape { disk: Some(prepared.disk), volumes, ..vm.shape }, ..vm.clone() };
+        let vm = Vm {
+            shape: Shape { disk: Some(prepared.disk), volumes, ..vm.shape.clone() },
+            ..vm.clone()
+        };
         let id = uuid::Uuid::new_v4().to_string();
         let seed = prepared.seed(host, &self.identity, &vm, instance.spec.ordinal, id)?;
         let built = StoredVm {
@@ -56,7 +58,7 @@ impl Disks for HostDriver {
         let base = Base { path: &prepared.files.image.entry.path(), format: prepared.format };
         let (defined, written) = std::thread::scope(|scope| {
             let defined = scope.spawn(|| {
-                host.hypervisor.define(&machine)?;
+                host.hypervisor.define_as(&machine, None, built.vm.shape.cpu_model.as_deref())?;
                 // A network that is not started has no leases.
                 let leases = machine
                     .interfaces
@@ -91,6 +93,24 @@ impl Disks for HostDriver {
 
     fn remove_files(&mut self) -> Result<(), Cause> {
         self.dir.vm().remove().map_err(cause_of)
+    }
+
+    fn has_volume(&self, volume: &Attachment) -> bool {
+        self.host.volumes.find(&self.identity, &volume.name).is_some()
+    }
+
+    fn swap_volumes(&mut self) -> Result<(), Cause> {
+        self.host.volumes.swap_in_restored(&self.identity, &self.host.store)
+    }
+
+    fn has_volumes_to_swap(&self) -> bool {
+        self.host.volumes.restored(&self.identity).next().is_some()
+    }
+
+    fn erase_volumes(&mut self, volumes: &[Attachment]) -> Result<(), Cause> {
+        volumes.iter().try_for_each(|volume| {
+            self.host.volumes.erase(&self.identity, &volume.name, &self.host.store)
+        })
     }
 
     fn check_volumes(&self, volumes: &[Attachment]) -> Result<(), Cause> {

@@ -5,7 +5,7 @@ use nodeboot_machine::{Error, Hardware, Power};
 use nodeboot_worker::{Domain, Driver, StoredVm};
 
 use super::HostDriver;
-use crate::instance::machine::cause_of;
+use crate::{cause::cause_of, instance::define};
 
 impl Domain for HostDriver {
     fn power(&self) -> Result<Option<Power>, Cause> {
@@ -21,8 +21,7 @@ impl Domain for HostDriver {
     }
 
     fn define(&mut self, built: &StoredVm) -> Result<(), Cause> {
-        let machine_type = built.hardware.as_ref().map(|hardware| hardware.machine_type.as_str());
-        self.host.hypervisor.define_as(&self.describe(built)?, machine_type).map_err(cause_of)
+        define(&self.host, &self.identity, built).map(drop)
     }
 
     fn undefine(&mut self, keep: &[&str]) -> Result<(), Cause> {

@@ -7,10 +7,7 @@ use nodeboot_machine::{GuestReport, Interface, Link, Log};
 use nodeboot_worker::{Guest, ProbeTargets, StoredVm};
 
 use super::HostDriver;
-use crate::{
-    excerpt::last_lines,
-    instance::machine::{cause_of, interfaces},
-};
+use crate::{cause::cause_of, excerpt::last_lines, instance::machine::interfaces};
 
 impl Guest for HostDriver {
     fn read_report(&mut self, watch: bool) -> GuestReport {

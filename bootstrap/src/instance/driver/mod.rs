@@ -4,6 +4,7 @@ mod disks;
 mod domain;
 mod fetcher;
 mod guest;
+mod jobs;
 
 use std::{sync::Arc, time::Instant};
 
@@ -16,6 +17,7 @@ use super::{Inbox, Mask, ReportWatcher, machine::describe, prepare::Prepared, pr
 use crate::{
     context::{HostContext, InstanceDir},
     fetch::{Fetch, open_payload},
+    job::JobProcess,
 };
 
 pub struct HostDriver {
@@ -25,6 +27,7 @@ pub struct HostDriver {
     inbox: Inbox,
     reports: ReportWatcher,
     fetches: Vec<(Vm, Fetch<Prepared>)>,
+    job: Option<JobProcess>,
     pub(super) prober: Prober,
     /// What the cache and the guest were last told, so that they are told only of changes.
     held: Option<Vec<Digest>>,
@@ -46,6 +49,7 @@ impl HostDriver {
             inbox,
             reports,
             fetches: Vec::new(),
+            job: None,
             prober: Prober::default(),
             held: None,
             peers: None,
