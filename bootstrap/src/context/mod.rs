@@ -21,7 +21,7 @@ use tokio::sync::Notify;
 use self::{identity::HostIdentity, volumes::Volumes};
 use crate::{
     durable,
-    options::HostOptions,
+    options::{HostOptions, MoveSettings},
     sharing::PeerServer,
     status_store::{Authority, StatusStore},
 };
@@ -44,7 +44,10 @@ pub struct HostSettings {
     pub options: HostOptions,
     /// Where a cluster's NodeConfigs may name files.
     pub file_roots: Vec<PathBuf>,
+    /// Under which each of a cluster's namespaces may have repositories.
+    pub backup_root: Option<PathBuf>,
     pub capacity: CapacityPolicy,
+    pub moves: MoveSettings,
 }
 
 pub struct Images {

@@ -8,7 +8,7 @@ use crate::{
     status_store::{Authority, HostState},
 };
 
-const FEATURES: [Feature; 11] = [
+const FEATURES: [Feature; 13] = [
     Feature::Doors,
     Feature::Containers,
     Feature::OciRuntime,
@@ -20,6 +20,8 @@ const FEATURES: [Feature; 11] = [
     Feature::Operations,
     Feature::NodeNetworks,
     Feature::RoutePeers,
+    Feature::Backups,
+    Feature::Moves,
 ];
 
 impl HostContext {
@@ -78,6 +80,10 @@ impl HostContext {
         if authority == Authority::Cluster {
             (status.images, status.prewarm) = (now.images.clone(), now.prewarm.clone());
             status.room = now.room.clone();
+            status.features.extend(self.settings.moves.live_moves.then_some(Feature::LiveMoves));
+            status
+                .arrivals
+                .extend(now.reports.values().filter_map(|report| report.arrival.clone()));
             status
                 .room
                 .iter_mut()

@@ -16,6 +16,9 @@ use nodeboot_worker::Report;
 
 use crate::{durable, status_store::StatusStore};
 
+/// The extension of a volume that is being restored.
+const RESTORED: &str = "restored";
+
 pub struct Volumes {
     /// The default pool has no name.
     pools: BTreeMap<Option<String>, PathBuf>,
@@ -83,9 +86,15 @@ impl Volumes {
                 continue;
             }
             if volume.exists || volume.adopt_from.is_some() {
-                let hint = "hint: restore the file; or remove the NodeConfig and then the volume, to start empty";
+                let hint = "hint: put the file back, or get it from a backup with `nodeboot restore` or a NodeOperation with `restore: {}`; to start empty, remove the NodeConfig and then the volume";
                 let message = format!("volume {name} is missing from {}\n{hint}", path.display());
                 return Err(Cause::new(Reason::VolumeLost, message));
+            }
+            if volume.restore.is_some() {
+                return Err(Cause::new(
+                    Reason::Restoring,
+                    format!("volume {name} has yet to be restored"),
+                ));
             }
             if let Some(copy) = self.copy_without_note(identity, name) {
                 let message = format!(
@@ -114,23 +123,51 @@ impl Volumes {
             Some((domain.rsplit_once('-')?.0, volume))
         }
         let own = file_name(identity, volume);
-        self.files().find(|data| {
+        self.files("raw").find(|data| {
             let name = data.file_name().and_then(|name| name.to_str());
             name.and_then(without_hash) == without_hash(&own)
                 && !data.with_extension("json").exists()
         })
     }
 
-    fn find(&self, identity: &Identity, volume: &str) -> Option<PathBuf> {
+    pub fn find(&self, identity: &Identity, volume: &str) -> Option<PathBuf> {
         let name = file_name(identity, volume);
         self.pools.values().map(|pool| pool.join(&name)).find(|path| path.exists())
     }
 
-    fn files(&self) -> impl Iterator<Item = PathBuf> {
+    fn files(&self, extension: &str) -> impl Iterator<Item = PathBuf> {
         let entries = self.pools.values().flat_map(fs::read_dir).flatten().flatten();
         entries
             .map(|entry| entry.path())
-            .filter(|path| path.extension().is_some_and(|e| e == "raw"))
+            .filter(move |path| path.extension().is_some_and(|its| its == extension))
+    }
+
+    /// Where a restore writes the volume before it takes its place.
+    pub fn restored_path(
+        &self,
+        identity: &Identity,
+        volume: &Attachment,
+    ) -> Result<PathBuf, Cause> {
+        Ok(self.path(identity, volume)?.with_extension(RESTORED))
+    }
+
+    /// The restored files that wait to take their places, each with its volume's name.
+    pub fn restored(&self, identity: &Identity) -> impl Iterator<Item = (String, PathBuf)> {
+        let stem = format!("{}.", identity.domain());
+        self.files(RESTORED).filter_map(move |path| {
+            Some((path.file_stem()?.to_str()?.strip_prefix(&stem)?.to_owned(), path))
+        })
+    }
+
+    /// The VM must be off, or not have these volumes.
+    pub fn swap_in_restored(&self, identity: &Identity, store: &StatusStore) -> Result<(), Cause> {
+        for (name, restored) in Vec::from_iter(self.restored(identity)) {
+            durable::write(&restored.with_extension("json"), &id_of(identity, &name))?;
+            fs::rename(&restored, restored.with_extension("raw"))?;
+        }
+        self.pools.values().try_for_each(|pool| durable::sync_folder(pool))?;
+        self.publish(store);
+        Ok(())
     }
 
     /// Makes or grows each, and notes that it exists.
@@ -167,11 +204,34 @@ impl Volumes {
     }
 
     pub fn delete(&self, volume: &VolumeId, store: &StatusStore) -> Result<(), Cause> {
-        let identity = identity_of(volume);
         ensure_detached(volume, store)?;
+        self.erase(&identity_of(volume), &volume.name, store)
+    }
+
+    /// For a volume that a move brings. It has no length yet.
+    pub fn create(&self, identity: &Identity, volume: &Attachment) -> Result<File, Cause> {
+        let path = self.path(identity, volume)?;
+        if path.exists() {
+            return Err(Cause::new(
+                Reason::VolumeConflict,
+                format!("it has volume {} already", volume.name),
+            ));
+        }
+        make(&path, &id_of(identity, &volume.name), Size(0))?;
+        Ok(File::options().write(true).open(path)?)
+    }
+
+    /// Whether or not a VM has it.
+    pub fn erase(
+        &self,
+        identity: &Identity,
+        volume: &str,
+        store: &StatusStore,
+    ) -> Result<(), Cause> {
         for pool in self.pools.values() {
-            let data = pool.join(file_name(&identity, &volume.name));
-            let files = ["raw", "new", "json"].map(|extension| data.with_extension(extension));
+            let data = pool.join(file_name(identity, volume));
+            let files =
+                ["raw", "new", RESTORED, "json"].map(|extension| data.with_extension(extension));
             files.iter().filter(|path| path.exists()).try_for_each(fs::remove_file)?;
             durable::sync_folder(pool)?;
         }
@@ -182,7 +242,7 @@ impl Volumes {
     /// Says whether the list has changed.
     pub fn publish(&self, store: &StatusStore) -> bool {
         let _alone = self.listing.lock().unwrap_or_else(PoisonError::into_inner);
-        let stored = self.files().filter_map(|data| {
+        let stored = self.files("raw").filter_map(|data| {
             let id = durable::read(&data.with_extension("json")).ok()??;
             Some((id, Size(fs::metadata(data).ok()?.len())))
         });
