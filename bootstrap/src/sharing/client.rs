@@ -95,22 +95,30 @@ impl PeerClient<'_> {
         content: Content,
         digest: &Digest,
     ) -> io::Result<(Answer, impl Read + use<>)> {
-        let socket = TcpStream::connect_timeout(&peer.address, CONNECT_TIMEOUT)?;
-        socket.set_read_timeout(Some(STALL_TIMEOUT))?;
-        socket.set_nodelay(true)?;
-        let tls = pinned_client(self.key, &peer.key)
-            .and_then(|config| ClientConnection::new(Arc::new(config), peer.address.ip().into()));
-        let mut stream = BufReader::new(StreamOwned::new(tls.map_err(io::Error::other)?, socket));
-
         let (namespace, ticket) = (self.namespace.into(), self.sources.ticket.clone());
-        stream.get_mut().write_all(&line(&Request::File(FileRequest {
-            namespace,
-            content,
-            digest: digest.clone(),
-            ticket,
-        }))?)?;
-        let mut answer = Vec::new();
-        stream.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut answer)?;
-        Ok((serde_json::from_slice(&answer)?, stream))
+        ask(
+            self.key,
+            peer,
+            &Request::File(FileRequest { namespace, content, digest: digest.clone(), ticket }),
+        )
     }
+}
+
+pub type BlockingStream = BufReader<StreamOwned<ClientConnection, TcpStream>>;
+
+pub(super) fn ask(
+    own: &SigningKey,
+    peer: &Peer,
+    request: &Request,
+) -> io::Result<(Answer, BlockingStream)> {
+    let socket = TcpStream::connect_timeout(&peer.address, CONNECT_TIMEOUT)?;
+    socket.set_read_timeout(Some(STALL_TIMEOUT))?;
+    socket.set_nodelay(true)?;
+    let tls = pinned_client(own, &peer.key)
+        .and_then(|config| ClientConnection::new(Arc::new(config), peer.address.ip().into()));
+    let mut stream = BufReader::new(StreamOwned::new(tls.map_err(io::Error::other)?, socket));
+    stream.get_mut().write_all(&line(request)?)?;
+    let mut answer = Vec::new();
+    stream.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut answer)?;
+    Ok((serde_json::from_slice(&answer)?, stream))
 }

@@ -23,9 +23,19 @@ pub(super) async fn request(
     tls: Arc<ClientConfig>,
     request: &Request,
 ) -> io::Result<TlsStream<IdleTimeoutStream>> {
+    request_with(address, tls, request, Limits::default().idle).await
+}
+
+/// The connection is closed once it has been `idle` for so long.
+pub(super) async fn request_with(
+    address: SocketAddr,
+    tls: Arc<ClientConfig>,
+    request: &Request,
+    idle: Duration,
+) -> io::Result<TlsStream<IdleTimeoutStream>> {
     let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
     tune(&socket);
-    let socket = IdleTimeoutStream::new(socket, Limits::default().idle);
+    let socket = IdleTimeoutStream::new(socket, idle);
     let ask = async {
         let (mut stream, mut answer) =
             (TlsConnector::from(tls).connect(address.ip().into(), socket).await?, Vec::new());

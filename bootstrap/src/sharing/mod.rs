@@ -1,17 +1,24 @@
-//! The peer port: hosts send each other cached files and Exposures' callers, over mutual TLS.
+//! The peer port: hosts send each other cached files, Exposures' callers and VMs, over mutual TLS.
 //!
 //! A connection carries one line of JSON each way, and then the bytes. The client knows the
 //! server by the key that the controller named. For a file, the server wants the controller's ticket
-//! for the key that the client has proved; for a caller, that key must be among its route's peers.
+//! for the key that the client has proved; for a caller, that key must be among its route's peers;
+//! for a move, the server's own NodeHost must name it.
 
 mod callers;
 mod client;
 mod dial;
+mod move_control;
+mod moves;
 pub mod reachability;
 mod server;
 
 pub use callers::{PeerRoute, remote};
-pub use client::PeerClient;
+pub use client::{BlockingStream, PeerClient};
+pub use move_control::{
+    MoveAnswer, MoveRequest, MovedFile, dial_control, read_message, write_message,
+};
+pub use moves::{Admission, MoveConnection, MoveStream, carry, dial_move};
 use nodeboot_api::{Digest, Ticket, Transfer};
 use nodeboot_images::Content;
 use serde::{Deserialize, Serialize};
@@ -29,6 +36,8 @@ enum Request {
     Connect { exposure: String },
     /// For packets that end in this number, on the protocols that hosts use between them.
     Probe { nonce: u64 },
+    /// For one of the streams of the move with this id.
+    Move { id: String, stream: MoveStream },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -23,7 +23,10 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Answer, FileRequest, LONGEST_LINE, Request, callers::PeerRoutes, line, reachability};
+use super::{
+    Answer, FileRequest, LONGEST_LINE, Request, callers::PeerRoutes, line, moves::MoveTickets,
+    reachability,
+};
 
 const MOST_CONNECTIONS: usize = 256;
 /// A few fill the link, and they finish sooner than many would.
@@ -46,6 +49,7 @@ struct State {
     under_way: Mutex<BTreeMap<(Digest, String), Weak<UnderWay>>>,
     sent: AtomicU64,
     routes: PeerRoutes,
+    moves: MoveTickets,
 }
 
 /// While it lives, clients are told to wait for a download.
@@ -78,6 +82,10 @@ impl PeerServer {
 
     pub fn routes(&self) -> &PeerRoutes {
         &self.0.routes
+    }
+
+    pub fn moves(&self) -> &MoveTickets {
+        &self.0.moves
     }
 
     pub fn bytes_sent(&self) -> u64 {
@@ -151,6 +159,9 @@ impl Connections {
             Request::File(request) => request,
             Request::Connect { exposure } => {
                 return self.server.routes().connect(stream, &bearer, &exposure).await;
+            }
+            Request::Move { id, stream: kind } => {
+                return self.server.moves().connect(stream, &bearer, &id, kind).await;
             }
             Request::Probe { nonce } => {
                 reachability::send_probes(stream.get_ref().0.peer_addr()?.ip(), nonce);
