@@ -62,6 +62,8 @@ fn allocatable(host: &HostContext) -> Option<Allocatable> {
         networks,
         bridges: bridges(),
         uefi: platform.uefi,
+        cpu: nodeboot_api::digest_of([&platform.cpu])[..12].into(),
+        cpu_models: platform.cpu_models.clone(),
         lacks_container_runtime: !has_container_runtime(),
     })
 }

@@ -3,6 +3,7 @@
 mod collector;
 mod events;
 mod inventory;
+mod moves;
 mod networks;
 mod prewarm;
 mod router;
@@ -123,6 +124,7 @@ impl Host {
 
     /// Starts what only a cluster needs, and returns once the host's status can be told.
     pub async fn join_a_cluster(self: &Arc<Self>) {
+        moves::start(self);
         inventory::take(&self.context).await;
         tokio::spawn(inventory::run(self.context.clone()));
         tokio::spawn(prewarm::run(self.context.clone(), self.prewarm.subscribe()));

@@ -116,7 +116,12 @@ fn lag(old: Option<&NodeInstanceStatus>, new: &NodeInstanceStatus) -> Duration {
     };
     match old {
         _ if !is_routine(new) || new.phase == Phase::Pending => Duration::ZERO,
-        Some(old) if !is_routine(old) || old.next != new.next || old.operation != new.operation => {
+        Some(old)
+            if !is_routine(old)
+                || old.next != new.next
+                || old.operation != new.operation
+                || old.current_move != new.current_move =>
+        {
             Duration::ZERO
         }
         Some(old)

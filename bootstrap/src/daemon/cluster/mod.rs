@@ -7,6 +7,7 @@ mod networks;
 mod node_host;
 mod reachability;
 mod reflector;
+mod safety;
 
 use std::{collections::BTreeMap, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
@@ -106,7 +107,7 @@ pub async fn run(
                 let sync = async { own.sync(knows_instances).await.and(instances.sync().await) };
                 let written = timeout(WRITE_TIMEOUT, sync).await.unwrap_or_else(|late| Err(late.into()));
                 due = written.unwrap_or_else(|error| {
-                    tracing::warn!("cannot report to the cluster: {error}");
+                    tracing::warn!("cannot report to the cluster: {error:#}");
                     Some(Instant::now() + RETRY)
                 });
                 heartbeat.follow(own.lease());

@@ -8,22 +8,18 @@ use kube::{
     api::{DynamicObject, Patch, PatchParams},
 };
 use nodeboot_api::{
-    Architecture, Availability, Cause, ConditionType, Key, Kind, NetworkId, NodeHost, NodeHostSpec,
+    Architecture, Availability, Cause, ConditionType, Kind, NetworkId, NodeHost, NodeHostSpec,
     NodeHostStatus, PeerPort, Reason, Route, shortened,
 };
 
-use super::{FIELD_MANAGER, heartbeat::LeaseConfig, ignore_conflict, post, reflector::Reflector};
-use crate::{
-    context::HostContext,
-    durable,
-    host::Host,
-    status_store::{Authority, HostState},
+use super::{
+    FIELD_MANAGER, heartbeat::LeaseConfig, ignore_conflict, post, reflector::Reflector,
+    safety::safety,
 };
+use crate::{durable, host::Host, status_store::Authority};
 
 const ROUTES: &str = "routes.json";
 const MAINTENANCE: &str = "maintenance.json";
-/// Of the VMs that keep a host from being rebooted.
-const MOST_NAMED: usize = 10;
 
 /// The API server may live in the VMs that these lead to.
 pub fn serve_stored_routes(host: &Host) -> anyhow::Result<()> {
@@ -53,6 +49,7 @@ pub struct NodeHostSync {
     /// What of the spec is on disk.
     stored: Option<(Vec<Route>, bool)>,
     applied_tombstones: Vec<String>,
+    dropped_copies: Vec<String>,
     /// What could be read of a NodeHost that cannot be decoded as a whole.
     salvaged: LeaseConfig,
 }
@@ -85,6 +82,7 @@ impl NodeHostSync {
             registered: false,
             stored: None,
             applied_tombstones: Vec::new(),
+            dropped_copies: Vec::new(),
             salvaged: None,
         }
     }
@@ -187,6 +185,22 @@ impl NodeHostSync {
             }
         }
 
+        host.admit_moves(&spec.move_tickets);
+        self.dropped_copies.retain(|id| spec.stale_copies.iter().any(|copy| copy.id == *id));
+        for copy in &spec.stale_copies {
+            if !self.dropped_copies.contains(&copy.id) {
+                match host.drop_copy(copy).await {
+                    Ok(()) => self.dropped_copies.push(copy.id.clone()),
+                    Err(error) => {
+                        applied = Err(error.context(format!(
+                            "the stale copy of {} is not deleted yet",
+                            copy.instance
+                        )))
+                    }
+                }
+            }
+        }
+
         let (lasting, discards) = ((spec.routes.clone(), maintenance), spec.discards.clone());
         let is_stored = self.stored.take().as_ref() == Some(&lasting);
         let stored = tokio::task::spawn_blocking(move || {
@@ -208,7 +222,7 @@ impl NodeHostSync {
         let mut status = host.store.read(|store| host.status(Authority::Cluster, store));
         status.peer =
             Some(PeerPort { port: self.peer_port, key: host.identity.signing_key.public_key() });
-        status.heeded.clone_from(&self.applied_tombstones);
+        status.heeded = [&self.applied_tombstones[..], &self.dropped_copies].concat();
         let conditions = &mut status.conditions;
         *conditions = own.status.as_ref().map(|old| old.conditions.clone()).unwrap_or_default();
         conditions.set(ConditionType::Ready, true, Reason::Ready, now);
@@ -224,48 +238,4 @@ impl NodeHostSync {
         }
         status
     }
-}
-
-/// Whether the host may be rebooted, and why. Absent while it is in service.
-fn safety(
-    host: &HostContext,
-    availability: Availability,
-    now: &HostState,
-) -> Option<(bool, Cause)> {
-    let live = now.reports.iter().filter(|(_, report)| report.is_live);
-    let (theirs, others): (Vec<_>, Vec<_>) = live.partition(|(identity, report)| {
-        report.orphan.is_none() && host.authority(&identity.site) == Authority::Cluster
-    });
-    let names = |with_volumes: bool| {
-        let named =
-            theirs.iter().filter(|(_, report)| !with_volumes || !report.attached.is_empty());
-        let names =
-            named.take(MOST_NAMED).map(|(one, _)| Key::new(&one.namespace, &one.name).to_string());
-        names.collect::<Vec<_>>().join(", ")
-    };
-    let (done, under_way) = match availability {
-        Availability::Active | Availability::Cordoned => return None,
-        Availability::Other(value) => {
-            let message = format!("its daemon does not know the availability {value:?}");
-            return Some((false, Cause::new(Reason::Unsupported, message)));
-        }
-        Availability::Maintenance => (Reason::Maintenance, Reason::Maintenance),
-        Availability::Drained if !names(true).is_empty() => {
-            let message = format!(
-                "instances with volumes cannot move: {}\nhint: use Maintenance, or remove them",
-                names(true)
-            );
-            return Some((false, Cause::new(Reason::DrainBlocked, message)));
-        }
-        Availability::Drained => (Reason::Drained, Reason::Draining),
-    };
-    Some(match (theirs.len(), others.len()) {
-        (0, 0) => (true, Cause::new(done, "no VM runs")),
-        (0, count) => {
-            (true, Cause::new(done, format!("only {count} standalone or orphaned VMs run")))
-        }
-        (count, _) => {
-            (false, Cause::new(under_way, format!("{count} instances still run: {}", names(false))))
-        }
-    })
 }
