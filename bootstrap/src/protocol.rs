@@ -7,7 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use nodeboot_api::{Key, Kind, Object};
+use nodeboot_api::{Key, Kind, NodeOperationSpec, Object};
+use nodeboot_backup::Backup;
 use nodeboot_machine::Identity;
 use nodeboot_plan::Change;
 use serde::{Deserialize, Serialize};
@@ -52,6 +53,12 @@ pub enum Request {
     Replace {
         instance: String,
     },
+    /// Replies with `Text`, the key of the NodeOperation that it has made, then with `Objects` at each change.
+    Operate(NodeOperationSpec),
+    /// Replies with `Backups`.
+    Backups {
+        name: String,
+    },
     Purge {
         name: String,
     },
@@ -74,6 +81,7 @@ pub enum Reply {
     Cluster(ClusterLink),
     /// For each other host of the cluster, what does not get through.
     Blocked(Vec<(String, Vec<String>)>),
+    Backups(Vec<Backup>),
     Text(String),
     Done,
     Failed(String),

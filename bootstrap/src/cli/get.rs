@@ -140,13 +140,17 @@ impl Get {
     }
 }
 
-/// Why an object is not Ready, or else does not serve, and whether its VMs are out of date.
+/// Why an object is not Ready, or else does not serve, and what is amiss with its VMs and backups.
 fn complaints(conditions: &Conditions) -> impl Iterator<Item = Cause> {
     let unmet = [ConditionType::Ready, ConditionType::Serving]
         .into_iter()
         .find(|kind| !conditions.holds(*kind));
-    let causes =
-        unmet.into_iter().chain([ConditionType::Stale]).filter_map(|kind| conditions.cause(kind));
+    let backups = Some(ConditionType::BackedUp).filter(|kind| !conditions.holds(*kind));
+    let causes = unmet
+        .into_iter()
+        .chain([ConditionType::Stale])
+        .chain(backups)
+        .filter_map(|kind| conditions.cause(kind));
     causes.filter(|cause| cause.reason != Reason::NoReadyReplica)
 }
 

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod access;
+mod backups;
 mod client;
 mod did;
 mod doctor;
@@ -78,6 +79,12 @@ enum Command {
     Start { instance: String },
     /// Shut an instance down, and start it again
     Restart { instance: String },
+    /// Back an instance's volumes up now
+    Backup { instance: String },
+    /// List the backups of an instance, or of a NodeConfig's
+    Backups { name: String },
+    /// Replace an instance's volumes with those of a backup
+    Restore(backups::Restore),
     /// Make an instance's VM anew; its volumes stay
     Replace(up::Replace),
     /// Destroy an orphaned VM, or delete a volume and its data
@@ -97,6 +104,9 @@ enum Command {
     /// Shut every VM down, as nodeboot-guests.service does when the host shuts down
     #[command(hide = true)]
     ShutdownGuests(shutdown::ShutdownGuests),
+    /// One of the daemon's long tasks, which it gives on standard input
+    #[command(hide = true)]
+    Job,
     #[command(flatten)]
     Documentation(Documentation),
 }
@@ -128,6 +138,10 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Command::Restart { instance } => {
             ask(Request::Restart { instance: instance.clone() }, format!("{instance} restarted"))
         }
+        Command::Backup { instance } => backups::back_up(&data_dir, instance),
+        Command::Backups { name } => backups::list(&data_dir, name),
+        Command::Restore(restore) => restore.run(&data_dir),
+        Command::Job => crate::job::run(),
         Command::Replace(replace) => replace.run(&data_dir),
         Command::Purge { name } => {
             ask(Request::Purge { name: name.clone() }, format!("{name} purged"))

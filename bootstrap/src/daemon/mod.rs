@@ -1,5 +1,6 @@
 //! `nodeboot daemon`
 
+mod backups;
 mod cluster;
 #[cfg(target_env = "gnu")]
 mod heap;
@@ -30,7 +31,7 @@ use crate::{
     context::{CapacityPolicy, HostContext, HostSettings},
     durable,
     host::Host,
-    options::{HostOptions, pair},
+    options::{HostOptions, MoveSettings, pair},
 };
 
 pub use store::{check_without_daemon, is_of};
@@ -57,7 +58,10 @@ pub struct Daemon {
         value_delimiter = ','
     )]
     file_roots: Vec<PathBuf>,
-    /// Where other hosts of the cluster fetch cached images. 0 takes any free port
+    /// A folder for the cluster's backups. Each namespace's repositories go in a folder of its name
+    #[arg(long, env = "NODEBOOT_BACKUP_ROOT", value_name = "DIR")]
+    backup_root: Option<PathBuf>,
+    /// Where other hosts of the cluster fetch cached images, and send callers and VMs. 0 takes any free port
     #[arg(long, env = "NODEBOOT_PEER_PORT", value_name = "PORT", default_value = "19443")]
     peer_port: u16,
     /// Serve /metrics, /healthz and /readyz here
@@ -68,6 +72,8 @@ pub struct Daemon {
     detach: bool,
     #[command(flatten)]
     capacity: CapacityPolicy,
+    #[command(flatten)]
+    moves: MoveSettings,
     #[command(flatten)]
     options: HostOptions,
 }
@@ -127,7 +133,9 @@ impl Daemon {
         let settings = HostSettings {
             options: self.options,
             file_roots: self.file_roots,
+            backup_root: self.backup_root.map(std::path::absolute).transpose()?,
             capacity: self.capacity,
+            moves: self.moves,
         };
         let context = HostContext::open(data_dir, name, settings, toward)?;
         let stored = store::load(data_dir, &context.identity.site, &context.identity.name)?;

@@ -24,6 +24,10 @@ impl Subject for Host {
                     report.status.restart_count.into(),
                 )
             });
+            let last_backups = declared().filter_map(|(identity, report)| {
+                let time = report.status.last_backup.as_ref()?.time.0;
+                Some(([identity.namespace.clone(), identity.name.clone()], time.as_second() as f64))
+            });
             let promised =
                 now.reports.values().map(|report| report.resources.memory.0 as f64).sum();
             let capacity = host.status(Authority::Standalone, now).capacity.memory.0 as f64;
@@ -40,6 +44,12 @@ impl Subject for Host {
                     "Times that a VM went down by itself.",
                     &["namespace", "name"],
                     restarts,
+                ),
+                Metric::labelled(
+                    "nodeboot_host_last_backup_timestamp_seconds",
+                    "When an instance was last backed up.",
+                    &["namespace", "name"],
+                    last_backups,
                 ),
                 Metric::single("nodeboot_host_orphans", "VMs that no object asks for.", orphans),
                 Metric::single(

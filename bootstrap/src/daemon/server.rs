@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{
-    cluster,
+    backups, cluster,
     logs::Reading,
     names, purge,
     standalone::{IfUnsaved, Standalone},
@@ -104,6 +104,7 @@ impl Call {
                 | Request::OtherHosts
                 | Request::Locate { .. }
                 | Request::Logs { .. }
+                | Request::Backups { .. }
         );
         if matches!(
             request,
@@ -164,6 +165,20 @@ impl Call {
             }
             Request::Replace { instance } => {
                 self.replace(self.find(&instance)?).await.context(instance)
+            }
+            Request::Operate(spec) => {
+                let name = spec.instance.clone();
+                let operation =
+                    backups::operate(&self.host, &self.standalone, self.find(&name)?, spec).await;
+                self.reply(Reply::Text(operation.context(name)?.to_string())).await?;
+                self.watch().await
+            }
+            Request::Backups { name } => {
+                let host = self.host.clone();
+                let found =
+                    spawn_blocking(move || backups::list(&host.context, &name).context(name))
+                        .await??;
+                self.reply(Reply::Backups(found)).await
             }
             Request::Purge { name } => {
                 purge::run(&self.host, &self.standalone, &name).await.context(name)
