@@ -3,7 +3,7 @@
 use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
-    rc::Rc,
+    rc::{Rc, Weak},
     sync::{Arc, Mutex},
     time::Instant,
 };
@@ -28,11 +28,13 @@ pub struct Daemon {
     /// As last watched.
     host: Option<NodeHost>,
     instances: Option<Vec<NodeInstance>>,
-    applied_tombstones: Arc<Mutex<Vec<String>>>,
+    heeded: Arc<Mutex<Vec<String>>>,
     superseded: BTreeSet<String>,
     discarded: Vec<String>,
     networks: Views,
     released_leases: Vec<String>,
+    /// For each ticket, its sender's connection.
+    pub sessions: BTreeMap<String, Weak<()>>,
 }
 
 pub struct Handle {
@@ -64,11 +66,12 @@ impl Daemon {
             workers: BTreeMap::new(),
             host: None,
             instances: None,
-            applied_tombstones: Arc::default(),
+            heeded: Arc::default(),
             superseded: BTreeSet::new(),
             discarded: Vec::new(),
             networks: Views::new(),
             released_leases: Vec::new(),
+            sessions: BTreeMap::new(),
         };
         stored.into_iter().for_each(|(name, record)| daemon.spawn_worker(&name, record));
         daemon
@@ -161,10 +164,24 @@ impl Daemon {
         command: Command,
         on_success: impl FnOnce() + Send + 'static,
     ) {
-        let reply = Box::new(|result: Result<(), String>| {
-            result.is_ok().then(on_success).unwrap_or_default()
-        });
+        self.ask_worker(name, command, |is_done| is_done.then(on_success).unwrap_or_default());
+    }
+
+    pub fn ask_worker(
+        &mut self,
+        name: &str,
+        command: Command,
+        answer: impl FnOnce(bool) + Send + 'static,
+    ) {
+        if !self.workers.contains_key(name) {
+            self.spawn_worker(name, None);
+        }
+        let reply = Box::new(|result: Result<(), String>| answer(result.is_ok()));
         self.workers.get_mut(name).unwrap().inbox.push(Message::Command(command, reply));
+    }
+
+    pub fn is_connected(&self, id: &str) -> bool {
+        self.sessions.get(id).is_some_and(|session| session.strong_count() > 0)
     }
 
     /// Gives the instance that it acted for, unless nothing was due.
@@ -187,10 +204,23 @@ impl Daemon {
     /// Does what its NodeHost says.
     pub fn follow(&mut self) {
         let Some(spec) = self.host.as_ref().map(|host| host.spec.clone()) else { return };
-        let applied = self.applied_tombstones.clone();
-        applied.lock().unwrap().retain(|uid| spec.tombstones.iter().any(|one| one.uid == *uid));
-        for Tombstone { instance, uid, .. } in spec.tombstones {
-            let (applied, command) = (applied.clone(), Command::Supersede(uid.clone()));
+        let applied = self.heeded.clone();
+        let ticket = |one: &MoveTicket| {
+            (one.copy.id.clone(), self.sessions.get(&one.copy.id).cloned().unwrap_or_default())
+        };
+        self.sessions = spec.move_tickets.iter().map(ticket).collect();
+        let tombstones = spec
+            .tombstones
+            .into_iter()
+            .map(|one| (one.instance, one.uid.clone(), Command::Supersede(one.uid)));
+        let copies = spec
+            .stale_copies
+            .into_iter()
+            .map(|one| (one.instance, one.id.clone(), Command::DropCopy(one.id)));
+        let orders = Vec::from_iter(tombstones.chain(copies));
+        applied.lock().unwrap().retain(|uid| orders.iter().any(|(_, own, _)| own == uid));
+        for (instance, uid, command) in orders {
+            let applied = applied.clone();
             if applied.lock().unwrap().contains(&uid) {
                 continue;
             }
@@ -208,9 +238,8 @@ impl Daemon {
             let report = machine.reports.get(&volume.instance.name);
             let is_attached = report.is_some_and(|report| report.attached.contains(&volume.name));
             if !self.discarded.contains(&uid) && !is_attached && machine.permit().is_ok() {
-                if machine.volumes.remove(&volume).is_some_and(|erased| erased.has_data) {
-                    machine.effects.push(Effect::DataErased(volume));
-                }
+                let erased = machine.volumes.remove(&volume).filter(|one| one.has_data);
+                machine.effects.extend(erased.map(|one| Effect::DataErased(volume, one.data)));
                 self.discarded.push(uid);
             }
         }
@@ -280,8 +309,21 @@ impl Daemon {
             routes: host.spec.routes.iter().map(route).collect(),
             prewarm: host.spec.prewarm.iter().map(prewarmed).collect(),
             discarded: self.discarded.clone(),
-            heeded: self.applied_tombstones.lock().unwrap().clone(),
-            features: vec![Feature::Doors, Feature::Operations, Feature::NodeNetworks],
+            heeded: self.heeded.lock().unwrap().clone(),
+            features: vec![
+                Feature::Doors,
+                Feature::Operations,
+                Feature::NodeNetworks,
+                Feature::Backups,
+                Feature::Moves,
+                Feature::LiveMoves,
+            ],
+            peer: Some(PeerPort { port: Some(1), key: self.name.clone() }),
+            arrivals: machine
+                .reports
+                .values()
+                .filter_map(|report| report.arrival.clone())
+                .collect(),
             conditions: host.status.as_ref().map(|old| old.conditions.clone()).unwrap_or_default(),
             ..<_>::default()
         };

@@ -10,16 +10,17 @@ use std::{
 
 use jiff::Timestamp;
 use nodeboot_api::{
-    self as api, ArtifactStatus, Attachment, Cause, Digest, Key, LeasedAddress, NextStatus,
+    self as api, ArtifactStatus, Attachment, Cause, Digest, LeasedAddress, NextStatus,
     NodeInstance, PeerAddresses, Reason, Size, Sources, VolumeId,
 };
 use nodeboot_machine::{Format, GuestReport, Hardware, InitResult, Log, Power};
 use nodeboot_worker::{
-    Clock, Disks, Domain, Download, Driver, Fetcher, Guest, ProbeTargets, Record, Report, StoredVm,
+    Clock, Disks, Domain, Download, Driver, Fetcher, Guest, Job, JobStatus, Jobs, ProbeTargets,
+    Record, Report, StoredVm,
 };
 
 use crate::{
-    controller::SITE,
+    jobs::Process,
     machine::{self, Effect, Machine, RootDisk, Vm, Volume},
 };
 
@@ -54,7 +55,7 @@ impl FakeDriver {
     }
 
     fn volume_id(&self, volume: &Attachment) -> VolumeId {
-        VolumeId { site: SITE.into(), instance: Key::parse(&self.name), name: volume.name.clone() }
+        machine::volume_id(&self.name, volume)
     }
 
     fn stop(&mut self, how: impl FnOnce(&mut Vm)) -> Result<(), Cause> {
@@ -108,14 +109,7 @@ impl Domain for FakeDriver {
         let mut vm = self.change()?;
         assert!(!vm.is_up(), "a running domain was defined anew");
         let autostart = vm.domain.as_ref().is_some_and(|domain| domain.autostart);
-        let (power, cpus) = (Power::Off, built.vm.shape.cpus);
-        vm.domain = Some(machine::Domain {
-            power,
-            cpus,
-            autostart,
-            has_booted: false,
-            is_shutting_down: false,
-        });
+        vm.domain = Some(machine::Domain { autostart, ..machine::Domain::of(&self.name, built) });
         Ok(())
     }
 
@@ -197,7 +191,9 @@ impl Disks for FakeDriver {
         let built = StoredVm { has_init: true, ..StoredVm::new(instance, vm, files, Format::Raw) };
         self.define(&built)?;
         self.remove_files()?;
+        let data = self.machine.borrow_mut().new_data();
         self.change()?.root = Some(RootDisk {
+            data,
             owner: built.owner.clone(),
             incarnation: built.incarnation,
             revision: built.vm.revision.clone(),
@@ -228,6 +224,38 @@ impl Disks for FakeDriver {
         Ok(())
     }
 
+    fn has_volume(&self, volume: &Attachment) -> bool {
+        self.machine.borrow().volumes.contains_key(&self.volume_id(volume))
+    }
+
+    fn swap_volumes(&mut self) -> Result<(), Cause> {
+        assert!(!self.vm().is_up(), "a running VM's volume was replaced");
+        loop {
+            let Some((id, data)) = self.change()?.restored.pop_first() else { return Ok(()) };
+            let volume = Volume {
+                data: data.expect("half a volume was put in place"),
+                size: Size::gib(1),
+                has_data: true,
+            };
+            let old = self.machine.borrow_mut().volumes.insert(id, volume);
+            self.note(Effect::Restored(old.map(|old| old.data)));
+        }
+    }
+
+    fn has_volumes_to_swap(&self) -> bool {
+        !self.vm().restored.is_empty()
+    }
+
+    fn erase_volumes(&mut self, volumes: &[Attachment]) -> Result<(), Cause> {
+        for id in volumes.iter().map(|one| self.volume_id(one)) {
+            let mut machine = self.machine.borrow_mut();
+            machine.permit()?;
+            let erased = machine.volumes.remove(&id).filter(|one| one.has_data);
+            machine.effects.extend(erased.map(|one| Effect::DataErased(id, one.data)));
+        }
+        Ok(())
+    }
+
     fn check_volumes(&self, volumes: &[Attachment]) -> Result<(), Cause> {
         let is_lost = |one: &Attachment| {
             one.exists && !self.machine.borrow().volumes.contains_key(&self.volume_id(one))
@@ -241,7 +269,10 @@ impl Disks for FakeDriver {
             let (id, mut machine) = (self.volume_id(volume), self.machine.borrow_mut());
             machine.permit()?;
             if !machine.volumes.contains_key(&id) {
-                machine.volumes.insert(id.clone(), Volume { size: volume.size, has_data: false });
+                let data = machine.new_data();
+                machine
+                    .volumes
+                    .insert(id.clone(), Volume { data, size: volume.size, has_data: false });
                 machine.effects.push(Effect::VolumeCreated(id));
             }
             volume.exists = true;
@@ -281,6 +312,44 @@ impl Fetcher for FakeDriver {
 
     fn hold(&mut self, _: Vec<Digest>) -> Result<(), Cause> {
         Ok(())
+    }
+}
+
+impl Jobs for FakeDriver {
+    fn start_job(&mut self, job: &Job, record: &Record) -> Result<(), Cause> {
+        let status = JobStatus::Running { percent: 0, message: String::new() };
+        let (session, answer) = <_>::default();
+        self.change()?.job = Some(Process {
+            job: job.clone(),
+            record: record.clone(),
+            status,
+            stage: 0,
+            session,
+            answer,
+        });
+        Ok(())
+    }
+
+    fn job_status(&self) -> JobStatus {
+        self.vm().job.as_ref().map_or(JobStatus::Killed, |job| job.status.clone())
+    }
+
+    fn stop_job(&mut self) {
+        self.vm().job = None;
+    }
+
+    fn clean_up_jobs(&mut self) -> Result<(), Cause> {
+        self.change()?.restored.clear();
+        self.change().map(|mut vm| vm.is_frozen = false)
+    }
+
+    fn settle_move(&mut self, id: &str) -> Result<bool, Cause> {
+        let mut vm = self.change()?;
+        let is_sent = vm.sent.as_deref() == Some(id);
+        let paused =
+            vm.domain.iter_mut().filter(|domain| !is_sent && domain.power == Power::Paused);
+        paused.for_each(|domain| domain.power = Power::On);
+        Ok(is_sent)
     }
 }
 

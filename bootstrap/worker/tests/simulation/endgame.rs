@@ -149,7 +149,12 @@ impl History<'_> {
                     name.clone(),
                     host.name.to_owned(),
                     revision,
-                    vm.domain.as_ref().map(|one| (one.cpus, one.has_booted)),
+                    vm.domain.as_ref().map(|one| {
+                        (
+                            one.cpus,
+                            one.has_booted && vm.runs() && !vm.is_frozen && vm.restored.is_empty(),
+                        )
+                    }),
                 ));
             }
         }

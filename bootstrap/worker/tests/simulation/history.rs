@@ -2,12 +2,13 @@
 
 use std::{
     cell::RefCell,
+    collections::BTreeSet,
     rc::Rc,
     time::{Duration, Instant},
 };
 
 use fastrand::Rng;
-use nodeboot_api::{Key, Kind, NodeHost, NodeInstance, Object};
+use nodeboot_api::{Key, Kind, NodeHost, NodeInstance, Object, OperationAction};
 use nodeboot_machine::Power;
 use nodeboot_plan::Write;
 
@@ -39,6 +40,8 @@ pub struct History<'t> {
     pub daemons: Vec<Option<Daemon>>,
     pub user: User,
     pub promises: Promises,
+    /// The instances that the repository has a backup of.
+    pub backed_up: BTreeSet<String>,
     /// How often each thing goes wrong. Each history has its own mix, so that rare paths are reached.
     pub odds: Odds,
 }
@@ -49,6 +52,8 @@ pub struct Odds {
     failed_write: f32,
     worker_fault: f32,
     outage: f32,
+    /// At each stage of a job, as few outages would otherwise meet one.
+    outage_in_a_job: f32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -70,6 +75,7 @@ enum HostStep {
     Work,
     Report,
     Guests,
+    Jobs,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +84,8 @@ pub enum Outage {
     Daemon(usize),
     PowerCut(usize),
     Partition(usize, bool),
+    /// A partition that has lasted long enough for the controller to notice at its next plan.
+    Silence(usize),
     Guest(usize, Power),
 }
 
@@ -85,15 +93,20 @@ impl<'t> History<'t> {
     pub fn new(seed: u64, trace: Option<&'t mut dyn FnMut(String)>) -> Self {
         let (mut rng, mut api) = (Rng::with_seed(seed), ApiServer::default());
         HOSTS.iter().for_each(|name| api.declare(NodeHost::new(name, <_>::default()).into()));
+        api.declare(User::secret());
         let now = (Instant::now(), api.now);
-        let host =
-            |name| Host { name, machine: Rc::new(Machine::new(now).into()), is_cut_off: false };
+        let host = |name| Host {
+            name,
+            machine: Rc::new(Machine::new(name, now).into()),
+            is_cut_off: false,
+        };
         Self {
             user: User::new(&mut rng),
             controller: Controller::start(&mut api),
             hosts: HOSTS.map(host).into(),
             daemons: HOSTS.map(|_| None).into(),
             promises: Promises::default(),
+            backed_up: BTreeSet::new(),
             odds: Odds::default(),
             rng,
             trace,
@@ -113,27 +126,15 @@ impl<'t> History<'t> {
             failed_write: odds(0.4),
             worker_fault: odds(0.2),
             outage: odds(0.6),
+            outage_in_a_job: odds(0.2),
         };
         for _ in 0..ROUNDS {
             if let Some(action) =
-                self.rng.bool().then(|| User::choose(&mut self.rng, &self.api)).flatten()
+                self.rng.bool().then(|| self.user.choose(&mut self.rng, &self.api)).flatten()
             {
                 self.ask(&action);
             }
-            if self.happens(self.odds.outage) {
-                let host = self.rng.usize(..HOSTS.len());
-                let all = [
-                    Outage::Controller,
-                    Outage::Daemon(host),
-                    Outage::PowerCut(host),
-                    Outage::Partition(host, true),
-                    Outage::Partition(host, false),
-                    Outage::Guest(host, Power::Off),
-                    Outage::Guest(host, Power::Stalled),
-                ];
-                let outage = self.rng.choice(all).unwrap();
-                self.suffer(outage);
-            }
+            self.risk_an_outage(self.odds.outage);
             let seconds = self.rng.choice([0, 1, 1, 2, 4, 15]).unwrap();
             self.round(seconds);
         }
@@ -150,10 +151,32 @@ impl<'t> History<'t> {
         self.rng.f32() < odds
     }
 
+    fn risk_an_outage(&mut self, odds: f32) {
+        if !self.happens(odds) {
+            return;
+        }
+        let host = self.rng.usize(..HOSTS.len());
+        let all = [
+            Outage::Controller,
+            Outage::Daemon(host),
+            Outage::PowerCut(host),
+            Outage::Partition(host, true),
+            Outage::Partition(host, false),
+            Outage::Silence(host),
+            Outage::Guest(host, Power::Off),
+            Outage::Guest(host, Power::Stalled),
+        ];
+        let outage = self.rng.choice(all).unwrap();
+        self.suffer(outage);
+    }
+
     pub fn ask(&mut self, action: &UserAction) {
         self.log(|| format!("user: {action:?}"));
         if let UserAction::Delete(Kind::NodeVolume, key) = action {
             self.promises.user_deleted_volume(&self.api.objects.volumes[key]);
+        }
+        if let UserAction::Operate(name, OperationAction::Restore) = action {
+            self.promises.to_restore.insert(name.clone());
         }
         self.user.act(action, &mut self.api);
     }
@@ -170,15 +193,20 @@ impl<'t> History<'t> {
                 let mut machine = self.hosts[index].machine.borrow_mut();
                 machine.reports.clear();
                 machine.ports.clear();
+                machine.vms.values_mut().for_each(|vm| vm.job = None);
             }
             Outage::PowerCut(index) => {
                 self.suffer(Outage::Daemon(index));
                 self.hosts[index].machine.borrow_mut().cut_power();
             }
             Outage::Partition(index, is_cut_off) => self.hosts[index].is_cut_off = is_cut_off,
+            Outage::Silence(index) => {
+                self.hosts[index].is_cut_off = true;
+                self.pass(15);
+            }
             Outage::Guest(index, power) => {
                 let mut machine = self.hosts[index].machine.borrow_mut();
-                let running = Vec::from_iter(machine.vms.values_mut().filter(|vm| vm.is_up()));
+                let running = Vec::from_iter(machine.vms.values_mut().filter(|vm| vm.runs()));
                 self.rng.choice(running).into_iter().for_each(|vm| vm.set_power(power));
             }
         }
@@ -192,7 +220,7 @@ impl<'t> History<'t> {
         for index in 0..HOSTS.len() {
             use HostStep::*;
             steps.extend(
-                [WatchHost, WatchInstances, WatchNetworks, Connect, Work, Report, Guests]
+                [WatchHost, WatchInstances, WatchNetworks, Connect, Jobs, Work, Report, Guests]
                     .map(|step| Step::OnHost(index, step)),
             );
         }
@@ -307,6 +335,19 @@ impl<'t> History<'t> {
                     self.with_faults(index, &name, |daemon| daemon.turn(&name).flatten());
                 }
             }
+            HostStep::Jobs => {
+                for name in Vec::from_iter(daemon.workers.keys().cloned()) {
+                    // Or few would end within a history.
+                    for _ in 0..self.rng.u8(1..4) {
+                        let fails = self.happens(self.odds.worker_fault / 4.0);
+                        if self.run_job(index, &name, fails) {
+                            self.risk_an_outage(self.odds.outage_in_a_job);
+                        }
+                        self.promises.check_copies(&self.hosts);
+                    }
+                }
+                self.end_abandoned_arrivals(index);
+            }
             HostStep::Connect => daemon.connect(),
             _ if host.is_cut_off => {}
             HostStep::WatchNetworks => daemon.watch_networks(&self.api),
@@ -366,17 +407,25 @@ fn describe(request: &Request) -> String {
         (_, Object::NodeInstance(one)) => {
             let spec = &one.spec;
             format!(
-                "{:?} {:?} #{} on {:?} to {:?}, {:?}",
+                "{:?} {:?} #{} on {:?} to {:?}, {:?} {:?}",
                 one.metadata.uid,
                 spec.state,
                 spec.incarnation,
                 spec.host,
                 spec.moving_to,
-                spec.operation
+                spec.operation,
+                spec.current_move.as_ref().map(|one| (&one.id, one.mode, one.is_reverted))
             )
         }
         (_, Object::NodeHost(one)) => {
-            format!("{:?} {:?} silent {}", one.spec.discards, one.spec.tombstones, one.is_silent())
+            let spec = &one.spec;
+            format!(
+                "{:?} {:?} {:?} silent {}",
+                spec.discards,
+                spec.tombstones,
+                spec.stale_copies,
+                one.is_silent()
+            )
         }
         (_, Object::NodeVolume(one)) => format!(
             "{:?} on {} {:?}",
@@ -384,7 +433,9 @@ fn describe(request: &Request) -> String {
             one.spec.host,
             one.status.as_ref().map(|now| now.phase)
         ),
-        (_, Object::NodeOperation(one)) => format!("{:?}", one.phase()),
+        (_, Object::NodeOperation(one)) => {
+            format!("{:?} {:?}", one.phase(), one.status.as_ref().map(|now| &now.message))
+        }
         (_, Object::NodeNetwork(one)) => format!("{:?}", one.leases()),
         _ => "made".into(),
     }

@@ -6,10 +6,12 @@ use std::{
 };
 
 use jiff::Timestamp;
-use nodeboot_api::{Cause, LeasedAddress, Reason, Size, VolumeId};
+use nodeboot_api::{Attachment, Cause, Key, LeasedAddress, Reason, Size, VolumeId};
 use nodeboot_machine::{Identity, Power};
 use nodeboot_network::{Port, Views};
-use nodeboot_worker::{Record, Report};
+use nodeboot_worker::{Record, Report, StoredVm};
+
+use crate::{controller::SITE, jobs::Process};
 
 pub struct Machine {
     pub memory: Size,
@@ -28,6 +30,18 @@ pub struct Machine {
     pub has_failed_a_save: bool,
     pub effects: Vec<Effect>,
     pub now: (Instant, Timestamp),
+    last_serial: u32,
+}
+
+/// What is on a disk. Its copies have the same serial.
+#[derive(Clone, Copy, Debug)]
+pub struct Data {
+    pub serial: u32,
+    pub writes: u32,
+}
+
+pub fn volume_id(instance: &str, volume: &Attachment) -> VolumeId {
+    VolumeId { site: SITE.into(), instance: Key::parse(instance), name: volume.name.clone() }
 }
 
 #[derive(Default)]
@@ -39,10 +53,19 @@ pub struct Vm {
     pub boots: u32,
     /// Something has happened that would wake its worker.
     pub has_changed: bool,
+    /// It ends with the daemon.
+    pub job: Option<Process>,
+    pub is_frozen: bool,
+    /// Each has its data once it is whole.
+    pub restored: BTreeMap<VolumeId, Option<Data>>,
+    /// The move that has passed its point of no return, and the one that its paused domain waits for.
+    pub sent: Option<String>,
+    pub incoming: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub struct RootDisk {
+    pub data: Data,
     pub owner: String,
     pub incarnation: u32,
     pub revision: String,
@@ -59,9 +82,25 @@ pub struct Domain {
     pub autostart: bool,
     pub has_booted: bool,
     pub is_shutting_down: bool,
+    pub volumes: Vec<VolumeId>,
+}
+
+impl Domain {
+    pub fn of(name: &str, built: &StoredVm) -> Self {
+        let volumes = built.vm.shape.volumes.iter().map(|one| volume_id(name, one)).collect();
+        Self {
+            power: Power::Off,
+            cpus: built.vm.shape.cpus,
+            autostart: false,
+            has_booted: false,
+            is_shutting_down: false,
+            volumes,
+        }
+    }
 }
 
 pub struct Volume {
+    pub data: Data,
     pub size: Size,
     pub has_data: bool,
 }
@@ -76,15 +115,22 @@ pub enum Fault {
 #[derive(Debug)]
 pub enum Effect {
     Started,
-    Stopped { root: RootDisk, cpus: u32, boot: u32 },
+    Stopped {
+        root: RootDisk,
+        cpus: u32,
+        boot: u32,
+    },
     RootErased(RootDisk),
     VolumeCreated(VolumeId),
-    DataErased(VolumeId),
+    DataErased(VolumeId, Data),
+    /// With what it had before.
+    Restored(Option<Data>),
 }
 
 impl Machine {
-    pub fn new(now: (Instant, Timestamp)) -> Self {
+    pub fn new(name: &str, now: (Instant, Timestamp)) -> Self {
         Self {
+            last_serial: u32::from(name.as_bytes()[0]) << 24,
             memory: Size::gib(4),
             vms: BTreeMap::new(),
             volumes: BTreeMap::new(),
@@ -99,6 +145,18 @@ impl Machine {
             effects: Vec::new(),
             now,
         }
+    }
+
+    pub fn new_data(&mut self) -> Data {
+        self.last_serial += 1;
+        Data { serial: self.last_serial, writes: 0 }
+    }
+
+    /// The root disk and the volumes that a VM has.
+    pub fn data_of<'a>(&'a self, vm: &'a Vm) -> impl Iterator<Item = Data> + 'a {
+        let volumes =
+            vm.domain.iter().flat_map(|domain| &domain.volumes).map(|id| self.volumes[id].data);
+        vm.root.iter().map(|root| root.data).chain(volumes)
     }
 
     pub fn is_killed(&self) -> bool {
@@ -129,14 +187,25 @@ impl Machine {
         }
     }
 
-    /// Downloads end, and guests finish booting or shutting down.
+    /// Downloads end, and guests write, and finish booting or shutting down.
     pub fn make_progress(&mut self) {
         let has_fetched = !self.downloading.is_empty();
         self.cache.append(&mut self.downloading);
         for vm in self.vms.values_mut() {
             vm.has_changed |= has_fetched;
+            if let Some(domain) =
+                vm.domain.as_ref().filter(|one| one.power == Power::On && !vm.is_frozen)
+            {
+                vm.root.iter_mut().for_each(|root| root.data.writes += 1);
+                domain
+                    .volumes
+                    .iter()
+                    .for_each(|id| self.volumes.get_mut(id).unwrap().data.writes += 1);
+            }
             match (&mut vm.domain, &mut vm.root) {
-                (Some(Domain { is_shutting_down: true, .. }), _) => vm.set_power(Power::Off),
+                (Some(Domain { is_shutting_down: true, power: Power::On, .. }), _) => {
+                    vm.set_power(Power::Off)
+                }
                 (Some(domain @ Domain { power: Power::On, has_booted: false, .. }), Some(root)) => {
                     (domain.has_booted, root.init_is_done, root.is_booting) = (true, true, false);
                     vm.has_changed = true;
@@ -160,6 +229,13 @@ impl Vm {
         let Some(domain) = &mut self.domain else { return };
         (domain.power, domain.has_booted, domain.is_shutting_down) = (power, false, false);
         self.boots += u32::from(power == Power::On);
-        self.has_changed = true;
+        (self.has_changed, self.is_frozen, self.incoming) = (true, false, None);
+    }
+
+    /// A paused one does nothing.
+    pub fn runs(&self) -> bool {
+        self.domain
+            .as_ref()
+            .is_some_and(|domain| matches!(domain.power, Power::On | Power::Stalled))
     }
 }

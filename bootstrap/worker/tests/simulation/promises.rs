@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nodeboot_api::*;
 use nodeboot_plan::{Snapshot, Write};
+use nodeboot_worker::MoveState;
 
 use crate::{
     api_server::ApiServer,
     controller::Request,
     history::Host,
-    machine::{Effect, RootDisk},
+    machine::{Data, Effect, RootDisk},
 };
 
 #[derive(Default)]
@@ -26,6 +27,12 @@ pub struct Promises {
     /// The instances whose Node the controller knew of when it planned to destroy their VM.
     must_be_drained: BTreeSet<Key>,
     pub purged: BTreeSet<(&'static str, String)>,
+    /// By a disk's serial, the writes that a guest has made to it.
+    written: BTreeMap<u32, u32>,
+    /// The serials of disks that were erased or replaced on request.
+    ended: BTreeSet<u32>,
+    /// The instances that a user has asked to restore.
+    pub to_restore: BTreeSet<String>,
 }
 
 fn ends_vm(old: &NodeInstance, new: &NodeInstance) -> bool {
@@ -46,6 +53,18 @@ fn is_replaceable(root: &RootDisk, assigned: &NodeInstance, host: &Host) -> bool
 }
 
 impl Promises {
+    /// Whether another copy has all that was written to it, or nobody wants it any more.
+    fn is_spare(&self, Data { serial, .. }: Data, hosts: &[Host]) -> bool {
+        let written = self.written.get(&serial).copied().unwrap_or_default();
+        let has_it = |host: &Host| {
+            let machine = host.machine.borrow();
+            let roots = machine.vms.values().flat_map(|vm| &vm.root).map(|root| root.data);
+            let mut all = roots.chain(machine.volumes.values().map(|volume| volume.data));
+            all.any(|other| other.serial == serial && other.writes >= written)
+        };
+        self.ended.contains(&serial) || hosts.iter().any(has_it)
+    }
+
     pub fn user_deleted_volume(&mut self, volume: &NodeVolume) {
         self.may_lose_data.insert(volume.id().instance);
     }
@@ -156,8 +175,13 @@ impl Promises {
         let place = (host.name, name.to_owned());
         let operation = assigned.and_then(|one| one.spec.operation.as_ref());
         if operation.is_some_and(|one| one.action == OperationAction::Stop) {
-            self.told_to_stop.insert(place.clone());
+            // A stopped VM stays so when it moves.
+            self.told_to_stop.extend(hosts.iter().map(|host| (host.name, name.to_owned())));
         }
+        let record = host.machine.borrow().vms.get(name).and_then(|vm| {
+            vm.record.as_ref().map(|one| (one.move_state(), one.operation.is_some()))
+        });
+        let (move_state, has_operation) = record.unwrap_or_default();
         let may_erase = |root: &RootDisk| {
             assigned.is_some_and(|one| {
                 one.spec.state == State::Absent || is_replaceable(root, one, host)
@@ -184,7 +208,16 @@ impl Promises {
                 Effect::Stopped { root, cpus, boot } => {
                     let machine = host.machine.borrow();
                     let built = machine.vms[name].record.iter().flat_map(|record| &record.built);
+                    let is_to_restore = self.to_restore.contains(name)
+                        && (has_operation
+                            || operation.is_some_and(|one| one.action == OperationAction::Restore));
                     let is_due = may_erase(&root)
+                        || is_to_restore
+                        || move_state.is_some_and(|state| {
+                            state != MoveState::Arrived && state != MoveState::Failed
+                        })
+                        || operation.is_some_and(|one| one.action == OperationAction::Move)
+                        || machine.vms[name].root.is_none() && self.is_spare(root.data, hosts)
                         || assigned
                             .is_some_and(|one| one.spec.vm.as_ref().unwrap().shape.cpus != cpus)
                         || machine.is_in_maintenance
@@ -205,13 +238,21 @@ impl Promises {
                         );
                     }
                 }
-                Effect::RootErased(root) => assert!(
-                    may_erase(&root) || self.purged.contains(&place),
-                    "{name} lost its root disk"
-                ),
+                Effect::RootErased(root) if may_erase(&root) || self.purged.contains(&place) => {
+                    _ = self.ended.insert(root.data.serial)
+                }
+                Effect::RootErased(root) => {
+                    assert!(self.is_spare(root.data, hosts), "{name} lost its root disk")
+                }
+                Effect::Restored(old) => {
+                    assert!(self.to_restore.contains(name), "{name} was restored unasked");
+                    self.ended.extend(old.map(|data| data.serial));
+                }
                 Effect::VolumeCreated(id) => {
                     let has_data = |other: &Host| {
-                        other.machine.borrow().volumes.get(&id).is_some_and(|one| one.has_data)
+                        other.machine.borrow().volumes.get(&id).is_some_and(|one| {
+                            one.has_data && !self.ended.contains(&one.data.serial)
+                        })
                     };
                     assert!(
                         self.may_lose_data.contains(&id.instance)
@@ -219,11 +260,18 @@ impl Promises {
                         "{name} got an empty volume, and its data is on another host"
                     );
                 }
-                Effect::DataErased(id) => assert!(
-                    self.may_lose_data.contains(&id.instance),
-                    "the data of {} was erased",
-                    id.instance
-                ),
+                // A discard comes from the daemon, and a move's copy is dropped by its worker.
+                Effect::DataErased(id, data) if name.is_empty() => {
+                    assert!(
+                        self.may_lose_data.contains(&id.instance),
+                        "the data of {} was erased",
+                        id.instance
+                    );
+                    self.ended.insert(data.serial);
+                }
+                Effect::DataErased(id, data) => {
+                    assert!(self.is_spare(data, hosts), "{} lost its only whole copy", id.key())
+                }
             }
         }
         let reported = api.objects.hosts[&Key::global(host.name)]
@@ -235,12 +283,24 @@ impl Promises {
 
     /// Only a VM that was given up with its host may run beside the one that took its place, and
     /// not with its address.
-    pub fn check_copies(&self, hosts: &[Host]) {
+    pub fn check_copies(&mut self, hosts: &[Host]) {
         let (mut running, mut addresses) = (BTreeSet::new(), BTreeSet::new());
         for host in hosts {
             let machine = host.machine.borrow();
-            assert!(machine.ports.values().all(Result::is_ok), "a VM on {} is cut off", host.name);
-            for (name, vm) in machine.vms.iter().filter(|(_, vm)| vm.is_up()) {
+            for ((of, _), _) in machine.ports.iter().filter(|(_, port)| port.is_err()) {
+                let is_spare =
+                    machine.vms.get(&of.name).is_some_and(|vm| vm.sent.is_some() && !vm.runs());
+                assert!(is_spare, "{} on {} is cut off", of.name, host.name);
+            }
+            for (name, vm) in machine.vms.iter().filter(|(_, vm)| vm.runs()) {
+                for Data { serial, writes } in machine.data_of(vm) {
+                    let written = self.written.insert(serial, writes).unwrap_or_default();
+                    assert!(
+                        writes >= written,
+                        "{name} runs on {} without writes that it has made",
+                        host.name
+                    );
+                }
                 if let Some(lease) = vm.root.as_ref().and_then(|root| root.lease.as_ref()) {
                     assert!(addresses.insert(lease.address), "{name} shares {}", lease.address);
                 }

@@ -16,11 +16,16 @@ static MANIFESTS: LazyLock<Vec<Object>> = LazyLock::new(|| {
             "{{apiVersion: bundleext.gke.io/v1alpha1, kind: NodeConfig, metadata: {{name: {name}}}, {image}, initFile: '0', spec: {{memory: 1Gi, stopTimeout: 20s, joinCluster: {{}}, {spec}}}}}"
         )
     };
-    let db = config("db", "replicas: 2, volumes: [{name: data, size: 1Gi, reclaim: Delete}]");
+    let db = config(
+        "db",
+        "replicas: 2, volumes: [{name: data, size: 1Gi, reclaim: Delete}], backup: {repository: r, secretRef: {name: backup}, every: 3m}",
+    );
     let web = config("web", "replicas: 2, onHostLoss: Replace, services: [{name: http, port: 80}]");
     // With no address to spare, so that each is leased again as soon as it may be.
     let network = "{apiVersion: nodeboot.dev/v1alpha1, kind: NodeNetwork, metadata: {name: inside}, spec: {prefix: 10.1.0.0/24, range: 10.1.0.2-10.1.0.7}}";
-    manifest::parse("simulation", &format!("{db}\n---\n{web}\n---\n{network}")).unwrap().objects
+    let secret =
+        "{apiVersion: v1, kind: Secret, metadata: {name: backup}, stringData: {password: p}}";
+    manifest::parse("simulation", &[&db, &web, network, secret].join("\n---\n")).unwrap().objects
 });
 
 #[derive(Debug)]
@@ -47,6 +52,8 @@ pub struct User {
     /// Each NodeConfig as it is declared, and as it was before the last edit.
     declared: [[NodeConfig; 2]; 2],
     operations: u32,
+    /// Mostly moves, backs up and restores, which take longer than other users leave an instance be.
+    minds_data: bool,
 }
 
 fn overlay() -> Vec<Network> {
@@ -61,7 +68,11 @@ impl User {
             config.spec.settings.networks = rng.bool().then(overlay);
             [*config.clone(), *config]
         });
-        Self { declared, operations: 0 }
+        Self { declared, operations: 0, minds_data: rng.u8(..3) == 0 }
+    }
+
+    pub fn secret() -> Object {
+        MANIFESTS[3].clone()
     }
 
     /// Applies its manifests, but for one that is still being deleted.
@@ -84,9 +95,9 @@ impl User {
         self.declared.iter_mut().for_each(|[config, _]| config.spec.settings.networks = None);
     }
 
-    pub fn choose(rng: &mut Rng, api: &ApiServer) -> Option<UserAction> {
+    pub fn choose(&self, rng: &mut Rng, api: &ApiServer) -> Option<UserAction> {
         use Availability::{Active, Cordoned, Drained, Maintenance};
-        use OperationAction::{Restart, Start, Stop};
+        use OperationAction::{Backup, Move, Restart, Restore, Start, Stop};
         let edit = |rng: &mut Rng| match rng.u8(..9) {
             0..4 => Edit::Replicas(rng.u32(..4)),
             4 => Edit::Init(rng.u8(..3)),
@@ -98,16 +109,26 @@ impl User {
             Some(UserAction::Delete(kind, rng.choice(api.objects.keys(kind))?))
         };
         let config = usize::from(rng.u8(..3) == 0);
-        match rng.u8(..33) {
+        if self.minds_data && rng.u8(..8) > 0 {
+            let is_idle = api.objects.operations.values().all(|one| one.phase().is_finished());
+            let action = rng.choice([Backup, Restore, Move, Move]).filter(|_| is_idle)?;
+            return Some(UserAction::Operate("db-0".into(), action));
+        }
+        match rng.u8(..39) {
             0..10 => Some(UserAction::Edit(config, (0..rng.u8(1..3)).map(|_| edit(rng)).collect())),
             10..15 => Some(UserAction::Undo(config)),
             15..19 => delete(rng, Kind::NodeInstance),
             19 => delete(rng, Kind::NodeConfig),
             20 => delete(rng, Kind::NodeVolume),
             21 => delete(rng, Kind::NodeOperation),
-            22..26 => {
+            22..26 | 33.. => {
                 let instance = format!("{}-{}", CONFIGS[config], rng.u8(..2));
-                Some(UserAction::Operate(instance, rng.choice([Restart, Restart, Stop, Start])?))
+                Some(UserAction::Operate(
+                    instance,
+                    rng.choice([
+                        Restart, Restart, Stop, Start, Backup, Backup, Restore, Move, Move, Move,
+                    ])?,
+                ))
             }
             26..30 => Some(UserAction::SetAvailability(
                 rng.choice(HOSTS)?,
@@ -149,9 +170,11 @@ impl User {
                 let (spec, given) =
                     (&mut operation.spec, |one| (*action == one).then(NoOptions::default));
                 spec.instance.clone_from(instance);
-                [spec.restart, spec.stop, spec.start] =
-                    [OperationAction::Restart, OperationAction::Stop, OperationAction::Start]
-                        .map(given);
+                use OperationAction::{Backup, Move, Restart, Restore, Start, Stop};
+                [spec.restart, spec.stop, spec.start, spec.backup] =
+                    [Restart, Stop, Start, Backup].map(given);
+                spec.restore = given(Restore).map(|_| RestoreOptions::default());
+                spec.relocate = given(Move).map(|_| MoveOptions::default());
                 operation.metadata.namespace = Some(Key::DEFAULT_NAMESPACE.into());
                 api.declare(operation.into());
             }
