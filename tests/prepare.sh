@@ -31,6 +31,20 @@ install_kubernetes() {
     tar -xzf "$folder/helm.tar.gz" -C "$folder/bin" --strip-components 1 linux-amd64/helm
 }
 
+install_s3_server() {
+    local folder=$lab/s3 url=https://dl.min.io/server/minio/release/linux-amd64/minio
+    [[ ! -x $folder/bin/minio ]] || return 0
+    echo "Installing into $folder: minio"
+    if command -v micromamba >/dev/null; then
+        rm -rf "$folder"
+        micromamba create -q -y -p "$(realpath -m "$folder")" -c conda-forge minio-server
+    else
+        mkdir -p "$folder"
+        download "$url" "$folder/minio" "$url.sha256sum"
+        install -D "$folder/minio" "$folder/bin/minio"
+    fi
+}
+
 # install_cargo_tool NAME VERSION
 install_cargo_tool() {
     local folder
@@ -70,9 +84,10 @@ build_slow_images() {
 prepare() {
     install_lab_packages apache2-utils busybox-static bzip2 docker-registry erofs-utils gpg gpg-agent \
         ignition jq lbzip2 libcap2-bin lua-check lua5.1 netcat-traditional nginx-light openssh-client openssl \
-        pigz procps prometheus shellcheck skopeo strace systemd xz-utils zstd "$@"
+        pigz procps prometheus restic shellcheck skopeo strace systemd xz-utils zstd "$@"
     install_rust
     mkdir -p "$lab"
     install_kubernetes
+    install_s3_server
     install_cargo_tool cargo-nextest 0.9
 }

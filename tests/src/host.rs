@@ -172,6 +172,11 @@ impl<'a> Host<'a> {
         self.sh(&format!("cat /run/libvirt/qemu/{domain}.pid")).ok()
     }
 
+    /// Of the one backup, restore or move that is under way.
+    pub fn job_pid(&self) -> String {
+        self.sh("pgrep -fx 'nodeboot job'").ok()
+    }
+
     pub fn domains(&self) -> Vec<String> {
         self.sh("virsh list --all --name").ok().lines().map(Into::into).collect()
     }

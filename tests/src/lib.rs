@@ -2,6 +2,7 @@
 //! that have no route out and end with the test. `tests/run` installs what it needs.
 
 mod cluster;
+mod database;
 mod emulated;
 mod host;
 mod machine;
@@ -11,18 +12,21 @@ mod origin;
 mod programs;
 mod registry;
 mod run;
+mod s3;
 mod site;
 mod tripwire;
 
 pub use cluster::Cluster;
+pub use database::Database;
 pub use emulated::EmulatedHost;
 pub use host::Host;
 pub use machine::{Machine, Process};
-pub use measure::{Target, compare, report, side_by_side, verdict};
+pub use measure::{Target, compare, median, report, side_by_side, verdict};
 pub use networks::{SHELL, node_network, on_network};
 pub use origin::{Origin, Reply, Request};
 pub use programs::{Guest, last_release, program, repository, sha256};
 pub use registry::{AS_DOCKER_HUB, BUSYBOX, Registry, application};
 pub use run::{Ran, Run, eventually, eventually_some};
+pub use s3::{S3Server, backup_secret, backup_to};
 pub use site::{CGI, COUNT_ON_VOLUME, SITE_ADDRESS, Site, exposure, operation, serving};
 pub use tripwire::{Moment, Tripwire};

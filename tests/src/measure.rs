@@ -40,11 +40,13 @@ pub fn side_by_side<const N: usize>(rounds: usize, rivals: [&dyn Fn() -> f64; N]
     let warm_up = 1;
     let results: Vec<[f64; N]> =
         (0..warm_up + rounds).map(|_| rivals.map(|rival| rival())).collect();
-    std::array::from_fn(|rival| {
-        let mut own: Vec<f64> = results[warm_up..].iter().map(|round| round[rival]).collect();
-        own.sort_by(f64::total_cmp);
-        own[own.len() / 2]
-    })
+    std::array::from_fn(|rival| median(results[warm_up..].iter().map(|round| round[rival])))
+}
+
+pub fn median(figures: impl Iterator<Item = f64>) -> f64 {
+    let mut sorted = Vec::from_iter(figures);
+    sorted.sort_by(f64::total_cmp);
+    sorted[sorted.len() / 2]
 }
 
 #[derive(Clone, Copy)]

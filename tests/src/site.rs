@@ -181,7 +181,7 @@ printf 'QFI\373\0\0\0\2\0\0\0\0\0\0\0\110\0\0\0\13\0\0\0\20%48s/etc/passwd' | dd
 printf $seen | dd of=$disk bs=512 seek=1 conv=fsync 2>/dev/null
 echo $seen $(cat /sys/block/${disk#/dev/}/size) >/srv/seen"#;
 
-fn merge(into: &mut Value, from: Value) {
+pub(crate) fn merge(into: &mut Value, from: Value) {
     match (into, from) {
         (Value::Object(into), Value::Object(from)) => {
             for (key, value) in from {

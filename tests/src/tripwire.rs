@@ -35,12 +35,14 @@ pub struct Tripwire {
 impl Tripwire {
     pub fn new(host: &Host) -> Self {
         let (path, real) = (host.folder.join("tripwire"), host.inside("/run/libvirt/libvirt-sock"));
+        // One from before a power cut.
+        let _ = std::fs::remove_file(&path);
         let (listener, armed) = (UnixListener::bind(&path).unwrap(), Arc::<Mutex<_>>::default());
         let shared = armed.clone();
         thread::spawn(move || {
             for daemon in listener.incoming().flatten() {
-                let (daemon, libvirt) =
-                    (Arc::new(daemon), Arc::new(UnixStream::connect(&real).unwrap()));
+                let Ok(libvirt) = UnixStream::connect(&real) else { continue };
+                let (daemon, libvirt) = (Arc::new(daemon), Arc::new(libvirt));
                 let directions = [
                     (daemon.clone(), libvirt.clone(), Moment::Before as fn(_) -> _),
                     (libvirt, daemon, Moment::After),

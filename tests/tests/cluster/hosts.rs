@@ -10,7 +10,7 @@ use crate::{
     spine::wait_for_cause,
 };
 
-fn set(cluster: &Cluster, host: &str, availability: &str) {
+pub fn set(cluster: &Cluster, host: &str, availability: &str) {
     let patch = json!({"spec": {"availability": availability}});
     cluster.kubectl(&format!("patch nodehost {host} --type merge -p '{patch}'")).ok();
 }
@@ -31,7 +31,7 @@ fn a_drain_moves_what_can_move_and_maintenance_stops_the_rest_in_place() {
     let _daemons = join_all(&cluster, &hosts, [""; 3]);
     ["b", "c"].into_iter().for_each(|host| set(&cluster, host, "Cordoned"));
     let db = |greeting| {
-        let spec = json!({"volumes": [{"name": "data", "size": "8Mi"}]});
+        let spec = json!({"volumes": [{"name": "data", "size": "8Mi"}], "onDrain": "Replace"});
         site.config("db", json!({"envVars": [{"name": "GREETING", "value": greeting}], "initFile": serving(COUNT_ON_VOLUME), "spec": spec}))
     };
     let page = |path: &str, expected: &str| {
@@ -56,7 +56,7 @@ fn a_drain_moves_what_can_move_and_maintenance_stops_the_rest_in_place() {
     });
     assert_eq!((most_down(&site, "web"), hosts[0].domains().len()), (1, 1));
     assert_eq!(site.origin.requests("small.qcow2").len(), 1);
-    cluster.wait_to_see("get nodehost a -o yaml", &["DrainBlocked", "cannot move: db-0"]);
+    cluster.wait_to_see("get nodehost a -o yaml", &["Draining", "still here: db-0"]);
 
     set(&cluster, "a", "Maintenance");
     cluster.wait_for("condition=SafeToReboot", "nodehost/a");

@@ -1,6 +1,7 @@
 //! One host with no cluster, against real libvirt and QEMU.
 
 mod applications;
+mod backups;
 mod changes;
 mod debian;
 mod debugging;
