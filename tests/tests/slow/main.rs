@@ -1,7 +1,9 @@
 //! Tests that take minutes each. `tests/run --all` runs them.
 
+mod backups;
 mod containers;
 mod guests;
 mod host;
+mod moves;
 mod networks;
 mod upgrade;
