@@ -8,7 +8,7 @@ use crate::{
     status_store::{Authority, HostState},
 };
 
-const FEATURES: [Feature; 13] = [
+const FEATURES: [Feature; 14] = [
     Feature::Doors,
     Feature::Containers,
     Feature::OciRuntime,
@@ -22,6 +22,7 @@ const FEATURES: [Feature; 13] = [
     Feature::RoutePeers,
     Feature::Backups,
     Feature::Moves,
+    Feature::SecretInit,
 ];
 
 impl HostContext {

@@ -19,6 +19,17 @@ pub fn parse(bytes: &[u8], format: InitFormat) -> Result<Init, Cause> {
     init.map_err(cause_of)
 }
 
+/// Cuts the message off where it could begin to quote the init.
+pub fn without_quotes(Cause { reason, message }: Cause) -> Cause {
+    let start = message.split([':', '`', '\n']).next().unwrap_or_default().trim_end();
+    Cause::new(
+        reason,
+        format!(
+            "{start}\nhint: it is a Secret's; as an initFile, `nodeboot check` says more of it"
+        ),
+    )
+}
+
 /// Whether the guest will report how this init went.
 pub fn reports(init: &Init) -> bool {
     init.is_reported()
@@ -48,4 +59,22 @@ pub fn check_inline(config: &NodeConfig) -> Result<(), Cause> {
         ssh_keys: settings.ssh_authorized_keys.iter().map(String::as_str).collect(),
     };
     provisioning.seed().map(drop).map_err(cause_of)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_refusal_of_a_secret_init_quotes_none_of_it() {
+        for init in [
+            "#cloud-config\na: *hunter2\n",
+            "hunter2: 1\nother: 2\n",
+            "{\"hunter2\": ",
+            "#hunter2-config\na: 1\n",
+        ] {
+            let refusal = parse(init.as_bytes(), InitFormat::Auto).err().map(without_quotes);
+            assert!(refusal.is_some_and(|cause| !cause.message.contains("hunter2")), "{init}");
+        }
+    }
 }

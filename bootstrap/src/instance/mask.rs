@@ -15,7 +15,9 @@ impl Mask {
             .variables
             .iter()
             .chain(payload.containers.iter().flat_map(|one| &one.variables));
-        Self::new(variables.filter(|one| one.secret).map(|one| one.value.as_str()))
+        let init = payload.init_file.iter().filter(|_| payload.init_file_is_secret);
+        let init = init.filter_map(|bytes| str::from_utf8(&bytes.0).ok());
+        Self::new(variables.filter(|one| one.secret).map(|one| one.value.as_str()).chain(init))
     }
 
     /// Line by line, so that it works on a log that is being followed or has been cut.

@@ -67,7 +67,10 @@ pub fn prepare(
         Some(pulled) => Some(fs::read(pulled.entry.path())?),
         None => payload.init_file.clone().map(|bytes| bytes.0),
     };
-    let init = bytes.map(|bytes| init::parse(&bytes, vm.init_format)).transpose()?;
+    let init = bytes.map(|bytes| init::parse(&bytes, vm.init_format)).transpose();
+    let init = init.map_err(|cause| {
+        if payload.init_file_is_secret { init::without_quotes(cause) } else { cause }
+    })?;
 
     let containers = fetcher.containers(vm.containers.iter().map(|one| &one.image))?;
     let image = fetcher.image(&vm.image)?;

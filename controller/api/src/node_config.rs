@@ -24,6 +24,8 @@ use crate::{
     validation = Rule::new("has(self.osImage)").message("osImage is required"),
     validation = Rule::new("!(has(self.initFile) && has(self.externalInitFile))")
         .message("give initFile or externalInitFile, not both"),
+    validation = Rule::new("!(has(self.spec) && has(self.spec.initFrom) && (has(self.initFile) || has(self.externalInitFile)))")
+        .message("give spec.initFrom in place of initFile or externalInitFile"),
     scale(
         spec_replicas_path = ".spec.replicas",
         status_replicas_path = ".status.replicas",
@@ -64,6 +66,11 @@ impl NodeConfig {
         &self.spec.settings
     }
 
+    pub(crate) fn has_init(&self) -> bool {
+        let NodeConfigFields { init_file, external_init_file, settings, .. } = &self.spec;
+        init_file.is_some() || external_init_file.is_some() || settings.init_from.is_some()
+    }
+
     /// Its image and its external init file.
     pub fn artifacts(&self) -> impl Iterator<Item = &Artifact> {
         self.spec.os_image.iter().chain(&self.spec.external_init_file)
@@ -74,7 +81,9 @@ impl NodeConfig {
         let containers = &self.settings().containers;
         let variables =
             move || self.spec.env_vars.iter().chain(containers.iter().flat_map(|one| &one.env));
-        let sources = move || variables().filter_map(|variable| variable.value_from.as_ref());
+        let sources = move || {
+            variables().flat_map(|variable| &variable.value_from).chain(&self.settings().init_from)
+        };
         let secrets = sources().filter_map(|from| from.secret_key_ref.as_ref()).map(|to| &to.name);
         let logins = self
             .artifacts()
@@ -198,12 +207,19 @@ pub struct ValueFrom {
     pub config_map_key_ref: Option<KeyRef>,
 }
 
+impl ValueFrom {
+    pub fn reference(&self) -> Option<(Kind, &KeyRef)> {
+        let secret = self.secret_key_ref.as_ref().map(|to| (Kind::Secret, to));
+        secret.or(self.config_map_key_ref.as_ref().map(|to| (Kind::ConfigMap, to)))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KeyRef {
     pub name: String,
     pub key: String,
-    /// Leaves the variable unset when the object or its key is missing.
+    /// Does without it when the object or its key is missing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub optional: bool,
 }

@@ -236,6 +236,8 @@ pub enum Feature {
     Moves,
     /// Unless its daemon has `--live-moves=false`.
     LiveMoves,
+    /// It keeps an init that is from a Secret out of logs and status.
+    SecretInit,
     /// One of a later release.
     #[serde(other)]
     Other,

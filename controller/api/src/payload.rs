@@ -14,6 +14,8 @@ pub struct Payload {
     pub namespace: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub init_file: Option<ByteString>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub init_file_is_secret: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub variables: Vec<Variable>,
     #[serde(default, skip_serializing_if = "is_default")]

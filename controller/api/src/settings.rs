@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BackupPolicy, BackupRef, Container, ExposureSpec, JoinCluster, Mac, OnDrain, PeerName, Probe,
-    Size, Span, exposure::without_service_ref, is_default, open_enum::open_enum,
+    Size, Span, ValueFrom, exposure::without_service_ref, is_default, open_enum::open_enum,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -48,6 +48,9 @@ pub struct Settings {
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(deserialize_with = "Firmware::deserialize_known")]
     pub firmware: Firmware,
+    /// The init file, from a ConfigMap or a Secret, in place of `initFile`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub init_from: Option<ValueFrom>,
     /// Script: the init file always runs under /bin/sh. Raw: it is the user-data, untouched, with no
     /// variables and no report. Default: Auto, which goes by its first line.
     #[serde(default, skip_serializing_if = "is_default")]

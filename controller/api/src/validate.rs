@@ -147,6 +147,20 @@ impl NodeConfig {
             "initFile",
             "it is over the limit of 256 KiB; use externalInitFile",
         );
+        if let Some(from) = &fields.settings.init_from {
+            let alone = fields.init_file.is_none() && fields.external_init_file.is_none();
+            let names_one = from.secret_key_ref.is_some() != from.config_map_key_ref.is_some();
+            problems.require(
+                alone,
+                "spec.initFrom",
+                "give it in place of initFile or externalInitFile",
+            );
+            problems.require(
+                names_one,
+                "spec.initFrom",
+                "give one of secretKeyRef and configMapKeyRef",
+            );
+        }
         check_variables(&fields.env_vars, "envVars", &mut problems);
         for EnvVar { name, .. } in &fields.env_vars {
             if let Some(why) = name.shell_refusal() {
@@ -218,8 +232,7 @@ fn check_init_format(config: &NodeConfig, problems: &mut Problems) {
     if settings.init_format == InitFormat::Auto {
         return;
     }
-    let has_init = fields.init_file.is_some() || fields.external_init_file.is_some();
-    problems.require(has_init, "spec.initFormat", "there is no init file");
+    problems.require(config.has_init(), "spec.initFormat", "there is no init file");
     let added_to_the_init = [
         ("envVars", !fields.env_vars.is_empty()),
         ("spec.joinCluster", settings.join_cluster.is_some()),
@@ -248,9 +261,8 @@ fn check_mounts(mounts: &[VolumeMount], volumes: &[Volume], field: &str, problem
 
 fn check_containers(config: &NodeConfig, problems: &mut Problems) {
     let Settings { containers, peers, volumes, .. } = config.settings();
-    let has_init = config.spec.init_file.is_some() || config.spec.external_init_file.is_some();
     problems.require(
-        containers.is_empty() || !has_init,
+        containers.is_empty() || !config.has_init(),
         "spec.containers",
         "give containers or an init file, not both",
     );

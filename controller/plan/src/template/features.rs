@@ -18,6 +18,11 @@ impl Features {
             (!settings.containers.is_empty(), Feature::Containers, "containers"),
             (has_mounts, Feature::OciRuntime, "volumeMounts"),
             (has_free_names, Feature::OciRuntime, "these variables' names"),
+            (
+                settings.init_from.iter().any(|from| from.secret_key_ref.is_some()),
+                Feature::SecretInit,
+                "initFrom a Secret",
+            ),
             (settings.init_format != InitFormat::Auto, Feature::InitFormat, "initFormat"),
             (has_member, Feature::ArchiveMember, "an archive's member"),
             (has_probe, Feature::Probes, "probes"),

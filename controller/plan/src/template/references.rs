@@ -3,14 +3,14 @@
 use k8s_openapi::ByteString;
 use nodeboot_api::{
     Artifact, BackupPayload, BackupPolicy, Cause, ContainerPayload, Credentials, EnvVar, Key,
-    KeyRef, Kind, NodeConfig, Payload, Reason, Variable, decode_init_file, digest_of,
+    KeyRef, Kind, NodeConfig, Payload, Reason, ValueFrom, Variable, decode_init_file, digest_of,
 };
 
 use crate::Snapshot;
 
 pub(crate) struct Resolved {
     pub payload: Payload,
-    /// Changes when a referenced variable does. Empty if there are none.
+    /// Changes when a referenced variable or init does. Empty if there are none.
     pub values: String,
     /// Changes when credentials do. Empty if there are none.
     pub credentials: String,
@@ -57,9 +57,16 @@ pub(crate) fn resolve(snapshot: &Snapshot, config: &NodeConfig) -> Result<Resolv
     let containers = containers.collect::<Result<_, Cause>>()?;
     let backup =
         fields.settings.backup.as_ref().map(|policy| backup(snapshot, &key, policy)).transpose()?;
+    let variables = variables(&fields.env_vars)?;
+    let from = fields.settings.init_from.as_ref().and_then(ValueFrom::reference);
+    let init_file = match from {
+        Some(from) => init_file(snapshot, &key, from, &mut values)?,
+        None => fields.init_file.as_deref().map(decode_init_file),
+    };
     let payload = Payload {
-        init_file: fields.init_file.as_deref().map(decode_init_file).map(ByteString),
-        variables: variables(&fields.env_vars)?,
+        init_file: init_file.map(ByteString),
+        init_file_is_secret: from.is_some_and(|(kind, _)| kind == Kind::Secret),
+        variables,
         containers,
         image_credentials: credentials_for(snapshot, &key, &fields.os_image, &mut credentials)?,
         init_file_credentials: credentials_for(
@@ -102,6 +109,29 @@ pub(crate) fn plaintext(payload: &impl serde::Serialize) -> Result<Vec<u8>, Caus
     serde_json::to_vec(payload).map_err(|error| Cause::new(Reason::Invalid, error))
 }
 
+fn init_file(
+    snapshot: &Snapshot,
+    config: &Key,
+    from @ (kind, KeyRef { name, key, .. }): (Kind, &KeyRef),
+    fingerprint: &mut Fingerprint,
+) -> Result<Option<Vec<u8>>, Cause> {
+    /// As for `initFile`.
+    const LARGEST: usize = 256 << 10;
+    let Some(Found { uid, bytes }) = look_up(snapshot, config, from, "initFrom")? else {
+        return Ok(None);
+    };
+    if bytes.len() > LARGEST {
+        let message = format!(
+            "initFrom: `{key}` in {kind} {} is over the limit of 256 KiB\nhint: gzip it, or use externalInitFile",
+            config.sibling(name)
+        );
+        return Err(Cause::new(Reason::Invalid, message));
+    }
+    // No variable can have this name.
+    fingerprint.add(uid, "=init", &digest_of([bytes]));
+    Ok(Some(bytes.to_vec()))
+}
+
 fn variable(
     snapshot: &Snapshot,
     config: &Key,
@@ -109,39 +139,47 @@ fn variable(
     fingerprint: &mut Fingerprint,
 ) -> Result<Option<Variable>, Cause> {
     let name = declared.name.clone();
-    let from = declared.value_from.as_ref();
-    let (kind, reference) = match from.map(|from| (&from.secret_key_ref, &from.config_map_key_ref))
-    {
-        Some((Some(reference), _)) => (Kind::Secret, reference),
-        Some((_, Some(reference))) => (Kind::ConfigMap, reference),
-        _ => {
-            let value = declared.value.clone().unwrap_or_default();
-            return Ok(Some(Variable { name, value, secret: false }));
-        }
+    let Some(from @ (kind, reference)) =
+        declared.value_from.as_ref().and_then(ValueFrom::reference)
+    else {
+        let value = declared.value.clone().unwrap_or_default();
+        return Ok(Some(Variable { name, value, secret: false }));
     };
-    let KeyRef { key, optional, .. } = reference;
-    let holder = config.sibling(&reference.name);
-    let (metadata, bytes) =
-        match (snapshot.objects.metadata(kind, &holder), bytes(snapshot, kind, &holder, key)) {
-            (Some(metadata), Some(bytes)) => (metadata, bytes),
-            _ if *optional => return Ok(None),
-            (None, _) => {
-                return Err(missing(format!("{name} needs {kind} {holder}, which does not exist")));
-            }
-            (_, None) => {
-                return Err(missing(format!(
-                    "{name} needs the key `{key}`, which {kind} {holder} lacks"
-                )));
-            }
-        };
+    let Some(Found { uid, bytes }) = look_up(snapshot, config, from, name.as_str())? else {
+        return Ok(None);
+    };
+    let (key, holder) = (&reference.key, config.sibling(&reference.name));
     let unusable =
         |why| Cause::new(Reason::Invalid, format!("{name}: `{key}` in {kind} {holder} {why}"));
     let value = str::from_utf8(bytes).map_err(|_| unusable("is not UTF-8 text"))?;
     if let Some(why) = Variable::refusal(value) {
         return Err(unusable(why));
     }
-    fingerprint.add(&metadata.uid, name.as_str(), value);
+    fingerprint.add(uid, name.as_str(), value);
     Ok(Some(Variable { name, value: value.to_owned(), secret: kind == Kind::Secret }))
+}
+
+struct Found<'a> {
+    uid: &'a Option<String>,
+    bytes: &'a [u8],
+}
+
+/// Absent if it is optional and missing. `user` is what needs it.
+fn look_up<'a>(
+    snapshot: &'a Snapshot,
+    config: &Key,
+    (kind, KeyRef { name, key, optional }): (Kind, &KeyRef),
+    user: &str,
+) -> Result<Option<Found<'a>>, Cause> {
+    let holder = config.sibling(name);
+    match (snapshot.objects.metadata(kind, &holder), bytes(snapshot, kind, &holder, key)) {
+        (Some(metadata), Some(bytes)) => Ok(Some(Found { uid: &metadata.uid, bytes })),
+        _ if *optional => Ok(None),
+        (None, _) => Err(missing(format!("{user} needs {kind} {holder}, which does not exist"))),
+        (_, None) => {
+            Err(missing(format!("{user} needs the key `{key}`, which {kind} {holder} lacks")))
+        }
+    }
 }
 
 fn bytes<'a>(snapshot: &'a Snapshot, kind: Kind, holder: &Key, key: &str) -> Option<&'a [u8]> {

@@ -4,8 +4,8 @@
 //! for the same inputs. A field added later joins the digest only where a user sets it.
 
 use nodeboot_api::{
-    Artifact, Container, EnvVar, Firmware, InitFormat, Interface, Network, NodeConfig, Settings,
-    decode_init_file, digest_of,
+    Artifact, Container, EnvVar, Firmware, InitFormat, Interface, Kind, Network, NodeConfig,
+    Settings, ValueFrom, decode_init_file, digest_of,
 };
 
 const VERSION: &str = "v1";
@@ -18,7 +18,9 @@ pub(crate) fn shared_inputs(config: &NodeConfig) -> [(&'static str, String); 5] 
     let init = match (&fields.init_file, &fields.external_init_file) {
         (Some(inline), _) => digest_of([b"inline".as_slice(), &decode_init_file(inline)]),
         (None, Some(external)) => artifact(external),
-        (None, None) => String::new(),
+        (None, None) => {
+            fields.settings.init_from.iter().filter_map(|from| reference("", from)).collect()
+        }
     };
     let Settings { containers, firmware, init_format, .. } = &fields.settings;
     let init = extended(init, (*init_format != InitFormat::Auto).then(|| init_format.as_str()));
@@ -145,13 +147,16 @@ fn variables(declared: &[EnvVar]) -> String {
 }
 
 fn variable(EnvVar { name, value, value_from }: &EnvVar) -> String {
-    let from = value_from.as_ref();
-    match (
-        from.and_then(|f| f.secret_key_ref.as_ref()),
-        from.and_then(|f| f.config_map_key_ref.as_ref()),
-    ) {
-        (Some(secret), _) => digest_of([name.as_str(), "secret", &secret.name, &secret.key]),
-        (_, Some(map)) => digest_of([name.as_str(), "configMap", &map.name, &map.key]),
-        _ => digest_of([name.as_str(), "value", value.as_deref().unwrap_or_default()]),
-    }
+    let given = || digest_of([name.as_str(), "value", value.as_deref().unwrap_or_default()]);
+    value_from.as_ref().and_then(|from| reference(name.as_str(), from)).unwrap_or_else(given)
+}
+
+fn reference(name: &str, from: &ValueFrom) -> Option<String> {
+    let (kind, to) = from.reference()?;
+    Some(digest_of([
+        name,
+        if kind == Kind::Secret { "secret" } else { "configMap" },
+        &to.name,
+        &to.key,
+    ]))
 }

@@ -9,6 +9,7 @@ mod fleet;
 mod floating;
 mod hosts;
 mod incremental;
+mod init_from;
 mod joining;
 mod networks;
 mod placement;
