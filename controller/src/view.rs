@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject, core::ObjectMeta, runtime::watcher::Event};
 use nodeboot_api::{Key, Kind, Object, PRIVILEGED_LABEL, is_dns_subdomain};
-use nodeboot_plan::{ClusterNode, EndpointsKind, Plan, Planner, Snapshot, Target, Write, elision};
+use nodeboot_plan::{
+    ClusterNode, EndpointsKind, Plan, Planner, Quota, Snapshot, Target, Write, elision,
+};
 use nodeboot_trust::SystemCrypto;
 
 use crate::{
@@ -40,6 +42,7 @@ pub struct View {
     unreported: BTreeMap<(Kind, Key), StatusUpdate>,
     unreadable_versions: BTreeMap<(Kind, Key), Option<u128>>,
     nodes: Table<String, ClusterNode>,
+    quotas: Table<Key, Quota>,
     tokens: Table<String, Timestamp>,
     listings: BTreeMap<EndpointsKind, Table<Key, Option<String>>>,
 }
@@ -54,6 +57,7 @@ impl View {
         self.listed.len() == KINDS.len()
             && self.namespaces_listed
             && self.nodes.is_listed()
+            && self.quotas.is_listed()
             && self.tokens.is_listed()
             && self.listings.values().filter(|table| table.is_listed()).count()
                 == ENDPOINTS_KINDS.len()
@@ -108,6 +112,14 @@ impl View {
                     Some(Change::One(name)) => self.planner.node_changed(&name),
                     Some(Change::All) => self.planner.everything_changed(),
                 }
+            }
+            // Whatever waits for a quota is in every plan.
+            WatchEvent::Quota(event) => {
+                let values = &mut self.snapshot.kubernetes.quotas;
+                return self
+                    .quotas
+                    .handle(*event, values, |one| (Key::of(one), Quota::of(one)))
+                    .is_some();
             }
             WatchEvent::Token(event) => {
                 return self
@@ -396,6 +408,7 @@ mod tests {
         let done = [
             WatchEvent::Namespace(Event::InitDone),
             WatchEvent::Node(Box::new(Event::InitDone)),
+            WatchEvent::Quota(Box::new(Event::InitDone)),
             WatchEvent::Token(Event::InitDone),
         ];
         let ours = KINDS.map(|kind| WatchEvent::Ours(kind, Event::InitDone));

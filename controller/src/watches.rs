@@ -3,7 +3,7 @@
 use futures::{Stream, StreamExt, stream::BoxStream};
 use k8s_openapi::api::{
     coordination::v1::Lease,
-    core::v1::{Namespace, Node, Secret, Service},
+    core::v1::{Namespace, Node, ResourceQuota, Secret, Service},
     discovery::v1::EndpointSlice,
 };
 use kube::{
@@ -62,6 +62,7 @@ pub enum WatchEvent {
     Namespace(Event<PartialObjectMeta<Namespace>>),
     Lease(Event<PartialObjectMeta<Lease>>),
     Node(Box<Event<Node>>),
+    Quota(Box<Event<ResourceQuota>>),
     Token(Event<PartialObjectMeta<Secret>>),
     Endpoints(EndpointsKind, Event<PartialObjectMeta<DynamicObject>>),
     Broken(String),
@@ -100,6 +101,9 @@ pub fn watch(cluster: &Cluster, namespace: &str) -> impl Stream<Item = WatchEven
         events_of("Namespace", Api::all(client()), all(), WatchEvent::Namespace),
         events_of("Lease", Api::namespaced(client(), namespace), all(), WatchEvent::Lease),
         events_of("Node", Api::all(client()), all(), |event| WatchEvent::Node(Box::new(event))),
+        events_of("ResourceQuota", Api::all(client()), all(), |event| {
+            WatchEvent::Quota(Box::new(event))
+        }),
         events_of("bootstrap token", tokens, all().labels(TOKEN_LABEL), WatchEvent::Token),
     ]);
     futures::stream::select_all(streams)

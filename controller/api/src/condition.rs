@@ -67,6 +67,7 @@ pub enum Reason {
     ReferenceMissing,
     ShrinkRefused,
     Unschedulable,
+    QuotaExceeded,
     Unreadable,
     WriteRefused,
     VolumeConflict,

@@ -50,6 +50,7 @@ pub use model::{
     heartbeats::Heartbeats,
     kubernetes::{ClusterNode, Drain, EndpointsKind, KubernetesState},
     objects::Objects,
+    quota::Quota,
     settings::{Cluster, JoinPoint, SiteSettings},
     snapshot::Snapshot,
     store::Stamp,

@@ -14,6 +14,7 @@ const MOST_ROUNDS: u32 = 150;
 impl History<'_> {
     pub fn endgame(&mut self) {
         self.odds = Odds::default();
+        self.api.kubernetes.quotas.clear();
         self.ask(&UserAction::BlockEvictions(false));
         for (index, name) in HOSTS.into_iter().enumerate() {
             // Or the host that has a replica's data could be full for good.

@@ -10,7 +10,7 @@ use std::{
 use fastrand::Rng;
 use nodeboot_api::{Key, Kind, NodeHost, NodeInstance, Object, OperationAction};
 use nodeboot_machine::Power;
-use nodeboot_plan::Write;
+use nodeboot_plan::{Quota, Write};
 
 use crate::{
     api_server::ApiServer,
@@ -94,6 +94,9 @@ impl<'t> History<'t> {
         let (mut rng, mut api) = (Rng::with_seed(seed), ApiServer::default());
         HOSTS.iter().for_each(|name| api.declare(NodeHost::new(name, <_>::default()).into()));
         api.declare(User::secret());
+        let mut quota = Quota::default();
+        quota.cpus = rng.choice([None, None, Some(3), Some(5)]).unwrap();
+        api.kubernetes.quotas.insert(Key::parse("team"), quota);
         let now = (Instant::now(), api.now);
         let host = |name| Host {
             name,

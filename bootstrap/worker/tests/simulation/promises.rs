@@ -149,6 +149,10 @@ impl Promises {
                     .and_then(|host| host.status.as_ref())
                     .map_or(0, |now| now.capacity.memory.0);
                 assert!(memory <= capacity, "{} is overbooked", instance.spec.host);
+                let vms = api.objects.instances.values().flat_map(|one| &one.spec.vm);
+                let cpus: u64 = vms.map(|vm| u64::from(vm.shape.cpus)).sum();
+                let mut limits = api.kubernetes.quotas.values().flat_map(|quota| quota.cpus);
+                assert!(limits.all(|limit| cpus <= limit), "the quota is exceeded");
             }
             Object::NodeHost(host) => {
                 for tombstone in &host.spec.tombstones {

@@ -7,6 +7,8 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use nodeboot_api::Key;
 
+use crate::Quota;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct KubernetesState {
     /// Namespaces that may use what hosts share. `None` is all of them, as on a standalone host.
@@ -20,6 +22,8 @@ pub struct KubernetesState {
     pub tokens: BTreeMap<String, Timestamp>,
     /// Every Service, and our EndpointSlices. Ours have a digest of their content.
     pub endpoints: BTreeMap<EndpointsKind, BTreeMap<Key, Option<String>>>,
+    /// By ResourceQuota.
+    pub quotas: BTreeMap<Key, Quota>,
 }
 
 /// What the planner needs of a Node.

@@ -5,6 +5,7 @@ pub mod elision;
 pub(crate) mod heartbeats;
 pub(crate) mod kubernetes;
 pub(crate) mod objects;
+pub(crate) mod quota;
 pub(crate) mod settings;
 pub(crate) mod snapshot;
 pub(crate) mod store;

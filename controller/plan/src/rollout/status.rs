@@ -106,6 +106,7 @@ impl<'a> Summary<'a> {
             let stuck = matches!(
                 cause.reason,
                 Reason::Unschedulable
+                    | Reason::QuotaExceeded
                     | Reason::Stopped
                     | Reason::Maintenance
                     | Reason::HostSilent

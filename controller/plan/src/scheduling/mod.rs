@@ -3,6 +3,7 @@
 mod candidate;
 pub(crate) mod groups;
 mod load;
+mod quotas;
 
 use std::{
     cmp::Reverse,
@@ -19,6 +20,7 @@ use self::{
     candidate::{Candidate, Match},
     groups::Group,
     load::{Load, Refusal},
+    quotas::Ledger,
 };
 use crate::{
     Snapshot,
@@ -32,6 +34,8 @@ pub(crate) struct Scheduler<'a> {
     snapshot: &'a Snapshot,
     hosts: BTreeMap<&'a str, Candidate<'a>>,
     groups: BTreeMap<Key, Group<'a>>,
+    /// By namespace, from the first time that its quota is asked about.
+    ledgers: BTreeMap<String, Ledger>,
     has_bookings: bool,
     has_read_bookings: bool,
 }
@@ -83,7 +87,14 @@ impl<'a> Scheduler<'a> {
             }
         }
         let hosts = snapshot.objects.hosts.iter().filter_map(candidate).collect();
-        Self { snapshot, hosts, groups, has_bookings: false, has_read_bookings: false }
+        Self {
+            snapshot,
+            hosts,
+            groups,
+            ledgers: BTreeMap::new(),
+            has_bookings: false,
+            has_read_bookings: false,
+        }
     }
 
     /// Whether a decision since the last call has depended on what other objects take of the hosts.
@@ -201,6 +212,30 @@ impl<'a> Scheduler<'a> {
         Some(Cause::new(Reason::NotSpread, message))
     }
 
+    /// Runs `reserve` only if the instance's namespace has quota for this shape, and then charges for it.
+    pub fn within_quota<T>(
+        &mut self,
+        instance: &Key,
+        shape: &Shape,
+        reserve: impl FnOnce(&mut Self) -> Result<T, Cause>,
+    ) -> Result<T, Cause> {
+        let (snapshot, namespace) = (self.snapshot, &instance.namespace);
+        if quotas::has_any(snapshot, namespace) {
+            self.has_read_bookings = true;
+            let ledger = self
+                .ledgers
+                .entry(namespace.clone())
+                .or_insert_with(|| Ledger::of(snapshot, namespace));
+            ledger.check(snapshot, instance, shape)?;
+        }
+        let reserved = reserve(self)?;
+        self.ledgers
+            .get_mut(namespace)
+            .into_iter()
+            .for_each(|ledger| ledger.charge(instance, shape));
+        Ok(reserved)
+    }
+
     /// Whether a host still takes new VMs.
     pub fn is_open(&self, host: &str) -> bool {
         self.hosts.get(host).is_some_and(|candidate| candidate.closed.is_none())
@@ -214,8 +249,9 @@ impl<'a> Scheduler<'a> {
         siblings: &mut Siblings<'a>,
         with_image: &BTreeSet<&str>,
     ) -> Result<&'a str, Cause> {
-        let key = template.config.instance_key(ordinal);
-        let wanted = Load::of_vm(self.snapshot, &key, &template.shape(self.snapshot, ordinal));
+        let (key, shape) =
+            (template.config.instance_key(ordinal), template.shape(self.snapshot, ordinal));
+        let wanted = Load::of_vm(self.snapshot, &key, &shape);
         self.load_bookings();
         let (home, adopts) = match self.orphans_host(&key) {
             Some(host) => (Some(host), true),
@@ -224,11 +260,8 @@ impl<'a> Scheduler<'a> {
         let refusal = |one: &Candidate| {
             home.is_some_and(|home| home != one.host.name_any()).then_some("without its data")
         };
-        self.choose(
-            template,
-            siblings,
-            &Request { ordinal, wanted, adopts, with_image, refusal: &refusal },
-        )
+        let request = Request { ordinal, wanted, adopts, with_image, refusal: &refusal };
+        self.within_quota(&key, &shape, |own| own.choose(template, siblings, &request))
     }
 
     /// The same for a VM that brings its disks along.
@@ -347,6 +380,10 @@ impl<'a> Scheduler<'a> {
         if from == to {
             return Ok(());
         }
+        self.within_quota(instance, to, |own| own.grow(host, instance, from, to))
+    }
+
+    fn grow(&mut self, host: &str, instance: &Key, from: &Shape, to: &Shape) -> Result<(), Cause> {
         self.load_bookings();
         let Some(candidate) = self.hosts.get_mut(host) else { return Ok(()) };
         let more = Load::of_vm(self.snapshot, instance, to).beyond(&Load::of_vm(
@@ -370,7 +407,7 @@ impl<'a> Scheduler<'a> {
             (Load::of_vm(self.snapshot, instance, from), Load::of_vm(self.snapshot, instance, to));
         let fits = new.shortage(candidate.status, &candidate.booked.clone().beyond(&old)).is_none();
         candidate.booked += &new.beyond(&old);
-        fits
+        fits && self.within_quota(instance, to, |_| Ok(())).is_ok()
     }
 
     fn orphans_host(&self, instance: &Key) -> Option<&'a str> {

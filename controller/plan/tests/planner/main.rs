@@ -14,6 +14,7 @@ mod joining;
 mod networks;
 mod placement;
 mod properties;
+mod quotas;
 mod revisions;
 mod scenarios;
 mod sharing;

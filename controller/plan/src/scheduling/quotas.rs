@@ -1,0 +1,139 @@
+//! Holds each namespace to its ResourceQuotas. Only what would use more is refused.
+
+use std::collections::BTreeMap;
+
+use nodeboot_api::{Cause, Key, Reason, Resources, Settings, Shape, Size};
+
+use crate::{Quota, Snapshot};
+
+/// CPUs, bytes of memory, and bytes of storage.
+type Amounts = [u64; 3];
+
+/// What one instance has, or has been promised. Each part is the most that any source gives for it.
+#[derive(Clone, Default)]
+struct Usage {
+    cpus: u64,
+    memory: u64,
+    disk: u64,
+    volumes: BTreeMap<String, u64>,
+}
+
+impl Usage {
+    fn cover_resources(&mut self, Resources { cpus, memory }: Resources) {
+        (self.cpus, self.memory) = (self.cpus.max(cpus.into()), self.memory.max(memory.0));
+    }
+
+    fn cover_volume(&mut self, name: &str, size: Size) {
+        let known = self.volumes.entry(name.into()).or_default();
+        *known = size.0.max(*known);
+    }
+
+    fn cover(&mut self, shape: &Shape) {
+        self.cover_resources(Resources { cpus: shape.cpus, memory: shape.memory });
+        self.disk = self.disk.max(shape.disk.unwrap_or(Settings::DEFAULT_DISK).0);
+        shape.volumes.iter().for_each(|volume| self.cover_volume(&volume.name, volume.size));
+    }
+
+    fn amounts(&self) -> Amounts {
+        [
+            self.cpus,
+            self.memory,
+            self.volumes.values().fold(self.disk, |sum, size| sum.saturating_add(*size)),
+        ]
+    }
+}
+
+/// One namespace's usage.
+pub(super) struct Ledger {
+    by_instance: BTreeMap<String, Usage>,
+    total: Amounts,
+}
+
+fn in_namespace<'a, T>(
+    table: &'a BTreeMap<Key, T>,
+    namespace: &str,
+) -> impl Iterator<Item = (&'a Key, &'a T)> {
+    table.range(Key::new(namespace, "")..).take_while(move |(key, _)| key.namespace == namespace)
+}
+
+pub(super) fn has_any(snapshot: &Snapshot, namespace: &str) -> bool {
+    in_namespace(&snapshot.kubernetes.quotas, namespace)
+        .any(|(_, quota)| *quota != Quota::default())
+}
+
+fn sum(one: Amounts, other: Amounts) -> Amounts {
+    std::array::from_fn(|index| one[index].saturating_add(other[index]))
+}
+
+impl Ledger {
+    pub fn of(snapshot: &Snapshot, namespace: &str) -> Self {
+        let (objects, mut all) = (&snapshot.objects, BTreeMap::<String, Usage>::new());
+        for (key, instance) in in_namespace(&objects.instances, namespace) {
+            let shapes = instance
+                .spec
+                .vm
+                .iter()
+                .map(|vm| &vm.shape)
+                .chain(instance.built().map(|vm| &vm.shape));
+            shapes.for_each(|shape| all.entry(key.name.clone()).or_default().cover(shape));
+        }
+        for (key, booking) in
+            snapshot.writes.bookings().filter(|(key, _)| key.namespace == namespace)
+        {
+            all.entry(key.name.clone()).or_default().cover(&booking.shape);
+        }
+        for (_, volume) in in_namespace(&objects.volumes, namespace) {
+            let id = volume.id();
+            all.entry(id.instance.name).or_default().cover_volume(&id.name, volume.spec.size);
+        }
+        // Or `deletionPolicy: Orphan` would free the quota, and leave the VMs running.
+        let orphans =
+            objects.hosts.values().flat_map(|host| &host.status).flat_map(|status| &status.orphans);
+        for orphan in orphans.filter(|one| {
+            one.instance.namespace == namespace
+                && one.site == snapshot.settings.site
+                && !one.superseded
+        }) {
+            all.entry(orphan.instance.name.clone()).or_default().cover_resources(orphan.resources);
+        }
+        Self { total: all.values().map(Usage::amounts).fold([0; 3], sum), by_instance: all }
+    }
+
+    /// The instance's usage with this shape, and how much more that is.
+    fn growth(&self, instance: &Key, shape: &Shape) -> (Usage, Amounts) {
+        let mut usage = self.by_instance.get(&instance.name).cloned().unwrap_or_default();
+        let before = usage.amounts();
+        usage.cover(shape);
+        let after = usage.amounts();
+        (usage, std::array::from_fn(|index| after[index] - before[index]))
+    }
+
+    pub fn check(&self, snapshot: &Snapshot, instance: &Key, shape: &Shape) -> Result<(), Cause> {
+        let (_, more) = self.growth(instance, shape);
+        for (key, quota) in in_namespace(&snapshot.kubernetes.quotas, &instance.namespace) {
+            let limits =
+                [("cpus", quota.cpus), ("memory", quota.memory), ("storage", quota.storage)];
+            for (index, (what, limit)) in limits.into_iter().enumerate() {
+                let (more, used) = (more[index], self.total[index]);
+                let Some(limit) = limit.filter(|limit| more > limit.saturating_sub(used)) else {
+                    continue;
+                };
+                let [more, used, limit] = [more, used, limit].map(|amount| {
+                    if index == 0 { amount.to_string() } else { Size(amount).to_string() }
+                });
+                let message = format!(
+                    "it needs {more} more {what}, and ResourceQuota {} has {used} of {limit} used\nhint: free some, or have requests.nodeboot.dev/{what} raised",
+                    key.name
+                );
+                return Err(Cause::new(Reason::QuotaExceeded, message));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn charge(&mut self, instance: &Key, shape: &Shape) {
+        let (usage, more) = self.growth(instance, shape);
+        self.by_instance.insert(instance.name.clone(), usage);
+        self.total = sum(self.total, more);
+    }
+}

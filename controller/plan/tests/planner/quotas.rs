@@ -1,0 +1,78 @@
+use nodeboot_api::*;
+use nodeboot_plan::Quota;
+
+use crate::fleet::{Fleet, web};
+
+impl Fleet {
+    fn limit(&mut self, set: impl FnOnce(&mut Quota)) -> &mut Self {
+        set(self.snapshot.kubernetes.quotas.entry(Key::parse("team")).or_default());
+        self
+    }
+
+    fn cpus(&self) -> Vec<u32> {
+        self.each(|one| one.spec.vm.as_ref().map_or(0, |vm| vm.shape.cpus))
+    }
+}
+
+#[test]
+fn what_does_not_fit_waits_and_lowering_a_quota_stops_nothing() {
+    let mut fleet = Fleet::of(&["a", "b"]);
+    fleet
+        .limit(|quota| quota.cpus = Some(5))
+        .declare(&web("spec: {replicas: 3, cpus: 2}"))
+        .settle();
+    assert_eq!(fleet.cpus(), [2, 2, 0]);
+    let says = fleet.says(ConditionType::Ready);
+    assert!(
+        says.starts_with(
+            "QuotaExceeded: web-2: it needs 2 more cpus, and ResourceQuota team has 4 of 5 used"
+        ),
+        "{says}"
+    );
+    assert_eq!(fleet.limit(|quota| quota.cpus = Some(7)).settle().reason(), Reason::Ready);
+
+    fleet.declare(&web("spec: {replicas: 3, cpus: 3}")).settle();
+    assert_eq!((fleet.cpus(), fleet.reason()), (vec![2, 2, 3], Reason::QuotaExceeded));
+
+    fleet.limit(|quota| quota.cpus = Some(1));
+    fleet.declare(&web("initFile: echo new\nspec: {replicas: 3, cpus: 2}")).settle();
+    assert_eq!(
+        (fleet.cpus(), fleet.incarnations(), fleet.reason()),
+        (vec![2; 3], vec![2; 3], Reason::Ready)
+    );
+}
+
+#[test]
+fn storage_is_root_disks_and_volumes_even_those_that_no_vm_has() {
+    let mut fleet = Fleet::of(&["a"]);
+    let config = |replicas, disk| {
+        web(&format!(
+            "spec: {{replicas: {replicas}, disk: {disk}, volumes: [{{name: v, size: 5Gi}}]}}"
+        ))
+    };
+    fleet.limit(|quota| quota.storage = Some(14 << 30)).declare(&config(2, "2Gi")).settle();
+    assert_eq!(fleet.declare(&config(1, "4Gi")).settle().reason(), Reason::Ready);
+    let says = fleet.declare(&config(1, "5Gi")).settle().says(ConditionType::Ready);
+    assert!(
+        says.contains("it needs 1Gi more storage, and ResourceQuota team has 14Gi of 14Gi used"),
+        "{says}"
+    );
+}
+
+#[test]
+fn orphans_count_and_other_namespaces_do_not() {
+    let mut fleet = Fleet::of(&["a"]);
+    let status =
+        fleet.snapshot.objects.hosts.values_mut().flat_map(|host| &mut host.status).next().unwrap();
+    status.orphans.extend(["old-0", "other/old-0"].map(|name| Orphan {
+        site: "site".into(),
+        instance: Key::parse(name),
+        domain: name.into(),
+        revision: String::new(),
+        values: String::new(),
+        resources: Resources { cpus: 1, memory: Size::gib(2) },
+        superseded: false,
+    }));
+    fleet.limit(|quota| quota.memory = Some(3 << 30)).declare(&web("spec: {replicas: 2}")).plan();
+    assert_eq!(fleet.cpus(), [1, 0]);
+}
