@@ -66,9 +66,13 @@ impl HostContext {
         let mut disk_taken =
             own_volumes.fold(0, |sum: u64, volume| sum.saturating_add(volume.size.0));
         for (identity, report) in &now.reports {
+            let is_superseded = report.orphan.as_ref().is_some_and(|orphan| orphan.superseded);
+            if !is_superseded {
+                status.allocated += report.resources;
+            }
             if report.orphan.is_some() || self.authority(&identity.site) != authority {
                 disk_taken = disk_taken.saturating_add(report.root_disk.0);
-                if !report.orphan.as_ref().is_some_and(|orphan| orphan.superseded) {
+                if !is_superseded {
                     status.taken += report.resources;
                 }
             }

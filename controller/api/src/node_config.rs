@@ -36,6 +36,7 @@ use crate::{
     printcolumn(name = "Updated", type_ = "integer", json_path = ".status.updatedReplicas"),
     printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
     printcolumn(name = "Serving", type_ = "string", json_path = ".status.conditions[?(@.type==\"Serving\")].status"),
+    printcolumn(name = "Address", type_ = "string", json_path = ".status.services[0].address"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Prewarmed", type_ = "integer", priority = 1, json_path = ".status.prewarm.ready"),
     printcolumn(name = "Message", type_ = "string", priority = 1, json_path = ".status.conditions[?(@.type==\"Ready\")].message")
@@ -246,6 +247,9 @@ pub struct NodeConfigStatus {
     pub pins: Vec<Pin>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prewarm: Option<PrewarmStatus>,
+    /// Where its services are reached, as their Exposures say.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<ServiceAddress>,
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }
@@ -260,4 +264,19 @@ pub struct Pin {
     pub init_file: Option<Digest>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub containers: Vec<Digest>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ServiceAddress {
+    pub name: String,
+    /// SCHEME://HOST:PORT[PATH]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub address: String,
+    /// NAME.NAMESPACE.svc:PORT, at which pods reach it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service: String,
+    /// What callers' tokens must name as their audience.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub audience: String,
 }

@@ -39,7 +39,13 @@ use crate::{
     printcolumn(name = "Arch", type_ = "string", json_path = ".status.architecture"),
     printcolumn(name = "Virt", type_ = "string", json_path = ".status.virtType"),
     printcolumn(name = "CPUs", type_ = "integer", json_path = ".status.capacity.cpus"),
+    printcolumn(name = "Allocated-CPUs", type_ = "integer", json_path = ".status.allocated.cpus"),
     printcolumn(name = "Memory", type_ = "string", json_path = ".status.capacity.memory"),
+    printcolumn(
+        name = "Allocated-Memory",
+        type_ = "string",
+        json_path = ".status.allocated.memory"
+    ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
@@ -164,6 +170,9 @@ pub struct NodeHostStatus {
     /// kvm, or qemu for emulation.
     pub virt_type: String,
     pub capacity: Resources,
+    /// What all its VMs have been given, `taken` included.
+    #[serde(default)]
+    pub allocated: Resources,
     /// Taken by VMs that have no NodeInstance here: orphans, and those of another site.
     #[serde(default, skip_serializing_if = "is_default")]
     pub taken: Resources,

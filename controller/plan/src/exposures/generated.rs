@@ -5,7 +5,8 @@
 
 use kube::ResourceExt;
 use nodeboot_api::{
-    Cause, Exposure, ExposureSpec, Key, Kind, NodeConfig, OWNER_LABEL, Reason, digest_of, shortened,
+    Cause, Exposure, ExposureSpec, Key, Kind, NodeConfig, OWNER_LABEL, Reason, ServiceAddress,
+    digest_of, shortened,
 };
 
 use crate::{Snapshot, Write, builder::PlanBuilder};
@@ -40,6 +41,18 @@ pub(crate) fn of_services<'a>(
             snapshot.objects.exposures.get(&Key::global(name(&Key::of(config), &service.name)));
         found.filter(|exposure| owner(exposure) == config.metadata.uid.as_ref())
     })
+}
+
+/// For the NodeConfig's status, as tenants cannot read Exposures.
+pub(crate) fn addresses(snapshot: &Snapshot, config: &NodeConfig) -> Vec<ServiceAddress> {
+    let each = config.settings().services.iter().zip(of_services(snapshot, config));
+    each.filter_map(|(service, exposure)| {
+        let (status, mut entry) = (exposure?.status.as_ref()?, ServiceAddress::default());
+        (entry.name, entry.address) = (service.name.clone(), status.address.clone());
+        (entry.service, entry.audience) = (status.service.clone(), status.audience.clone());
+        Some(entry)
+    })
+    .collect()
 }
 
 /// Why a service can have no Exposure, if one cannot.

@@ -43,6 +43,6 @@ fn general_part(host: &NodeHost) -> impl PartialEq {
     let mut status = status.unwrap_or_default();
     (spec.routes, spec.prewarm, spec.networks) = <_>::default();
     (status.routes, status.prewarm, status.volumes, status.images) = <_>::default();
-    (status.released_leases, status.floating_addresses) = <_>::default();
+    (status.released_leases, status.floating_addresses, status.allocated) = <_>::default();
     (metadata.uid, metadata.labels, spec, status)
 }

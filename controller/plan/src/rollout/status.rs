@@ -10,6 +10,7 @@ use crate::{
     Snapshot, Write, backups,
     builder::PlanBuilder,
     conditions::{conclude, warn, with_write_failure},
+    exposures::generated,
     model::is_moving,
     nodes, peers, storage,
 };
@@ -244,6 +245,7 @@ pub(crate) fn report(builder: &mut PlanBuilder, config: &NodeConfig, summary: Su
         selector: format!("{CONFIG_LABEL}={}", instances::labels(config)[CONFIG_LABEL]),
         pins: summary.pins,
         prewarm: summary.prewarm,
+        services: generated::addresses(builder.snapshot, config),
         conditions,
     };
     if config.status.as_ref() != Some(&status) {
