@@ -1,12 +1,16 @@
-//! Carries out what the planner wants done to Nodes, pods, bootstrap tokens and Services.
+//! Carries out what the planner wants done to Nodes, pods, bootstrap tokens, Services and history.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Node, Pod, Secret};
+use k8s_openapi::api::{
+    apps::v1::ControllerRevision,
+    core::v1::{Node, Pod, Secret},
+};
 use kube::{
     Api, ResourceExt,
     api::{
-        DeleteParams, DynamicObject, EvictParams, ListParams, Patch, PatchParams, Preconditions,
+        DeleteParams, DynamicObject, EvictParams, ListParams, Patch, PatchParams, PostParams,
+        Preconditions,
     },
     core::{ObjectMeta, PartialObjectMeta, PartialObjectMetaExt},
     runtime::watcher::Event,
@@ -37,7 +41,20 @@ pub async fn carry_out(cluster: &Cluster, action: &ClusterAction) -> kube::Resul
     let listings = |kind, key: &Key| {
         Api::<DynamicObject>::namespaced_with(cluster.0.clone(), &key.namespace, &resource_of(kind))
     };
+    let revisions =
+        |key: &Key| Api::<ControllerRevision>::namespaced(cluster.0.clone(), &key.namespace);
     Ok(match action {
+        ClusterAction::CreateRevision(revision) => {
+            let created =
+                revisions(&Key::of(&**revision)).create(&PostParams::default(), revision).await?;
+            WatchEvent::Revision(Event::Apply(created.metadata.into_response_partial()))
+        }
+        ClusterAction::DeleteRevision(id) => {
+            unless_gone(
+                revisions(&id.config).delete(&id.key().name, &DeleteParams::default()).await,
+            )?;
+            WatchEvent::Revision(Event::Delete(id.metadata().into_response_partial()))
+        }
         ClusterAction::Mint { token, instance, expires } => {
             let secret = cluster
                 .apply::<Secret>(&secrets, token_secret(token, instance, &format!("{expires:.0}")))

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject, core::ObjectMeta, runtime::watcher::Event};
 use nodeboot_api::{Key, Kind, Object, PRIVILEGED_LABEL, is_dns_subdomain};
 use nodeboot_plan::{
-    ClusterNode, EndpointsKind, Plan, Planner, Quota, Snapshot, Target, Write, elision,
+    ClusterNode, EndpointsKind, Plan, Planner, Quota, RevisionId, Snapshot, Target, Write, elision,
 };
 use nodeboot_trust::SystemCrypto;
 
@@ -43,6 +43,7 @@ pub struct View {
     unreadable_versions: BTreeMap<(Kind, Key), Option<u128>>,
     nodes: Table<String, ClusterNode>,
     quotas: Table<Key, Quota>,
+    revisions: Table<RevisionId, String>,
     tokens: Table<String, Timestamp>,
     listings: BTreeMap<EndpointsKind, Table<Key, Option<String>>>,
 }
@@ -120,6 +121,20 @@ impl View {
                     .quotas
                     .handle(*event, values, |one| (Key::of(one), Quota::of(one)))
                     .is_some();
+            }
+            // Plans do not wait for this list: until it is whole, they keep no history.
+            WatchEvent::Revision(event) => {
+                let mut values = self.snapshot.kubernetes.history.take().unwrap_or_default();
+                let change = self.revisions.handle(event, &mut values, |one| {
+                    let digest = one.annotations().get(RevisionId::DIGEST);
+                    (RevisionId::of(&one.metadata), digest.cloned().unwrap_or_default())
+                });
+                self.snapshot.kubernetes.history = self.revisions.is_listed().then_some(values);
+                match change {
+                    None => return false,
+                    Some(Change::One(id)) => self.planner.history_changed(&id.config),
+                    Some(Change::All) => self.planner.everything_changed(),
+                }
             }
             WatchEvent::Token(event) => {
                 return self

@@ -2,6 +2,7 @@
 
 use futures::{Stream, StreamExt, stream::BoxStream};
 use k8s_openapi::api::{
+    apps::v1::ControllerRevision,
     coordination::v1::Lease,
     core::v1::{Namespace, Node, ResourceQuota, Secret, Service},
     discovery::v1::EndpointSlice,
@@ -15,7 +16,7 @@ use kube::{
         watcher::{Config, Error, Event, watcher},
     },
 };
-use nodeboot_api::Kind;
+use nodeboot_api::{Kind, OWNER_LABEL};
 use nodeboot_plan::EndpointsKind;
 
 use crate::{
@@ -63,6 +64,7 @@ pub enum WatchEvent {
     Lease(Event<PartialObjectMeta<Lease>>),
     Node(Box<Event<Node>>),
     Quota(Box<Event<ResourceQuota>>),
+    Revision(Event<PartialObjectMeta<ControllerRevision>>),
     Token(Event<PartialObjectMeta<Secret>>),
     Endpoints(EndpointsKind, Event<PartialObjectMeta<DynamicObject>>),
     Broken(String),
@@ -104,6 +106,12 @@ pub fn watch(cluster: &Cluster, namespace: &str) -> impl Stream<Item = WatchEven
         events_of("ResourceQuota", Api::all(client()), all(), |event| {
             WatchEvent::Quota(Box::new(event))
         }),
+        events_of(
+            "ControllerRevision",
+            Api::all(client()),
+            all().labels(OWNER_LABEL),
+            WatchEvent::Revision,
+        ),
         events_of("bootstrap token", tokens, all().labels(TOKEN_LABEL), WatchEvent::Token),
     ]);
     futures::stream::select_all(streams)

@@ -12,6 +12,7 @@ mod deprecated;
 mod expansion;
 mod exposure;
 mod exposure_rules;
+mod history;
 mod init_file;
 mod join;
 mod key;
@@ -83,6 +84,8 @@ pub const PRIVILEGED_LABEL: &str = "nodeboot.dev/privileged";
 pub const REPLACE_ANNOTATION: &str = "nodeboot.dev/replace";
 /// On a NodeConfig: calls off the deletions of its volumes that were asked for up to this time.
 pub const KEEP_ANNOTATION: &str = "nodeboot.dev/keep-volumes";
+/// On a NodeConfig, as on a Deployment: what `rollout history` says of this revision.
+pub const CHANGE_CAUSE_ANNOTATION: &str = "kubernetes.io/change-cause";
 /// On an Exposure: each value gives it another key, and so another audience and public URL.
 pub const KEY_ANNOTATION: &str = "nodeboot.dev/key";
 

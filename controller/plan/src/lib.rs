@@ -51,6 +51,7 @@ pub use model::{
     kubernetes::{ClusterNode, Drain, EndpointsKind, KubernetesState},
     objects::Objects,
     quota::Quota,
+    revision_id::RevisionId,
     settings::{Cluster, JoinPoint, SiteSettings},
     snapshot::Snapshot,
     store::Stamp,

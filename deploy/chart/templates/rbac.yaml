@@ -28,6 +28,7 @@ rules:
   - {apiGroups: [""], resources: [namespaces, secrets, configmaps], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, delete]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
   # To tell an uninstall from a delete.

@@ -104,6 +104,9 @@ impl ApiServer {
                 let content = object["metadata"]["annotations"][EndpointsKind::CONTENT].as_str();
                 endpoints.entry(*kind).or_default().insert(key.clone(), content.map(Into::into));
             }
+            ClusterAction::CreateRevision(_) | ClusterAction::DeleteRevision(_) => {
+                unreachable!("it keeps no history")
+            }
             ClusterAction::Withdraw { kind, key } => {
                 _ = endpoints.entry(*kind).or_default().remove(key)
             }

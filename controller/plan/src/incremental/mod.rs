@@ -58,6 +58,10 @@ impl Planner {
         self.requeue.subjects.insert(Subject::Endpoints(kind, key.clone()));
     }
 
+    pub fn history_changed(&mut self, config: &Key) {
+        self.requeue.subjects.insert(Subject::Object(Kind::NodeConfig, config.clone()));
+    }
+
     /// For when Nodes or endpoints have been listed anew.
     pub fn everything_changed(&mut self) {
         self.requeue.everything = true;

@@ -1,9 +1,10 @@
 //! What is to be done to the cluster's own kinds, of which the planner sees only a little.
 
 use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::ControllerRevision;
 use nodeboot_api::{JoinCluster, Key};
 
-use crate::{EndpointsKind, Token};
+use crate::{EndpointsKind, RevisionId, Token};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ClusterAction {
@@ -43,4 +44,6 @@ pub enum ClusterAction {
         kind: EndpointsKind,
         key: Key,
     },
+    CreateRevision(Box<ControllerRevision>),
+    DeleteRevision(RevisionId),
 }

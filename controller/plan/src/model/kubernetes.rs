@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use nodeboot_api::Key;
 
-use crate::Quota;
+use crate::{Quota, RevisionId};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct KubernetesState {
@@ -24,6 +24,8 @@ pub struct KubernetesState {
     pub endpoints: BTreeMap<EndpointsKind, BTreeMap<Key, Option<String>>>,
     /// By ResourceQuota.
     pub quotas: BTreeMap<Key, Quota>,
+    /// Our ControllerRevisions, each with the digest of its data. Absent where none are kept.
+    pub history: Option<BTreeMap<RevisionId, String>>,
 }
 
 /// What the planner needs of a Node.

@@ -6,6 +6,7 @@ pub(crate) mod heartbeats;
 pub(crate) mod kubernetes;
 pub(crate) mod objects;
 pub(crate) mod quota;
+pub(crate) mod revision_id;
 pub(crate) mod settings;
 pub(crate) mod snapshot;
 pub(crate) mod store;

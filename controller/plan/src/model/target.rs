@@ -13,6 +13,7 @@ pub(crate) enum Resource {
     Endpoints(EndpointsKind),
     Node,
     Token,
+    Revision,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -143,6 +144,14 @@ impl Target {
                 // Its Exposure is gone, but the write is still its namespace's.
                 (Some(key.sibling("")), Resource::Endpoints(*kind), Verb::Delete, key.clone())
             }
+            // No VM depends on its history, so a failure is not the NodeConfig's.
+            ClusterAction::CreateRevision(revision) => {
+                let key = Key::of(&**revision);
+                (Some(key.sibling("")), Resource::Revision, Verb::Create, key)
+            }
+            ClusterAction::DeleteRevision(id) => {
+                (Some(id.config.sibling("")), Resource::Revision, Verb::Delete, id.key())
+            }
         };
         let owner = config.map(|key| (Kind::NodeConfig, key));
         Self { scope: Scope { owner, resource, verb }, key }
@@ -184,6 +193,7 @@ impl fmt::Display for Target {
             Resource::Ours(kind) => write!(f, "{kind} {}", self.key),
             Resource::Endpoints(kind) => write!(f, "{kind:?} {}", self.key),
             Resource::Node => write!(f, "Node {}", self.key),
+            Resource::Revision => write!(f, "ControllerRevision {}", self.key),
             Resource::Token => write!(f, "Secret {}", self.key),
         }
     }

@@ -1,6 +1,7 @@
 //! Takes one NodeConfig a step towards what it declares.
 
 mod creation;
+mod history;
 pub(crate) mod instances;
 mod moves;
 mod remaking;
@@ -56,6 +57,7 @@ pub(crate) fn plan<'a>(
         return;
     }
 
+    history::plan(builder, config);
     let snapshot = builder.snapshot;
     let refusal = template::refusal(snapshot, config);
     let (mut staying, mut moving) = (Vec::new(), Vec::new());

@@ -7,6 +7,7 @@ mod crypto;
 mod exposures;
 mod fleet;
 mod floating;
+mod history;
 mod hosts;
 mod incremental;
 mod init_from;
