@@ -114,7 +114,6 @@ impl View {
                     Some(Change::All) => self.planner.everything_changed(),
                 }
             }
-            // Whatever waits for a quota is in every plan.
             WatchEvent::Quota(event) => {
                 let values = &mut self.snapshot.kubernetes.quotas;
                 return self

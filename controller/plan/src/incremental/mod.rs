@@ -15,7 +15,7 @@ use nodeboot_trust::Crypto;
 
 use self::{index::Index, network_change::Footprints};
 use crate::{
-    EndpointsKind, Plan, SiteSettings, Snapshot,
+    EndpointsKind, Plan, Quota, SiteSettings, Snapshot,
     builder::selection::{Requeue, Selection, Subject},
     reconcile::reconcile_selection,
 };
@@ -43,6 +43,7 @@ struct Globals {
     settings: SiteSettings,
     privileged: Option<BTreeSet<String>>,
     terminating: BTreeSet<String>,
+    quotas: BTreeMap<Key, Quota>,
 }
 
 impl Planner {
@@ -119,6 +120,7 @@ impl Planner {
             settings: snapshot.settings.clone(),
             privileged: snapshot.kubernetes.privileged.clone(),
             terminating: snapshot.kubernetes.terminating.clone(),
+            quotas: snapshot.kubernetes.quotas.clone(),
         });
         if self.globals != globals {
             let changed = snapshot.objects.ids().collect();

@@ -134,3 +134,10 @@ pub(crate) fn by_config<'a>(
     groups.values_mut().for_each(|group| group.sort_by_key(|instance| instance.spec.ordinal));
     groups
 }
+
+pub(crate) fn in_namespace<'a, T>(
+    table: &'a BTreeMap<Key, T>,
+    namespace: &str,
+) -> impl Iterator<Item = (&'a Key, &'a T)> {
+    table.range(Key::new(namespace, "")..).take_while(move |(key, _)| key.namespace == namespace)
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use nodeboot_api::{Cause, Key, Reason, Resources, Settings, Shape, Size};
 
-use crate::{Quota, Snapshot};
+use crate::{Quota, Snapshot, model::snapshot::in_namespace};
 
 /// CPUs, bytes of memory, and bytes of storage.
 type Amounts = [u64; 3];
@@ -47,13 +47,8 @@ impl Usage {
 pub(super) struct Ledger {
     by_instance: BTreeMap<String, Usage>,
     total: Amounts,
-}
-
-fn in_namespace<'a, T>(
-    table: &'a BTreeMap<Key, T>,
-    namespace: &str,
-) -> impl Iterator<Item = (&'a Key, &'a T)> {
-    table.range(Key::new(namespace, "")..).take_while(move |(key, _)| key.namespace == namespace)
+    /// A host has yet to list VMs that were let go there, so the total is too low.
+    awaits_orphans: bool,
 }
 
 pub(super) fn has_any(snapshot: &Snapshot, namespace: &str) -> bool {
@@ -96,7 +91,14 @@ impl Ledger {
         }) {
             all.entry(orphan.instance.name.clone()).or_default().cover_resources(orphan.resources);
         }
-        Self { total: all.values().map(Usage::amounts).fold([0; 3], sum), by_instance: all }
+        let heard = objects.hosts.values().filter(|host| !host.is_silent());
+        let awaits_orphans =
+            heard.flat_map(|host| &host.spec.left_behind).any(|key| key.namespace == namespace);
+        Self {
+            awaits_orphans,
+            total: all.values().map(Usage::amounts).fold([0; 3], sum),
+            by_instance: all,
+        }
     }
 
     /// The instance's usage with this shape, and how much more that is.
@@ -110,6 +112,12 @@ impl Ledger {
 
     pub fn check(&self, snapshot: &Snapshot, instance: &Key, shape: &Shape) -> Result<(), Cause> {
         let (_, more) = self.growth(instance, shape);
+        if self.awaits_orphans && more != [0; 3] {
+            return Err(Cause::new(
+                Reason::Pending,
+                "waiting for a host to count the VMs that were let go",
+            ));
+        }
         for (key, quota) in in_namespace(&snapshot.kubernetes.quotas, &instance.namespace) {
             let limits =
                 [("cpus", quota.cpus), ("memory", quota.memory), ("storage", quota.storage)];

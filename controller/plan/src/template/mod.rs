@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 use nodeboot_api::{
     Artifact, Attachment, BackupTarget, Cause, Container, Digest, ExposureSpec, Interface, Key,
     NodeConfig, NodeInstance, OnForeignData, OnSecretChange, PRIVILEGED_LABEL, Payload, Pin,
-    Pinned, REPLACE_ANNOTATION, Reason, Sealed, Shape, Vm, VmContainer, VmStatus, VolumeId,
+    Pinned, REPLACE_ANNOTATION, Reason, Sealed, Settings, Shape, Size, Vm, VmContainer, VmStatus,
+    VolumeId,
 };
 use serde::Serialize;
 
@@ -18,7 +19,9 @@ use self::features::Features;
 use crate::{
     Snapshot,
     builder::PlanBuilder,
-    elision, networks,
+    elision,
+    model::snapshot::in_namespace,
+    networks,
     nodes::join,
     storage::adoption::{self, Adoption},
 };
@@ -179,7 +182,9 @@ impl<'a> Template<'a> {
             cpus: settings.cpus.0,
             cpu_model: settings.cpu_model.clone(),
             memory: settings.memory(),
-            disk: settings.disk,
+            disk: settings
+                .disk
+                .or_else(|| disk_under_quota(snapshot, &self.config.instance_key(ordinal))),
             volumes: attachments.collect(),
         }
     }
@@ -377,6 +382,14 @@ impl<'a> Template<'a> {
         let digests = ("", self.resolved.credentials.as_str());
         needed.then(|| seal(builder, host_key, digests, earlier.into_iter(), payload)).transpose()
     }
+}
+
+/// Under a quota on storage an image does not decide the disk's size, or it would get around the quota.
+fn disk_under_quota(snapshot: &Snapshot, instance: &Key) -> Option<Size> {
+    in_namespace(&snapshot.kubernetes.quotas, &instance.namespace)
+        .find_map(|(_, quota)| quota.storage)?;
+    let built = snapshot.objects.instances.get(instance).and_then(|one| one.built()?.shape.disk);
+    built.max(Some(Settings::DEFAULT_DISK))
 }
 
 /// Takes one of `earlier` if it has the same recipient, and the same digests of its content.

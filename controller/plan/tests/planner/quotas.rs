@@ -76,3 +76,12 @@ fn orphans_count_and_other_namespaces_do_not() {
     fleet.limit(|quota| quota.memory = Some(3 << 30)).declare(&web("spec: {replicas: 2}")).plan();
     assert_eq!(fleet.cpus(), [1, 0]);
 }
+
+#[test]
+fn under_a_quota_on_storage_no_image_decides_the_disks_size() {
+    let mut fleet = Fleet::of(&["a"]);
+    fleet.declare(&web("")).settle().limit(|quota| quota.storage = Some(50 << 30));
+    fleet.declare(&web("spec: {replicas: 2}")).plan();
+    assert_eq!(fleet.each(|one| one.spec.vm.as_ref().unwrap().shape.disk)[1], Some(Size::gib(10)));
+    assert_eq!(fleet.settle().incarnations(), [1, 1]);
+}
