@@ -58,6 +58,20 @@ fn each_interface_shows_its_own_address() {
 }
 
 #[test]
+fn a_guest_cannot_claim_an_address_on_another_network_of_its_host() {
+    let site = Site::default();
+    let host = site.host("a");
+    host.sh("virsh net-start default; for n in 1 2; do ip link add br$n up type bridge; ip address add 10.$n.0.1/24 dev br$n; done").ok();
+    let _dhcp = host.spawn("dhcp", "dnsmasq -d -C /dev/null -p 0 -z -i br1 -i br2 -I lo --no-ping -l leases -F 10.1.0.7,10.1.0.7 -F 10.2.0.7,10.2.0.7");
+    let init =
+        "killall udhcpc; ip address flush dev eth0; ip address add 192.168.122.50/24 dev eth0";
+    let spec = json!({"networks": [{"bridge": "br1"}, {"bridge": "br2"}], "services": []});
+    host.up(&site.manifest("web", json!({"initFile": init, "spec": spec}))).ok();
+    host.sh("grep 192.168.122.50 data/instances/*/vm/report.log").ok();
+    assert_eq!(json!(host.instance("web-0").status.unwrap().addresses), json!(["10.2.0.7"]));
+}
+
+#[test]
 fn a_lease_left_by_an_earlier_vm_is_not_taken_for_the_address() {
     let site = Site::default();
     let host = site.host("a");

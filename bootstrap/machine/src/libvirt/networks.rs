@@ -61,6 +61,28 @@ impl Hypervisor {
         })
     }
 
+    /// Those of libvirt's networks, overlays among them, but for the one that the interface is on.
+    #[doc(hidden)]
+    pub fn other_bridges(&self, interface: &Interface) -> Result<Vec<String>, Error> {
+        self.with(|connect| {
+            let all = connect.list_all_networks(0).explain("cannot list networks")?;
+            let each = all
+                .iter()
+                .filter_map(|one| Some((one.get_name().ok()?, one.get_bridge_name().ok()?)));
+            let (own, others): (Vec<_>, Vec<_>) =
+                each.partition(|(name, bridge)| match &interface.link {
+                    Link::Network(own) => own == name,
+                    Link::Bridge(own) => own == bridge,
+                    Link::Filtered { .. } => false,
+                });
+            Ok(others
+                .into_iter()
+                .map(|(_, bridge)| bridge)
+                .filter(|bridge| own.iter().all(|(_, own)| own != bridge))
+                .collect())
+        })
+    }
+
     pub fn network_is_active(&self, name: &str) -> Result<bool, Error> {
         let active = |connect: &Connect| Network::lookup_by_name(connect, name)?.is_active();
         self.with(|connect| active(connect).explain(format!("cannot use network {name}")))

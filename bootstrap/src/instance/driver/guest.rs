@@ -81,17 +81,19 @@ impl HostDriver {
         if let Some(fixed) = link.address {
             return Some(fixed.addr());
         }
+        let hypervisor = &self.host.hypervisor;
+        let may_have =
+            |address: &IpAddr| super::claimed_address::may_have(hypervisor, link, *address);
         // A guest's word is taken only on a bridge, which its namespace needs privilege for.
         if let (Link::Bridge(_), Some(said)) = (&link.link, report.addresses.get(&link.mac_text()))
         {
-            return Some(*said);
+            return Some(*said).filter(may_have);
         }
-        let hypervisor = &self.host.hypervisor;
         // A VM whose network has been removed must still be looked after.
         let leases = hypervisor.leases(link).unwrap_or_default();
         if leases.is_empty() {
             // The VM may have gone down since it was looked at.
-            return hypervisor.neighbour(&self.identity, link).unwrap_or_default();
+            return hypervisor.neighbour(&self.identity, link).unwrap_or_default().filter(may_have);
         }
         // A guest that has its address from a lease of the same second confirms it.
         let is_its_own = |lease: &&nodeboot_machine::Lease| {

@@ -1,5 +1,6 @@
 //! A worker's driver on a real host: libvirt, files and the guest's network.
 
+mod claimed_address;
 mod disks;
 mod domain;
 mod fetcher;
