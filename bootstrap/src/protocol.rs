@@ -7,8 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use nodeboot_api::Backup;
 use nodeboot_api::{Key, Kind, NodeOperationSpec, Object};
-use nodeboot_backup::Backup;
 use nodeboot_machine::Identity;
 use nodeboot_plan::Change;
 use serde::{Deserialize, Serialize};

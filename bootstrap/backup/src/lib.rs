@@ -19,11 +19,12 @@ mod save;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use nodeboot_api::Backup;
 use nodeboot_api::{Cause, Reason};
 pub use repository::Repository;
 pub use restore::Destination;
 pub use save::{Origin, VolumeSource};
-pub use snapshots::{Backup, missing};
+pub use snapshots::missing;
 pub use sparse_tar::write_sparsely;
 pub use store::{Bucket, Folder, Store};
 

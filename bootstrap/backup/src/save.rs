@@ -19,7 +19,7 @@ use crate::{
     Backup, Repository,
     backend::Backend,
     damaged,
-    snapshots::{FORMAT, tag},
+    snapshots::{FORMAT, backup_of, tag},
     sparse_tar::{self, CHUNK, TRAILER},
 };
 
@@ -81,7 +81,7 @@ impl Repository {
         // Rustic would take a file of the same size and time for unchanged.
         options.parent_opts.force = true;
         let saved = rustic.archive(&options, &Files(Mutex::new(entries)), snapshot, &["/".into()]);
-        Backup::of(&backend.explain(saved)?).ok_or_else(|| damaged("its snapshot is malformed"))
+        backup_of(&backend.explain(saved)?).ok_or_else(|| damaged("its snapshot is malformed"))
     }
 }
 

@@ -1,15 +1,12 @@
 //! Which restic snapshots are whose backups. A snapshot's host is `INSTANCE.NAMESPACE`.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use nodeboot_api::{BackupInfo, BackupRef, Cause, Key, Reason, Size};
+use nodeboot_api::{Backup, BackupInfo, BackupRef, Cause, Key, Reason, Size};
 use pariter::IteratorExt;
 use rustic_core::{
     FileType, ReadBackend,
     repofile::{SnapshotFile, SnapshotId},
 };
-use serde::{Deserialize, Serialize};
 
 use crate::{Repository, damaged, repository::Session};
 
@@ -19,16 +16,6 @@ pub(crate) const FORMAT: &str = "nodeboot/v1";
 pub(crate) const PARALLEL_READS: usize = 8;
 /// As restic shows an id.
 const SHORT_ID: usize = 8;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Backup {
-    pub instance: Key,
-    pub info: BackupInfo,
-    pub site: String,
-    pub volumes: BTreeMap<String, Size>,
-    /// Whether the guest's file systems were frozen, or it was off.
-    pub is_clean: bool,
-}
 
 pub(crate) struct Snapshots {
     /// Ours, oldest first.
@@ -41,24 +28,22 @@ pub(crate) fn tag<'a>(snapshot: &'a SnapshotFile, name: &'a str) -> impl Iterato
     snapshot.tags.iter().filter_map(move |tag| tag.strip_prefix(name)?.strip_prefix('='))
 }
 
-impl Backup {
-    pub(crate) fn of(snapshot: &SnapshotFile) -> Option<Self> {
-        let (name, namespace) =
-            snapshot.hostname.rsplit_once('.').filter(|_| snapshot.tags.contains(FORMAT))?;
-        let volumes = tag(snapshot, "volume").map(|volume| {
-            let (name, size) = volume.split_once(':')?;
-            Some((name.into(), Size(size.parse().ok()?)))
-        });
-        // The API server keeps whole seconds, and what comes back must compare equal.
-        let time = jiff::Timestamp::from_second(snapshot.time.timestamp().as_second()).ok()?;
-        Some(Self {
-            instance: Key::new(namespace, name),
-            info: BackupInfo { id: snapshot.id.to_hex()[..SHORT_ID].into(), time: Time(time) },
-            site: tag(snapshot, "site").next()?.into(),
-            volumes: volumes.collect::<Option<_>>()?,
-            is_clean: snapshot.tags.contains("clean"),
-        })
-    }
+pub(crate) fn backup_of(snapshot: &SnapshotFile) -> Option<Backup> {
+    let (name, namespace) =
+        snapshot.hostname.rsplit_once('.').filter(|_| snapshot.tags.contains(FORMAT))?;
+    let volumes = tag(snapshot, "volume").map(|volume| {
+        let (name, size) = volume.split_once(':')?;
+        Some((name.into(), Size(size.parse().ok()?)))
+    });
+    // The API server keeps whole seconds, and what comes back must compare equal.
+    let time = jiff::Timestamp::from_second(snapshot.time.timestamp().as_second()).ok()?;
+    Some(Backup {
+        instance: Key::new(namespace, name),
+        info: BackupInfo { id: snapshot.id.to_hex()[..SHORT_ID].into(), time: Time(time) },
+        site: tag(snapshot, "site").next()?.into(),
+        volumes: volumes.collect::<Option<_>>()?,
+        is_clean: snapshot.tags.contains("clean"),
+    })
 }
 
 impl Session {
@@ -84,7 +69,7 @@ impl Session {
         let mut snapshots = Snapshots { all: Vec::new(), unreadable: None };
         for (id, file) in files {
             match file {
-                Ok(file) => snapshots.all.extend(Backup::of(&file).map(|backup| (backup, file))),
+                Ok(file) => snapshots.all.extend(backup_of(&file).map(|backup| (backup, file))),
                 Err(_) if let Some(cause) = self.backend.failure.get() => return Err(cause.clone()),
                 // Unless another host has just forgotten it.
                 Err(_) if list()?.contains(&id) => {

@@ -8,10 +8,10 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use clap::builder::FalseyValueParser;
 use indicatif::{ProgressBar, ProgressStyle};
+use nodeboot_api::Backup;
 use nodeboot_api::{
     BackupRef, ConditionType, Key, NodeOperationSpec, Object, OperationPhase, RestoreOptions,
 };
-use nodeboot_backup::Backup;
 
 use super::{client::Client, print, table};
 use crate::protocol::{Reply, Request};

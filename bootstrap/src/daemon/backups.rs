@@ -3,8 +3,8 @@
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, bail, ensure};
+use nodeboot_api::Backup;
 use nodeboot_api::{Key, NodeOperation, NodeOperationSpec};
-use nodeboot_backup::Backup;
 use nodeboot_machine::Identity;
 use nodeboot_worker::JobStatus;
 

@@ -1,6 +1,7 @@
 //! Backups: where they go, when, and which one to restore.
 
 use std::{
+    collections::BTreeMap,
     fmt,
     path::{Component, PathBuf},
     str::FromStr,
@@ -10,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Credentials, Sealed, SecretRef, Span, text::as_text};
+use crate::{Credentials, Key, Sealed, SecretRef, Size, Span, text::as_text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -28,6 +29,17 @@ pub struct BackupPolicy {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1))]
     pub keep: Option<u32>,
+}
+
+/// One backup in a repository.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Backup {
+    pub instance: Key,
+    pub info: BackupInfo,
+    pub site: String,
+    pub volumes: BTreeMap<String, Size>,
+    /// Whether the guest's file systems were frozen, or it was off.
+    pub is_clean: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
