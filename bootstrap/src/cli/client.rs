@@ -65,7 +65,7 @@ impl Client {
     }
 
     pub fn ask(data_dir: &Path, request: &Request) -> anyhow::Result<Self> {
-        let hint = "hint: `nodeboot up` starts one, as does `nodeboot daemon`";
+        let hint = "hint: `nodeboot up` starts one, as does `nodeboot daemon`; for a cluster's VMs, use `kubectl nodeboot`";
         Self::connect(data_dir)?
             .ok_or_else(|| anyhow!("no daemon runs for {}\n{hint}", data_dir.display()))?
             .send(request)

@@ -1,12 +1,11 @@
 //! The command line.
 
-mod access;
-mod backups;
 mod client;
 mod did;
 mod doctor;
 mod down;
 mod get;
+mod instances;
 mod launch;
 mod outcome;
 mod progress;
@@ -15,22 +14,15 @@ mod systemd;
 mod tunnel;
 mod up;
 
-use std::{
-    io::{self, Write},
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, builder::FalseyValueParser};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use client::Client;
+use nodeboot_access::commands::InstanceCommand;
 use nodeboot_api::{Object, manifest};
 use nodeboot_terminal::{DataDir, Documentation, print, table};
 
-use crate::{
-    daemon::Daemon,
-    options::HostOptions,
-    protocol::{Reply, Request},
-};
+use crate::{daemon::Daemon, options::HostOptions, protocol::Request};
 
 /// Declare a node; get a verified, running, reachable VM.
 #[derive(Parser)]
@@ -52,39 +44,8 @@ enum Command {
     Get(get::Get),
     /// Validate manifests and print what `up` would do
     Check(up::Check),
-    /// Print an instance's init output
-    Logs {
-        instance: String,
-        /// Keep printing as it grows
-        #[arg(short, long, env = "NODEBOOT_FOLLOW", value_parser = FalseyValueParser::new())]
-        follow: bool,
-        /// Print its serial console instead
-        #[arg(long, env = "NODEBOOT_CONSOLE", value_parser = FalseyValueParser::new())]
-        console: bool,
-        /// Print that of the VM which it last replaced
-        #[arg(long, env = "NODEBOOT_PREVIOUS", value_parser = FalseyValueParser::new())]
-        previous: bool,
-    },
-    /// Run a command in an instance, through its guest agent
-    Exec {
-        instance: String,
-        #[arg(last = true, required = true)]
-        command: Vec<String>,
-    },
-    /// Attach to an instance's serial console; Ctrl-] leaves
-    Console { instance: String },
-    /// Shut an instance down until `start`
-    Stop { instance: String },
-    /// Start an instance that was stopped
-    Start { instance: String },
-    /// Shut an instance down, and start it again
-    Restart { instance: String },
-    /// Back an instance's volumes up now
-    Backup { instance: String },
-    /// List the backups of an instance, or of a NodeConfig's
-    Backups { name: String },
-    /// Replace an instance's volumes with those of a backup
-    Restore(backups::Restore),
+    #[command(flatten)]
+    Instance(InstanceCommand),
     /// Make an instance's VM anew; its volumes stay
     Replace(up::Replace),
     /// Destroy an orphaned VM, or delete a volume and its data
@@ -115,36 +76,17 @@ pub fn run() -> anyhow::Result<ExitCode> {
     let matches = Arguments::command().get_matches();
     let Arguments { data_dir: DataDir { data_dir }, command } =
         Arguments::from_arg_matches(&matches)?;
-    let ask = |request, done: String| {
-        Client::ask(&data_dir, &request)?.finish()?;
-        print(&done)
-    };
     match command {
         Command::Up(up) => up.run(&data_dir, matches.subcommand().map_or(&matches, |(_, own)| own)),
         Command::Down(down) => down.run(&data_dir),
         Command::Get(get) => get.run(&data_dir),
         Command::Check(check) => check.run(&data_dir),
-        Command::Logs { instance, follow, console, previous } => {
-            logs(&data_dir, &Request::Logs { instance, console, previous, follow })
-        }
-        Command::Exec { instance, command } => return access::exec(&data_dir, instance, &command),
-        Command::Console { instance } => access::console(&data_dir, instance),
-        Command::Stop { instance } => {
-            ask(Request::Stop { instance: instance.clone() }, format!("{instance} stopped"))
-        }
-        Command::Start { instance } => {
-            ask(Request::Start { instance: instance.clone() }, format!("{instance} started"))
-        }
-        Command::Restart { instance } => {
-            ask(Request::Restart { instance: instance.clone() }, format!("{instance} restarted"))
-        }
-        Command::Backup { instance } => backups::back_up(&data_dir, instance),
-        Command::Backups { name } => backups::list(&data_dir, name),
-        Command::Restore(restore) => restore.run(&data_dir),
+        Command::Instance(command) => return command.run(&instances::ThisHost(&data_dir)),
         Command::Job => crate::job::run(),
         Command::Replace(replace) => replace.run(&data_dir),
         Command::Purge { name } => {
-            ask(Request::Purge { name: name.clone() }, format!("{name} purged"))
+            Client::ask(&data_dir, &Request::Purge { name: name.clone() })?.finish()?;
+            print(&format!("{name} purged"))
         }
         Command::Doctor(options) => doctor::run(&data_dir, &options),
         Command::Did(command) => command.run(),
@@ -154,16 +96,6 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Command::ShutdownGuests(command) => command.run(),
     }?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn logs(data_dir: &Path, request: &Request) -> anyhow::Result<()> {
-    let mut client = Client::ask(data_dir, request)?;
-    while let Reply::Text(text) = client.next()? {
-        if io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()).is_err() {
-            break;
-        }
-    }
-    Ok(())
 }
 
 fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Vec<Object>> {

@@ -29,7 +29,8 @@ pub async fn operate(
     let verb = spec.action().context("it is no operation")?.as_str().to_lowercase();
     ensure!(
         host.context.authority(&identity.site) == Authority::Standalone,
-        "it is the cluster's\nhint: create a NodeOperation there, with `instance: {}` and `{verb}: {{}}`",
+        "it is the cluster's\nhint: run `kubectl nodeboot {verb} -n {} {}`",
+        identity.namespace,
         identity.name
     );
     let suffix = &uuid::Uuid::new_v4().to_string()[..8];

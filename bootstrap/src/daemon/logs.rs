@@ -40,7 +40,7 @@ impl Reading {
             (dir.previous(), Mask::default())
         } else {
             let built = durable::read::<Record>(&dir.record())?.and_then(|record| record.built);
-            let vm = built.context("it has no VM yet\nhint: `nodeboot get` says why")?.vm;
+            let vm = built.context("it has no VM yet\nhint: its status says why")?.vm;
             (dir.vm(), Mask::of(&open_payload(host, &self.identity.namespace, &vm.sealed)?))
         };
         let inode = |path: &std::path::Path| fs::metadata(path).ok().map(|about| about.ino());

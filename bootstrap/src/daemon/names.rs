@@ -10,7 +10,7 @@ use crate::status_store::HostState;
 
 pub fn instance(now: &HostState, name: &str) -> anyhow::Result<Identity> {
     find_instance(now, name)?.with_context(|| {
-        format!("there is no instance {name} on this host\nhint: `nodeboot get` lists them")
+        format!("there is no instance {name} on this host\nhint: `nodeboot get` lists them; `kubectl nodeboot` reaches all of a cluster's")
     })
 }
 

@@ -26,7 +26,10 @@ impl SessionLimiter {
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         open.retain(|_, one| one.strong_count() > 0);
         if open.get(namespace).map_or(0, Weak::strong_count) >= self.most_each {
-            return Err(format!("namespace {namespace} has {} sessions open already\nhint: close some", self.most_each));
+            return Err(format!(
+                "namespace {namespace} has {} sessions open already\nhint: close some",
+                self.most_each
+            ));
         }
         if open.values().map(Weak::strong_count).sum::<usize>() >= self.most {
             return Err(format!("{} sessions are open already\nhint: try again later", self.most));
@@ -46,7 +49,10 @@ mod tests {
     fn one_namespace_cannot_take_all() {
         let limiter = SessionLimiter::new(3, 2);
         let mut permits = Vec::from(["a", "a", "a", "b", "b"].map(|name| limiter.acquire(name)));
-        assert_eq!(Vec::from_iter(permits.iter().map(Result::is_ok)), [true, true, false, true, false]);
+        assert_eq!(
+            Vec::from_iter(permits.iter().map(Result::is_ok)),
+            [true, true, false, true, false]
+        );
         let clone = permits.remove(0).clone();
         assert!(limiter.acquire("b").is_err());
         drop(clone);

@@ -32,7 +32,9 @@ pub enum SessionRequest {
     PortForward(u16),
     Usage,
     /// The instance's own, or those of all its NodeConfig's replicas.
-    Backups { all_replicas: bool },
+    Backups {
+        all_replicas: bool,
+    },
 }
 
 /// All that a host serves on the connection that brings it.
@@ -65,22 +67,38 @@ impl Subresource {
 
     /// The instance and the subresource that a path names.
     pub fn of_path(path: &str) -> Option<(Key, Self)> {
-        let ["", "apis", API_GROUP, API_VERSION, "namespaces", namespace, "nodeinstances", name, subresource] =
-            Vec::from_iter(path.split('/'))[..]
+        let [
+            "",
+            "apis",
+            API_GROUP,
+            API_VERSION,
+            "namespaces",
+            namespace,
+            "nodeinstances",
+            name,
+            subresource,
+        ] = Vec::from_iter(path.split('/'))[..]
         else {
             return None;
         };
         let found = Self::ALL.into_iter().find(|one| one.name == subresource)?;
-        (is_dns_subdomain(namespace) && is_dns_subdomain(name)).then(|| (Key::new(namespace, name), found))
+        (is_dns_subdomain(namespace) && is_dns_subdomain(name))
+            .then(|| (Key::new(namespace, name), found))
     }
 
     pub fn request(&self, query: &str) -> Result<SessionRequest, &'static str> {
         let values = |name: &'static str| {
-            form_urlencoded::parse(query.as_bytes()).filter(move |(its, _)| its == name).map(|(_, value)| value.into_owned())
+            form_urlencoded::parse(query.as_bytes())
+                .filter(move |(its, _)| its == name)
+                .map(|(_, value)| value.into_owned())
         };
         let flag = |name| values(name).any(|value| value == "true");
         Ok(match self.name {
-            "log" => SessionRequest::Log(LogOptions { follow: flag("follow"), console: flag("console"), previous: flag("previous") }),
+            "log" => SessionRequest::Log(LogOptions {
+                follow: flag("follow"),
+                console: flag("console"),
+                previous: flag("previous"),
+            }),
             "exec" => match Vec::from_iter(values("command")) {
                 command if command.is_empty() => return Err("give a command"),
                 command if serde_json::json!(command).to_string().len() > LONGEST_COMMAND => {
@@ -91,7 +109,9 @@ impl Subresource {
             "attach" => SessionRequest::Console,
             "portforward" => {
                 let port = values("port").next().and_then(|port| port.parse().ok());
-                SessionRequest::PortForward(port.filter(|port| *port > 0).ok_or("give a port from 1 to 65535")?)
+                SessionRequest::PortForward(
+                    port.filter(|port| *port > 0).ok_or("give a port from 1 to 65535")?,
+                )
             }
             "usage" => SessionRequest::Usage,
             _ => SessionRequest::Backups { all_replicas: flag("allReplicas") },
@@ -103,17 +123,25 @@ impl SessionRequest {
     /// Its path and query.
     pub fn url(&self, Key { namespace, name }: &Key) -> String {
         let mut query = form_urlencoded::Serializer::new(String::new());
-        let flags = |flags: &[(&'static str, bool)]| Vec::from_iter(flags.iter().filter(|one| one.1).map(|one| (one.0, "true".to_owned())));
+        let flags = |flags: &[(&'static str, bool)]| {
+            Vec::from_iter(flags.iter().filter(|one| one.1).map(|one| (one.0, "true".to_owned())))
+        };
         let (subresource, pairs) = match self {
-            &Self::Log(LogOptions { follow, console, previous }) => ("log", flags(&[("follow", follow), ("console", console), ("previous", previous)])),
-            Self::Exec(command) => ("exec", command.iter().map(|word| ("command", word.clone())).collect()),
+            &Self::Log(LogOptions { follow, console, previous }) => {
+                ("log", flags(&[("follow", follow), ("console", console), ("previous", previous)]))
+            }
+            Self::Exec(command) => {
+                ("exec", command.iter().map(|word| ("command", word.clone())).collect())
+            }
             Self::Console => ("attach", Vec::new()),
             Self::PortForward(port) => ("portforward", vec![("port", port.to_string())]),
             Self::Usage => ("usage", Vec::new()),
             Self::Backups { all_replicas } => ("backups", flags(&[("allReplicas", *all_replicas)])),
         };
         let query = query.extend_pairs(pairs).finish();
-        format!("/apis/{API_GROUP}/{API_VERSION}/namespaces/{namespace}/nodeinstances/{name}/{subresource}?{query}")
+        format!(
+            "/apis/{API_GROUP}/{API_VERSION}/namespaces/{namespace}/nodeinstances/{name}/{subresource}?{query}"
+        )
     }
 }
 

@@ -19,9 +19,15 @@ pub struct Session<S> {
     receiver: Receiver<S>,
 }
 
-async fn next<S: AsyncRead + AsyncWrite + Unpin>(receiver: &mut Receiver<S>) -> anyhow::Result<Frame> {
-    let frame = timeout(SILENCE, receiver.next()).await.map_err(|_| anyhow!("its host has been silent for {SILENCE:?}"))?;
-    match frame.context("the session was cut: its host's daemon, the controller or the API server has gone away")? {
+async fn next<S: AsyncRead + AsyncWrite + Unpin>(
+    receiver: &mut Receiver<S>,
+) -> anyhow::Result<Frame> {
+    let frame = timeout(SILENCE, receiver.next())
+        .await
+        .map_err(|_| anyhow!("its host has been silent for {SILENCE:?}"))?;
+    match frame.context(
+        "the session was cut: its host's daemon, the controller or the API server has gone away",
+    )? {
         Frame::End(Err(why)) => bail!(why),
         frame => Ok(frame),
     }
@@ -50,7 +56,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<S> {
             let (mut buffer, mut is_open) = (vec![0; CHUNK], true);
             while is_open {
                 let count = input.read(&mut buffer).await?;
-                let frame = if count > 0 { Frame::Data(Bytes::copy_from_slice(&buffer[..count])) } else { Frame::Eof };
+                let frame = if count > 0 {
+                    Frame::Data(Bytes::copy_from_slice(&buffer[..count]))
+                } else {
+                    Frame::Eof
+                };
                 // If it cannot be sent, the host's side says why.
                 is_open = sender.send(frame).await.is_ok() && count > 0;
             }
@@ -58,15 +68,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<S> {
         };
         let download = async {
             loop {
-                let (to, bytes): (&mut (dyn AsyncWrite + Unpin), _) = match next(&mut receiver).await? {
-                    Frame::Data(bytes) => (&mut output, bytes),
-                    Frame::Stderr(bytes) => (&mut errors, bytes),
-                    Frame::Eof => {
-                        output.shutdown().await?;
-                        continue;
-                    }
-                    Frame::End(code) => return code.map_err(anyhow::Error::msg),
-                };
+                let (to, bytes): (&mut (dyn AsyncWrite + Unpin), _) =
+                    match next(&mut receiver).await? {
+                        Frame::Data(bytes) => (&mut output, bytes),
+                        Frame::Stderr(bytes) => (&mut errors, bytes),
+                        Frame::Eof => {
+                            output.shutdown().await?;
+                            continue;
+                        }
+                        Frame::End(code) => return code.map_err(anyhow::Error::msg),
+                    };
                 to.write_all(&bytes).await?;
                 to.flush().await?;
             }

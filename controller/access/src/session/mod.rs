@@ -38,9 +38,15 @@ enum Frame {
 struct Sender<S>(SplitSink<WebSocketStream<S>, Message>);
 struct Receiver<S>(SplitStream<WebSocketStream<S>>);
 
-async fn open<S: AsyncRead + AsyncWrite + Unpin>(stream: S, role: Role) -> (Sender<S>, Receiver<S>) {
+async fn open<S: AsyncRead + AsyncWrite + Unpin>(
+    stream: S,
+    role: Role,
+) -> (Sender<S>, Receiver<S>) {
     let most = Some(2 * CHUNK);
-    let config = WebSocketConfig::default().read_buffer_size(CHUNK).max_message_size(most).max_frame_size(most);
+    let config = WebSocketConfig::default()
+        .read_buffer_size(CHUNK)
+        .max_message_size(most)
+        .max_frame_size(most);
     let (sink, stream) = WebSocketStream::from_raw_socket(stream, role, Some(config)).await.split();
     (Sender(sink), Receiver(stream))
 }
@@ -52,7 +58,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Sender<S> {
             Frame::Stderr(bytes) => [&[1], &bytes[..]].concat(),
             Frame::Eof => vec![2],
             Frame::End(Ok(code)) => vec![3, *code],
-            Frame::End(Err(why)) => [&[4], &why.as_bytes()[..why.floor_char_boundary(CHUNK)]].concat(),
+            Frame::End(Err(why)) => {
+                [&[4], &why.as_bytes()[..why.floor_char_boundary(CHUNK)]].concat()
+            }
         };
         self.0.send(Message::binary(message)).await.map_err(io::Error::other)
     }
@@ -93,7 +101,9 @@ mod tests {
             output.write(count.to_string().as_bytes()).await?;
             Ok(7)
         });
-        let client = async { Session::new(near).await.run(&[0; 3 * CHUNK + 1][..], &mut answer, sink()).await };
+        let client = async {
+            Session::new(near).await.run(&[0; 3 * CHUNK + 1][..], &mut answer, sink()).await
+        };
         assert_eq!(tokio::join!(echo, client).1.unwrap(), 7);
         assert_eq!(answer, (3 * CHUNK + 1).to_string().as_bytes());
     }

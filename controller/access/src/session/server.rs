@@ -76,7 +76,8 @@ pub async fn serve<F: Future<Output = anyhow::Result<u8>>>(
         }
     });
     let work = async {
-        let outcome = work(input, Output(output.clone())).await.map_err(|error| format!("{error:#}"));
+        let outcome =
+            work(input, Output(output.clone())).await.map_err(|error| format!("{error:#}"));
         let _ = output.send(Frame::End(outcome)).await;
         std::future::pending().await
     };
