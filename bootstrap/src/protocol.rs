@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use nodeboot_access::Usage;
 use nodeboot_api::Backup;
 use nodeboot_api::{Key, Kind, NodeOperationSpec, Object};
 use nodeboot_machine::Identity;
@@ -59,6 +60,8 @@ pub enum Request {
     Backups {
         name: String,
     },
+    /// Replies with `Usage`.
+    Usage,
     Purge {
         name: String,
     },
@@ -82,6 +85,7 @@ pub enum Reply {
     /// For each other host of the cluster, what does not get through.
     Blocked(Vec<(String, Vec<String>)>),
     Backups(Vec<Backup>),
+    Usage(Vec<Usage>),
     Text(String),
     Done,
     Failed(String),

@@ -22,7 +22,7 @@ pub use guest::{Container, ContainerOptions, GuestTools, Init, Provisioning, See
 pub use host_program::ContainerRuntime;
 pub use libvirt::{
     Console, DiskChain, DiskLayer, Event, Executed, Found, Hardware, Hypervisor, Lease,
-    OverlayGateway, Platform, Power, VirtType,
+    OverlayGateway, Platform, Power, Statistics, VirtType,
 };
 #[doc(hidden)]
 pub use libvirt::{Export, MachinePaths, MigrationProgress, MigrationSockets};

@@ -5,6 +5,7 @@ mod capacity;
 mod identity;
 mod instance_dir;
 mod status;
+mod usage;
 mod volumes;
 
 use std::{
@@ -38,6 +39,7 @@ pub struct HostContext {
     pub images: Images,
     pub volumes: Volumes,
     pub store: StatusStore,
+    usage: usage::UsageCache,
 }
 
 pub struct HostSettings {
@@ -84,6 +86,7 @@ impl HostContext {
             },
             volumes: Volumes::new(data_dir, &options.pools)?,
             store: StatusStore::default(),
+            usage: <_>::default(),
             settings,
         };
         context.ssh_keys().map_err(|cause| anyhow::anyhow!(cause.message))?;

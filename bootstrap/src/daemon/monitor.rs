@@ -1,5 +1,7 @@
 //! The daemon's health and metrics.
 
+use nodeboot_access::Usage;
+use nodeboot_machine::Identity;
 use nodeboot_metrics::{Metric, Subject};
 
 use crate::{host::Host, status_store::Authority};
@@ -76,6 +78,36 @@ impl Subject for Host {
                 host.images.peer_server.bytes_sent() as f64,
             ),
         ]);
+        // Where libvirt is away, /readyz says so.
+        metrics.extend(of_vms(&host.usage().unwrap_or_default()));
         metrics
     }
+}
+
+fn of_vms(all: &[(Identity, Usage)]) -> [Metric; 7] {
+    let metric = |name, help, figure: fn(&Usage) -> Option<f64>| {
+        let samples = all.iter().filter_map(|(of, usage)| {
+            Some(([of.namespace.clone(), of.name.clone()], figure(usage)?))
+        });
+        Metric::labelled(name, help, &["namespace", "name"], samples)
+    };
+    [
+        metric("nodeboot_vm_cpu_seconds_total", "Processor time of its QEMU.", |one| {
+            one.cpu_seconds
+        }),
+        metric("nodeboot_vm_memory_bytes", "What its QEMU has resident.", |one| one.memory_bytes),
+        metric("nodeboot_vm_disk_bytes", "What its disks take of the host's.", |one| {
+            one.disk_bytes
+        }),
+        metric("nodeboot_vm_disk_read_bytes_total", "Read from its disks.", |one| one.read_bytes),
+        metric("nodeboot_vm_disk_written_bytes_total", "Written to its disks.", |one| {
+            one.written_bytes
+        }),
+        metric("nodeboot_vm_network_receive_bytes_total", "Received by the guest.", |one| {
+            one.received_bytes
+        }),
+        metric("nodeboot_vm_network_transmit_bytes_total", "Sent by the guest.", |one| {
+            one.sent_bytes
+        }),
+    ]
 }

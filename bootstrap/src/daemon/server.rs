@@ -105,6 +105,7 @@ impl Call {
                 | Request::Locate { .. }
                 | Request::Logs { .. }
                 | Request::Backups { .. }
+                | Request::Usage
         );
         if matches!(
             request,
@@ -179,6 +180,11 @@ impl Call {
                     spawn_blocking(move || backups::list(&host.context, &name).context(name))
                         .await??;
                 self.reply(Reply::Backups(found)).await
+            }
+            Request::Usage => {
+                let host = self.host.clone();
+                let all = spawn_blocking(move || host.context.usage()).await??;
+                self.reply(Reply::Usage(all.iter().map(|(_, usage)| usage.clone()).collect())).await
             }
             Request::Purge { name } => {
                 purge::run(&self.host, &self.standalone, &name).await.context(name)

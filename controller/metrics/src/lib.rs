@@ -1,6 +1,6 @@
 //! Serves `/metrics`, `/healthz` and `/readyz`, for the controller and the daemon alike.
 
-use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use http::{Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{server::conn::http1, service::service_fn};
@@ -8,7 +8,8 @@ use hyper_util::rt::TokioIo;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
 use tokio::{
     net::TcpListener,
-    sync::Semaphore,
+    sync::{Mutex, Semaphore},
+    task::spawn_blocking,
     time::{sleep, timeout},
 };
 
@@ -69,15 +70,24 @@ impl Metric {
 pub async fn serve(address: SocketAddr, subject: Arc<dyn Subject>) -> io::Result<()> {
     let listener = TcpListener::bind(address).await?;
     let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let scraping = Arc::new(Mutex::new(()));
     tokio::spawn(async move {
         while let Ok(place) = places.clone().acquire_owned().await {
             let Ok((stream, _)) = listener.accept().await else {
                 sleep(PAUSE_AFTER_ERROR).await;
                 continue;
             };
-            let subject = subject.clone();
+            let (subject, scraping) = (subject.clone(), scraping.clone());
             let service = service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), &*subject)))
+                let (subject, scraping) = (subject.clone(), scraping.clone());
+                async move {
+                    if request.uri().path() != "/metrics" {
+                        return Ok(answer(request.uri().path(), &*subject));
+                    }
+                    // On a thread, as the subject may block; and one at a time, or threads would pile up.
+                    let turn = scraping.lock_owned().await;
+                    spawn_blocking(move || (answer("/metrics", &*subject), turn).0).await
+                }
             });
             let connection = http1::Builder::new()
                 .keep_alive(false)

@@ -1,14 +1,15 @@
-//! What the `virt` crate offers only as C functions: events, DHCP leases, and backup jobs.
+//! What the `virt` crate offers only as C functions: events, DHCP leases, backup jobs and statistics.
 #![allow(unsafe_code)]
 
 use std::{
+    collections::BTreeMap,
     ffi::{CStr, CString, c_char, c_int, c_void},
     net::IpAddr,
     ptr,
     sync::{Arc, Once},
 };
 
-use virt::{domain::Domain, error::Error, network::Network, sys};
+use virt::{connect::Connect, domain::Domain, error::Error, network::Network, stream::Stream, sys};
 
 use super::Connection;
 
@@ -184,6 +185,45 @@ pub(super) fn abort_job(domain: &Domain) -> Result<(), Error> {
     // SAFETY: the domain lives through the call.
     let aborted = unsafe { sys::virDomainAbortJob(domain.as_ptr()) };
     if aborted == 0 { Ok(()) } else { Err(Error::last_error()) }
+}
+
+/// By name, each running domain's statistics that are whole numbers.
+pub(super) fn statistics(
+    connection: &Connect,
+    groups: u32,
+) -> Result<BTreeMap<String, BTreeMap<String, u64>>, Error> {
+    let flags = sys::VIR_CONNECT_GET_ALL_DOMAINS_STATS_ACTIVE
+        | sys::VIR_CONNECT_GET_ALL_DOMAINS_STATS_NOWAIT;
+    let mut array = ptr::null_mut();
+    // SAFETY: the connection lives through the call.
+    let count = unsafe {
+        sys::virConnectGetAllDomainStats(connection.as_ptr(), groups, &raw mut array, flags)
+    };
+    let count = usize::try_from(count).map_err(|_| Error::last_error())?;
+    // SAFETY: libvirt made an array of `count` records, each with `nparams` parameters whose type says
+    // which field of the union is set. The caller frees it.
+    unsafe {
+        let all = (0..count).map(|index| &**array.add(index)).map(|record| {
+            let each = (0..record.nparams as usize).map(|index| &*record.params.add(index));
+            let numbers = each.filter(|one| one.type_ == sys::VIR_TYPED_PARAM_ULLONG as c_int);
+            (
+                text(sys::virDomainGetName(record.dom)),
+                numbers.map(|one| (text(one.field.as_ptr()), one.value.ul)).collect(),
+            )
+        });
+        let all = all.collect();
+        sys::virDomainStatsRecordListFree(array);
+        Ok(all)
+    }
+}
+
+/// From a stream that does not block. Absent if nothing has come, and 0 at its end.
+pub(super) fn receive(stream: &Stream, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
+    // SAFETY: the stream and the buffer live through the call.
+    match unsafe { sys::virStreamRecv(stream.as_ptr(), buffer.as_mut_ptr().cast(), buffer.len()) } {
+        -2 => Ok(None),
+        count => usize::try_from(count).map(Some).map_err(|_| Error::last_error()),
+    }
 }
 
 /// `pointer` must be null or a C string.

@@ -12,6 +12,7 @@ mod overlays;
 mod own_networks;
 mod platform;
 mod relocation;
+mod statistics;
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
@@ -24,6 +25,7 @@ pub use migration::{MigrationProgress, MigrationSockets};
 pub use overlays::OverlayGateway;
 pub use platform::{Platform, VirtType};
 pub use relocation::MachinePaths;
+pub use statistics::Statistics;
 use virt::connect::Connect;
 
 use crate::{Error, error::Explain};
