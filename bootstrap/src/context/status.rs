@@ -8,7 +8,7 @@ use crate::{
     status_store::{Authority, HostState},
 };
 
-const FEATURES: [Feature; 14] = [
+const FEATURES: [Feature; 15] = [
     Feature::Doors,
     Feature::Containers,
     Feature::OciRuntime,
@@ -23,6 +23,7 @@ const FEATURES: [Feature; 14] = [
     Feature::Backups,
     Feature::Moves,
     Feature::SecretInit,
+    Feature::Sessions,
 ];
 
 impl HostContext {

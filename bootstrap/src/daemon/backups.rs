@@ -53,19 +53,29 @@ pub fn list(host: &HostContext, name: &str) -> anyhow::Result<Vec<Backup>> {
             .reports
             .iter()
             .filter_map(|(identity, report)| Some((identity, report.instance.as_ref()?)));
-        let (identity, instance) = all.find(|(identity, one)| {
+        let (identity, _) = all.find(|(identity, one)| {
             identity.namespace == key.namespace
                 && [&identity.name, &one.spec.config].contains(&&key.name)
         })?;
-        Some((identity.clone(), instance.spec.backup.clone()))
+        Some(identity.clone())
     });
-    let (identity, target) = found.context(
+    let identity = found.context(
         "there is no such instance or NodeConfig on this host\nhint: `nodeboot get` lists them",
     )?;
+    list_of(host, &identity, identity.name != key.name)
+}
+
+pub fn list_of(
+    host: &HostContext,
+    identity: &Identity,
+    all_replicas: bool,
+) -> anyhow::Result<Vec<Backup>> {
+    let target =
+        host.store.read(|now| now.reports.get(identity)?.instance.as_ref()?.spec.backup.clone());
     let target = target.context("its NodeConfig names no repository\nhint: give it spec.backup")?;
     let (task, (changed, changes)) =
-        (Task::List(RepositoryAccess::of(host, &identity, &target)?), mpsc::channel());
-    let job = JobProcess::start(host, &identity, task, move || _ = changed.send(()))?;
+        (Task::List(RepositoryAccess::of(host, identity, &target)?), mpsc::channel());
+    let job = JobProcess::start(host, identity, task, move || _ = changed.send(()))?;
     changes.into_iter().for_each(drop);
     let mut backups: Vec<Backup> = match job.status() {
         JobStatus::Done { message, .. } => serde_json::from_str(&message)?,
@@ -73,9 +83,9 @@ pub fn list(host: &HostContext, name: &str) -> anyhow::Result<Vec<Backup>> {
         _ => bail!("the listing was interrupted"),
     };
     let stem = |name: &str| name.rsplit_once('-').map(|(stem, _)| stem.to_owned());
-    backups.retain(|one| match identity.name == key.name {
-        true => one.instance == key,
-        false => stem(&one.instance.name) == stem(&identity.name),
+    backups.retain(|one| match all_replicas {
+        false => one.instance.name == identity.name,
+        true => stem(&one.instance.name) == stem(&identity.name),
     });
     Ok(backups)
 }

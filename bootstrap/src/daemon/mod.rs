@@ -9,6 +9,7 @@ mod monitor;
 mod names;
 mod purge;
 mod server;
+mod sessions;
 mod standalone;
 mod store;
 
@@ -153,6 +154,7 @@ impl Daemon {
             standalone::Standalone::start(host.clone(), stored, labels.clone()).await?;
         let client = config.map(kube::Client::try_from).transpose()?;
         if let Some(client) = client.clone() {
+            sessions::start(&host.context);
             let peer_port = cluster::serve_peers(&host, self.peer_port, proxy).await;
             tokio::spawn(cluster::run(host.clone(), client, labels, peer_port));
         }

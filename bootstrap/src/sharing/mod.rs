@@ -3,7 +3,7 @@
 //! A connection carries one line of JSON each way, and then the bytes. The client knows the
 //! server by the key that the controller named. For a file, the server wants the controller's ticket
 //! for the key that the client has proved; for a caller, that key must be among its route's peers;
-//! for a move, the server's own NodeHost must name it.
+//! for a move, the server's own NodeHost must name it; for a user's session, it must be the controller's.
 
 mod callers;
 mod client;
@@ -19,6 +19,7 @@ pub use move_control::{
     MoveAnswer, MoveRequest, MovedFile, dial_control, read_message, write_message,
 };
 pub use moves::{Admission, MoveConnection, MoveStream, carry, dial_move};
+use nodeboot_access::SessionTicket;
 use nodeboot_api::{Digest, Ticket, Transfer};
 use nodeboot_images::Content;
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,8 @@ enum Request {
     Probe { nonce: u64 },
     /// For one of the streams of the move with this id.
     Move { id: String, stream: MoveStream },
+    /// Only from the controller. A session's frames follow the answer.
+    Session(SessionTicket),
 }
 
 #[derive(Serialize, Deserialize)]

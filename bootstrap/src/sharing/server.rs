@@ -5,12 +5,13 @@ use std::{
     fs::File,
     io::{self, BufReader, Write},
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
 };
 
+use nodeboot_access::SessionTicket;
 use nodeboot_api::{Digest, Ticket, Transfer};
 use nodeboot_images::Cache;
 use nodeboot_trust::{SigningKey, is_signed_by, key_of_peer, pinned_server};
@@ -21,7 +22,7 @@ use tokio::{
     sync::Semaphore,
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use super::{
     Answer, FileRequest, LONGEST_LINE, Request, callers::PeerRoutes, line, moves::MoveTickets,
@@ -50,7 +51,10 @@ struct State {
     sent: AtomicU64,
     routes: PeerRoutes,
     moves: MoveTickets,
+    sessions: OnceLock<SessionHandler>,
 }
+
+type SessionHandler = Box<dyn Fn(SessionTicket, TlsStream<TcpStream>) + Send + Sync>;
 
 /// While it lives, clients are told to wait for a download.
 #[derive(Default)]
@@ -86,6 +90,34 @@ impl PeerServer {
 
     pub fn moves(&self) -> &MoveTickets {
         &self.0.moves
+    }
+
+    pub fn serve_sessions(
+        &self,
+        handler: impl Fn(SessionTicket, TlsStream<TcpStream>) + Send + Sync + 'static,
+    ) {
+        let _ = self.0.sessions.set(Box::new(handler));
+    }
+
+    async fn open_session(
+        &self,
+        mut stream: TlsStream<TcpStream>,
+        bearer: &str,
+        ticket: SessionTicket,
+    ) -> io::Result<()> {
+        let is_the_controller = !bearer.is_empty() && *lock(&self.0.controller_key) == bearer;
+        let Some(handler) = self.0.sessions.get().filter(|_| is_the_controller) else {
+            stream
+                .write_all(&line(&Answer::Refused(
+                    "it does not know this controller's key".into(),
+                ))?)
+                .await?;
+            return stream.shutdown().await;
+        };
+        stream.write_all(&line(&Answer::Done)?).await?;
+        stream.flush().await?;
+        handler(ticket, stream);
+        Ok(())
     }
 
     pub fn bytes_sent(&self) -> u64 {
@@ -162,6 +194,9 @@ impl Connections {
             }
             Request::Move { id, stream: kind } => {
                 return self.server.moves().connect(stream, &bearer, &id, kind).await;
+            }
+            Request::Session(ticket) => {
+                return self.server.open_session(stream, &bearer, ticket).await;
             }
             Request::Probe { nonce } => {
                 reachability::send_probes(stream.get_ref().0.peer_addr()?.ip(), nonce);

@@ -247,6 +247,8 @@ pub enum Feature {
     LiveMoves,
     /// It keeps an init that is from a Secret out of logs and status.
     SecretInit,
+    /// For `kubectl nodeboot`.
+    Sessions,
     /// One of a later release.
     #[serde(other)]
     Other,

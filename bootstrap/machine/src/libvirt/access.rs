@@ -8,9 +8,9 @@ use std::{
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use virt::stream::Stream;
+use virt::{stream::Stream, sys};
 
-use super::{Connection, Hypervisor, domains};
+use super::{Connection, Hypervisor, domains, ffi};
 use crate::{Error, Identity, error::Explain};
 
 const AGENT_TIMEOUT_SECONDS: i32 = 30;
@@ -26,14 +26,31 @@ pub struct Executed {
     pub truncated: bool,
 }
 
+impl Executed {
+    /// Says so if the output is not whole.
+    #[doc(hidden)]
+    pub fn stderr_with_note(&self) -> Vec<u8> {
+        let note = if self.truncated { "note: the guest agent cut the output short\n" } else { "" };
+        [&self.stderr, note.as_bytes()].concat()
+    }
+}
+
 pub struct Console {
     stream: Stream,
     _connection: Connection,
 }
 
+impl Drop for Console {
+    fn drop(&mut self) {
+        ffi::abort(&self.stream);
+    }
+}
+
 impl Read for &Console {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.stream.recv(buffer).map_err(io::Error::other)
+        ffi::receive(&self.stream, buffer)
+            .map_err(io::Error::other)?
+            .ok_or(io::ErrorKind::WouldBlock.into())
     }
 }
 
@@ -49,11 +66,21 @@ impl Write for &Console {
 
 impl Hypervisor {
     pub fn console(&self, identity: &Identity) -> Result<Console, Error> {
+        self.open_console(identity, 0)
+    }
+
+    /// A read that would wait fails with `WouldBlock`. Libvirt keeps all that is not read.
+    #[doc(hidden)]
+    pub fn nonblocking_console(&self, identity: &Identity) -> Result<Console, Error> {
+        self.open_console(identity, sys::VIR_STREAM_NONBLOCK)
+    }
+
+    fn open_console(&self, identity: &Identity, flags: u32) -> Result<Console, Error> {
         const DOING: &str = "cannot open the console";
         let connection = self.connect()?;
         let domain = domains::find(&connection.0, identity)?;
         let domain = domain.ok_or_else(|| Error::Host(format!("{DOING}: there is no VM")))?;
-        let stream = Stream::new(&connection.0, 0).explain(DOING)?;
+        let stream = Stream::new(&connection.0, flags).explain(DOING)?;
         domain.open_console(None, &stream, 0).explain(DOING)?;
         Ok(Console { stream, _connection: connection })
     }
@@ -63,6 +90,18 @@ impl Hypervisor {
         identity: &Identity,
         program: &str,
         arguments: &[String],
+    ) -> Result<Executed, Error> {
+        self.execute_while(identity, program, arguments, || true)
+    }
+
+    /// The command runs on in the guest when it is no longer waited for.
+    #[doc(hidden)]
+    pub fn execute_while(
+        &self,
+        identity: &Identity,
+        program: &str,
+        arguments: &[String],
+        is_awaited: impl Fn() -> bool,
     ) -> Result<Executed, Error> {
         #[derive(Deserialize)]
         struct Started {
@@ -81,7 +120,7 @@ impl Hypervisor {
         }
         let command = json!({"path": program, "arg": arguments, "capture-output": true});
         let Started { pid } = self.ask_agent(identity, "guest-exec", command)?;
-        loop {
+        while is_awaited() {
             let status: Status =
                 self.ask_agent(identity, "guest-exec-status", json!({"pid": pid}))?;
             if status.exited {
@@ -95,6 +134,7 @@ impl Hypervisor {
             }
             std::thread::sleep(ASK_EVERY);
         }
+        Err(Error::Host("nobody waits for the command any more".into()))
     }
 
     pub(super) fn ask_agent<T: DeserializeOwned>(
@@ -109,7 +149,7 @@ impl Hypervisor {
         });
         let answer = answer.map_err(|error| match error {
             Error::Host(why) if why.contains("not connected") => Error::Host(format!(
-                "{why}\nhint: the guest needs qemu-guest-agent, with guest-exec allowed (on Red Hat systems, in /etc/sysconfig/qemu-ga); try `nodeboot console` or ssh"
+                "{why}\nhint: the guest needs qemu-guest-agent, with guest-exec allowed (on Red Hat systems, in /etc/sysconfig/qemu-ga); try `console` or ssh"
             )),
             other => other,
         })?;

@@ -217,13 +217,19 @@ pub(super) fn statistics(
     }
 }
 
-/// From a stream that does not block. Absent if nothing has come, and 0 at its end.
+/// 0 at its end. Absent if nothing has come, and the stream is one that does not block.
 pub(super) fn receive(stream: &Stream, buffer: &mut [u8]) -> Result<Option<usize>, Error> {
     // SAFETY: the stream and the buffer live through the call.
     match unsafe { sys::virStreamRecv(stream.as_ptr(), buffer.as_mut_ptr().cast(), buffer.len()) } {
         -2 => Ok(None),
         count => usize::try_from(count).map(Some).map_err(|_| Error::last_error()),
     }
+}
+
+/// An open stream keeps its connection, and so its console, in use.
+pub(super) fn abort(stream: &Stream) {
+    // SAFETY: the stream lives through the call.
+    unsafe { sys::virStreamAbort(stream.as_ptr()) };
 }
 
 /// `pointer` must be null or a C string.
