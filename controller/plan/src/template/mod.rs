@@ -388,8 +388,9 @@ impl<'a> Template<'a> {
 fn disk_under_quota(snapshot: &Snapshot, instance: &Key) -> Option<Size> {
     in_namespace(&snapshot.kubernetes.quotas, &instance.namespace)
         .find_map(|(_, quota)| quota.storage)?;
-    let built = snapshot.objects.instances.get(instance).and_then(|one| one.built()?.shape.disk);
-    built.max(Some(Settings::DEFAULT_DISK))
+    let instance = snapshot.objects.instances.get(instance);
+    let asked = instance.and_then(|one| one.spec.vm.as_ref()?.shape.disk);
+    asked.max(instance.and_then(|one| one.built()?.shape.disk)).max(Some(Settings::DEFAULT_DISK))
 }
 
 /// Takes one of `earlier` if it has the same recipient, and the same digests of its content.
