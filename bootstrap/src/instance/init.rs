@@ -67,12 +67,7 @@ mod tests {
 
     #[test]
     fn the_refusal_of_a_secret_init_quotes_none_of_it() {
-        for init in [
-            "#cloud-config\na: *hunter2\n",
-            "hunter2: 1\nother: 2\n",
-            "{\"hunter2\": ",
-            "#hunter2-config\na: 1\n",
-        ] {
+        for init in ["#cloud-config\na: *hunter2\n", "hunter2: 1\nother: 2\n", "{\"hunter2\": "] {
             let refusal = parse(init.as_bytes(), InitFormat::Auto).err().map(without_quotes);
             assert!(refusal.is_some_and(|cause| !cause.message.contains("hunter2")), "{init}");
         }

@@ -36,6 +36,19 @@ fn pull(
     )
 }
 
+#[test]
+fn only_the_controller_opens_a_session() {
+    let site = Site::new();
+    site.server.serve_sessions(|_, _| ());
+    let answers = [&site.controller, &site.own].map(|key| {
+        let (instance, request) =
+            (nodeboot_api::Key::parse("web-0"), nodeboot_access::SessionRequest::Console);
+        let ticket = SessionTicket { site: "site".into(), instance, uid: "1".into(), request };
+        client::ask(key, &site.peer, &Request::Session(ticket)).unwrap().0
+    });
+    assert!(matches!(answers, [Answer::Done, Answer::Refused(_)]), "{answers:?}");
+}
+
 impl Site {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();

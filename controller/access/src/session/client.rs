@@ -17,6 +17,8 @@ const SILENCE: Duration = KEEP_ALIVE_EVERY.saturating_mul(5);
 pub struct Session<S> {
     sender: Sender<S>,
     receiver: Receiver<S>,
+    /// For an output that cannot be shut down by itself, as standard output cannot.
+    pub ends_with_output: bool,
 }
 
 async fn next<S: AsyncRead + AsyncWrite + Unpin>(
@@ -36,7 +38,7 @@ async fn next<S: AsyncRead + AsyncWrite + Unpin>(
 impl<S: AsyncRead + AsyncWrite + Unpin> Session<S> {
     pub async fn new(stream: S) -> Self {
         let (sender, receiver) = open(stream, Role::Client).await;
-        Self { sender, receiver }
+        Self { sender, receiver, ends_with_output: false }
     }
 
     /// For a console, whose host sends an empty frame once it is open.
@@ -51,7 +53,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<S> {
         mut output: impl AsyncWrite + Unpin,
         mut errors: impl AsyncWrite + Unpin,
     ) -> anyhow::Result<u8> {
-        let Self { mut sender, mut receiver } = self;
+        let Self { mut sender, mut receiver, ends_with_output } = self;
         let upload = async {
             let (mut buffer, mut is_open) = (vec![0; CHUNK], true);
             while is_open {
@@ -72,6 +74,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<S> {
                     match next(&mut receiver).await? {
                         Frame::Data(bytes) => (&mut output, bytes),
                         Frame::Stderr(bytes) => (&mut errors, bytes),
+                        Frame::Eof if ends_with_output => return Ok(0),
                         Frame::Eof => {
                             output.shutdown().await?;
                             continue;
