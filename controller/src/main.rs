@@ -1,5 +1,6 @@
 //! The controller: feeds the planner from watches and applies its writes.
 
+mod access;
 mod actions;
 mod cascade;
 mod cluster;

@@ -10,6 +10,7 @@ use tokio::{
 };
 
 use crate::{
+    access,
     cluster::Cluster,
     election::Election,
     leader::{LeaderLoop, RETRY},
@@ -29,6 +30,10 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     if let Some(address) = settings.metrics_address {
         let served = nodeboot_metrics::serve(address, monitor.clone()).await;
         served.with_context(|| format!("cannot listen on {address}"))?;
+    }
+
+    if let Some(address) = settings.access_address {
+        access::start(address, settings.namespace.clone())?;
     }
 
     let election = Election::new(&cluster, &settings.namespace);

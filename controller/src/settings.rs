@@ -30,6 +30,9 @@ pub struct Settings {
     host_loss: Span,
     #[command(flatten)]
     planning: Planning,
+    /// Serve the aggregated API for `kubectl nodeboot` here
+    #[arg(long, env = "NODEBOOT_ACCESS_ADDRESS", value_name = "IP:PORT")]
+    pub access_address: Option<SocketAddr>,
     /// Serve /metrics, /healthz and /readyz here
     #[arg(long, env = "NODEBOOT_METRICS_ADDRESS", value_name = "IP:PORT")]
     pub metrics_address: Option<SocketAddr>,

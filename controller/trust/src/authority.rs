@@ -5,6 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use aws_lc_rs::signature::Ed25519KeyPair;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
@@ -42,6 +43,20 @@ pub struct Certificate {
 impl fmt::Debug for Certificate {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.debug_struct("Certificate").finish_non_exhaustive()
+    }
+}
+
+impl Certificate {
+    /// A server's, that is its own CA and never expires. All who have `seed` make the very same one.
+    #[doc(hidden)]
+    pub fn derived(seed: [u8; 32], name: &str) -> Result<Self, CertificateError> {
+        let private =
+            Ed25519KeyPair::from_seed_unchecked(&seed).ok().and_then(|pair| pair.to_pkcs8v1().ok());
+        let key = KeyPair::try_from(private.ok_or(CertificateError::WrongKey)?.as_ref())?;
+        Ok(Self {
+            chain: CertificateParams::new([name.into()])?.self_signed(&key)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 }
 
