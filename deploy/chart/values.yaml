@@ -28,6 +28,11 @@ controller:
   nodeSelector: {}
   tolerations: []
 
+# The aggregated API that `kubectl nodeboot` reaches VMs through. While no controller is up, it holds up
+# the deletion of namespaces.
+access:
+  enabled: true
+
 # For the Prometheus Operator.
 serviceMonitor:
   enabled: false

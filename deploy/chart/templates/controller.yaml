@@ -31,6 +31,9 @@ spec:
             - run
             - --namespace={{ .Release.Namespace }}
             - --metrics-address={{ .Values.listenAddress }}:9090
+            {{- if .Values.access.enabled }}
+            - --access-address={{ .Values.listenAddress }}:9443
+            {{- end }}
             {{- with $own.joinEndpoint }}
             - {{ print "--join-endpoint=" . | quote }}
             {{- end }}
@@ -47,7 +50,7 @@ spec:
             {{- range $own.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          ports: [{name: metrics, containerPort: 9090}]
+          ports: [{name: metrics, containerPort: 9090}, {name: access, containerPort: 9443}]
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5

@@ -42,6 +42,10 @@ rules:
       - nodehosts.nodeboot.dev
       - nodeinstances.nodeboot.dev
       - nodevolumes.nodeboot.dev
+  {{- if .Values.access.enabled }}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list, watch, patch], resourceNames: [v1alpha1.access.nodeboot.dev]}
+  {{- end }}
   {{- if .Values.controller.joinEndpoint }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
@@ -99,3 +103,8 @@ rules:
   - {apiGroups: [nodeboot.dev], resources: [nodeinstances, nodevolumes], verbs: [get, list, watch, delete]}
   - {apiGroups: [nodeboot.dev], resources: [nodeoperations], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [nodeboot.dev], resources: [nodenetworks], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [access.nodeboot.dev], resources: [nodeinstances/log, nodeinstances/usage, nodeinstances/backups], verbs: [get]}
+  - {apiGroups: [access.nodeboot.dev], resources: [nodeinstances/exec, nodeinstances/attach, nodeinstances/portforward], verbs: [get, create]}
+  - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [services, resourcequotas], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
