@@ -14,7 +14,12 @@ pub struct SessionLimiter {
 /// Counts for as long as a clone of it lives.
 #[derive(Clone)]
 pub struct SessionPermit {
-    _counted: Arc<Arc<()>>,
+    _share: Arc<Share>,
+}
+
+/// Its namespace's are counted by the references to one allocation.
+struct Share {
+    _counted: Arc<()>,
 }
 
 impl SessionLimiter {
@@ -37,7 +42,7 @@ impl SessionLimiter {
         let own = open.entry(namespace.into()).or_default();
         let counted = own.upgrade().unwrap_or_default();
         *own = Arc::downgrade(&counted);
-        Ok(SessionPermit { _counted: Arc::new(counted) })
+        Ok(SessionPermit { _share: Arc::new(Share { _counted: counted }) })
     }
 }
 
