@@ -15,9 +15,8 @@ fn the_packages_run_the_main_job_and_an_upgrade_or_a_purge_leaves_the_vm_running
         programs.display()
     ))
     .ok();
-    for name in ["images", "controller"] {
-        let depends =
-            host.sh(&format!("dpkg-deb -f debs/nodeboot-{name}_* Depends")).says(&["libc6"]).ok();
+    for name in ["nodeboot-images", "nodeboot-controller", "kubectl-nodeboot"] {
+        let depends = host.sh(&format!("dpkg-deb -f debs/{name}_* Depends")).says(&["libc6"]).ok();
         assert!(!depends.contains("virt"), "{depends}");
     }
     host.sh("dpkg-deb -f debs/nodeboot_* Depends").says(&["crun", "qemu-system-x86"]).ok();
@@ -73,4 +72,20 @@ exec setpriv --no-new-privs --bounding-set=-all$kept root$(sed -n 's/^ExecStart=
     host.nodeboot("down web").ok();
     host.nodeboot("purge web-0.data").ok();
     host.assert_empty();
+}
+
+#[test]
+fn the_krew_manifest_names_an_archive_with_the_plug_in() {
+    let (site, krew) =
+        (Site::default(), repository().join("deploy/package/krew").display().to_string());
+    let plug_in = program("kubectl-nodeboot").display().to_string();
+    site.sh(&format!("{krew} https://files.test/ out linux/amd64={plug_in}")).ok();
+    let unpack = r#"cd out; field() { jq -r ".spec.platforms[0].$1" nodeboot.yaml; }
+archive=$(field uri); archive=${archive#https://files.test/}
+echo "$(field sha256)  $archive" | sha256sum --check --quiet; tar -xf "$archive"
+"./$(field bin)" --version; jq -r .spec.version nodeboot.yaml"#;
+    assert_eq!(
+        site.sh(unpack).ok(),
+        format!("kubectl-nodeboot {0}\nv{0}", env!("CARGO_PKG_VERSION"))
+    );
 }
