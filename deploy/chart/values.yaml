@@ -37,6 +37,9 @@ access:
 serviceMonitor:
   enabled: false
   labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
 
 relay:
   enabled: false

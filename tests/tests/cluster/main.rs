@@ -11,6 +11,7 @@ mod images;
 mod joining;
 mod later_release;
 mod leaving;
+mod monitoring;
 mod moves;
 mod networks;
 mod one_site;
