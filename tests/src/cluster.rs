@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub struct Cluster<'a> {
-    site: &'a Site,
+    pub(crate) site: &'a Site,
     /// The administrator's.
     pub kubeconfig: String,
     pub api_server: Option<Process>,
@@ -34,6 +34,9 @@ impl<'a> Cluster<'a> {
         let kubeconfig = write_kubeconfig(site, ".kube/config", "lab");
         site.write("tokens.csv", "lab,admin,admin,system:masters\n");
         site.certificate("api", &format!("IP:{SITE_ADDRESS}"));
+        site.sh("new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'
+$new -subj /CN=front-proxy-ca -keyout proxy-ca.key -out proxy-ca.crt
+$new -subj /CN=front-proxy -keyout proxy.key -out proxy.crt -CA proxy-ca.crt -CAkey proxy-ca.key -addext basicConstraints=CA:FALSE").ok();
         site.sh("openssl ecparam -name prime256v1 -genkey -noout -out accounts.key").ok();
         let (etcd, api_server) = (Some(etcd(site)), Some(api_server(site)));
         let manager = "kube-controller-manager --kubeconfig .kube/config --leader-elect=false --secure-port 0 \
@@ -249,7 +252,10 @@ fn prepared_etcd() -> PathBuf {
     lock.lock().unwrap();
     if !prepared.exists() {
         let cluster = Cluster::start(&site);
-        cluster.install(&format!("--set controller.joinEndpoint=https://{SITE_ADDRESS}:6443"));
+        // With no controller to serve it, the aggregated API would hold up the deletion of namespaces.
+        cluster.install(&format!(
+            "--set access.enabled=false,controller.joinEndpoint=https://{SITE_ADDRESS}:6443"
+        ));
         let pid = &cluster.etcd.as_ref().unwrap().pid;
         let (folder, prepared) = (folder.display(), prepared.display());
         site.sh(&format!("kill -STOP {pid}; rm -rf {folder}/*; cp -a --sparse=always etcd {folder}/new; mv {folder}/new {prepared}")).ok();
@@ -261,7 +267,7 @@ fn has_label(metric: &str, label: &str, values: &[&str]) -> bool {
     values.iter().any(|value| metric.contains(&format!("{label}=\"{value}\"")))
 }
 
-fn write_kubeconfig(site: &Site, path: &str, token: &str) -> String {
+pub(crate) fn write_kubeconfig(site: &Site, path: &str, token: &str) -> String {
     let server = json!({"server": format!("https://{SITE_ADDRESS}:6443"), "certificate-authority": site.path("ca.crt")});
     let config = json!({
         "apiVersion": "v1", "kind": "Config", "current-context": "lab",
@@ -283,7 +289,11 @@ fn api_server(site: &Site) -> Process {
         --client-ca-file ca.crt --enable-bootstrap-token-auth --enable-admission-plugins NodeRestriction,OwnerReferencesPermissionEnforcement \
         --authorization-mode Node,RBAC --service-cluster-ip-range 10.96.0.0/20 \
         --service-account-issuer lab --service-account-key-file accounts.key \
-        --service-account-signing-key-file accounts.key"
+        --service-account-signing-key-file accounts.key \
+        --requestheader-client-ca-file proxy-ca.crt --requestheader-allowed-names front-proxy \
+        --requestheader-username-headers X-Remote-User --requestheader-group-headers X-Remote-Group \
+        --requestheader-extra-headers-prefix X-Remote-Extra- --enable-aggregator-routing \
+        --proxy-client-cert-file proxy.crt --proxy-client-key-file proxy.key"
     );
     let mut server = site.spawn("api-server", &command);
     eventually("the API server", || {

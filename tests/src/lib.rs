@@ -1,6 +1,7 @@
 //! The lab: hosts with a real libvirt each, a real API server and an origin, all in namespaces
 //! that have no route out and end with the test. `tests/run` installs what it needs.
 
+mod access;
 mod cluster;
 mod database;
 mod emulated;
@@ -16,6 +17,7 @@ mod s3;
 mod site;
 mod tripwire;
 
+pub use access::Workstation;
 pub use cluster::Cluster;
 pub use database::Database;
 pub use emulated::EmulatedHost;

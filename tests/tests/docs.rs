@@ -78,7 +78,7 @@ fn every_command_in_the_manual_is_one_that_the_programs_take() {
             .flat_map(|block| block.split(['\n', '(', '|']))
             .map(|line| line.trim().trim_start_matches("sudo "))
         {
-            if command.starts_with("nodeboot") {
+            if command.starts_with("nodeboot") || command.starts_with("kubectl nodeboot") {
                 // With --help last, all before it is parsed and nothing is done.
                 let words =
                     command.split(['#', '>', ')']).next().unwrap().split(" -- ").next().unwrap();

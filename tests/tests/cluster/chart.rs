@@ -47,6 +47,7 @@ fn the_chart_runs_as_installed_and_uninstalling_it_destroys_no_vm() {
         );
         eventually(probe, || site.curl(&url).succeeded());
     }
+    cluster.route_access(controller["ports"][1]["containerPort"].as_u64().unwrap() as u16);
     eventually("the relay", || site.curl("10.77.0.1:8443/xrpc/_health").succeeded());
     assert_eq!(deployments[0]["spec"]["replicas"], 2);
     let may = |what: &str| {
@@ -76,6 +77,7 @@ fn the_chart_runs_as_installed_and_uninstalling_it_destroys_no_vm() {
         .says(&["web", "nodeboot-hosts"])
         .ok();
     assert_eq!(cluster.list::<Value>("deployments").len(), 0);
+    assert!(!cluster.kubectl("get apiservices").ok().contains("access.nodeboot.dev"));
 
     // The plain manifests take over where the chart left off.
     let deploy = repository().join("deploy").display().to_string();

@@ -21,4 +21,5 @@ mod refusals;
 mod rollouts;
 mod safety;
 mod spine;
+mod tenants;
 mod volumes;

@@ -6,4 +6,5 @@ mod guests;
 mod host;
 mod moves;
 mod networks;
+mod plug_in;
 mod upgrade;
