@@ -31,6 +31,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Serving")].status
       name: Serving
       type: string
+    - jsonPath: .status.services[0].address
+      name: Address
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -69,7 +72,7 @@ spec:
                         name:
                           type: string
                         optional:
-                          description: Leaves the variable unset when the object or its key is missing.
+                          description: Does without it when the object or its key is missing.
                           type: boolean
                       required:
                       - key
@@ -83,7 +86,7 @@ spec:
                         name:
                           type: string
                         optional:
-                          description: Leaves the variable unset when the object or its key is missing.
+                          description: Does without it when the object or its key is missing.
                           type: boolean
                       required:
                       - key
@@ -307,7 +310,7 @@ spec:
                                   name:
                                     type: string
                                   optional:
-                                    description: Leaves the variable unset when the object or its key is missing.
+                                    description: Does without it when the object or its key is missing.
                                     type: boolean
                                 required:
                                 - key
@@ -321,7 +324,7 @@ spec:
                                   name:
                                     type: string
                                   optional:
-                                    description: Leaves the variable unset when the object or its key is missing.
+                                    description: Does without it when the object or its key is missing.
                                     type: boolean
                                 required:
                                 - key
@@ -461,6 +464,42 @@ spec:
                 - Script
                 - Raw
                 type: string
+              initFrom:
+                description: The init file, from a ConfigMap or a Secret, in place of `initFile`.
+                nullable: true
+                properties:
+                  configMapKeyRef:
+                    nullable: true
+                    properties:
+                      key:
+                        type: string
+                      name:
+                        type: string
+                      optional:
+                        description: Does without it when the object or its key is missing.
+                        type: boolean
+                    required:
+                    - key
+                    - name
+                    type: object
+                  secretKeyRef:
+                    nullable: true
+                    properties:
+                      key:
+                        type: string
+                      name:
+                        type: string
+                      optional:
+                        description: Does without it when the object or its key is missing.
+                        type: boolean
+                    required:
+                    - key
+                    - name
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: give one of secretKeyRef and configMapKeyRef
+                  rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
               initTimeout:
                 description: "How long the guest has to report its init's result. Default: 15m."
                 maxLength: 24
@@ -997,6 +1036,25 @@ spec:
               selector:
                 description: Selects this NodeConfig's instances.
                 type: string
+              services:
+                description: Where its services are reached, as their Exposures say.
+                items:
+                  properties:
+                    address:
+                      description: SCHEME://HOST:PORT[PATH]
+                      type: string
+                    audience:
+                      description: What callers' tokens must name as their audience.
+                      type: string
+                    name:
+                      type: string
+                    service:
+                      description: NAME.NAMESPACE.svc:PORT, at which pods reach it.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
               updatedReplicas:
                 default: 0
                 format: int32
@@ -1009,6 +1067,8 @@ spec:
           rule: has(self.osImage)
         - message: give initFile or externalInitFile, not both
           rule: "!(has(self.initFile) && has(self.externalInitFile))"
+        - message: give spec.initFrom in place of initFile or externalInitFile
+          rule: "!(has(self.spec) && has(self.spec.initFrom) && (has(self.initFile) || has(self.externalInitFile)))"
     served: true
     storage: true
     subresources:
@@ -2897,8 +2957,14 @@ spec:
     - jsonPath: .status.capacity.cpus
       name: CPUs
       type: integer
+    - jsonPath: .status.allocated.cpus
+      name: Allocated-CPUs
+      type: integer
     - jsonPath: .status.capacity.memory
       name: Memory
+      type: string
+    - jsonPath: .status.allocated.memory
+      name: Allocated-Memory
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -3535,6 +3601,23 @@ spec:
                 description: Where callers reach this host's Exposures.
                 nullable: true
                 type: string
+              allocated:
+                default:
+                  cpus: 0
+                  memory: "0"
+                description: What all its VMs have been given, `taken` included.
+                properties:
+                  cpus:
+                    format: int32
+                    type: integer
+                  memory:
+                    maxLength: 24
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                    type: string
+                required:
+                - cpus
+                - memory
+                type: object
               architecture:
                 type: string
               arrivals:
@@ -4487,7 +4570,7 @@ spec:
                                         name:
                                           type: string
                                         optional:
-                                          description: Leaves the variable unset when the object or its key is missing.
+                                          description: Does without it when the object or its key is missing.
                                           type: boolean
                                       required:
                                       - key
@@ -4501,7 +4584,7 @@ spec:
                                         name:
                                           type: string
                                         optional:
-                                          description: Leaves the variable unset when the object or its key is missing.
+                                          description: Does without it when the object or its key is missing.
                                           type: boolean
                                       required:
                                       - key

@@ -45,8 +45,9 @@ rules:
   - {apiGroups: [""], resources: [namespaces, secrets, configmaps], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, delete]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
-  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
   # To tell an uninstall from a delete.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -58,6 +59,8 @@ rules:
       - nodehosts.nodeboot.dev
       - nodeinstances.nodeboot.dev
       - nodevolumes.nodeboot.dev
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list, watch, patch], resourceNames: [v1alpha1.access.nodeboot.dev]}
 ---
 # Source: nodeboot/templates/rbac.yaml
 # Bind it in a namespace to let somebody run VMs there.
@@ -71,6 +74,11 @@ rules:
   - {apiGroups: [nodeboot.dev], resources: [nodeinstances, nodevolumes], verbs: [get, list, watch, delete]}
   - {apiGroups: [nodeboot.dev], resources: [nodeoperations], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [nodeboot.dev], resources: [nodenetworks], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [access.nodeboot.dev], resources: [nodeinstances/log, nodeinstances/usage, nodeinstances/backups], verbs: [get]}
+  - {apiGroups: [access.nodeboot.dev], resources: [nodeinstances/exec, nodeinstances/attach, nodeinstances/portforward], verbs: [get, create]}
+  - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [services, resourcequotas], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
 ---
 # Source: nodeboot/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -99,6 +107,16 @@ metadata:
   namespace: nodeboot-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeboot-controller}
 subjects: [{kind: ServiceAccount, name: nodeboot-controller, namespace: nodeboot-system}]
+---
+# Source: nodeboot/templates/access.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: nodeboot-access
+  namespace: nodeboot-system
+spec:
+  selector: {app.kubernetes.io/name: nodeboot, app.kubernetes.io/component: controller}
+  ports: [{name: access, port: 443, targetPort: access}]
 ---
 # Source: nodeboot/templates/controller.yaml
 apiVersion: v1
@@ -153,7 +171,8 @@ spec:
             - run
             - --namespace=nodeboot-system
             - --metrics-address=[::]:9090
-          ports: [{name: metrics, containerPort: 9090}]
+            - --access-address=[::]:9443
+          ports: [{name: metrics, containerPort: 9090}, {name: access, containerPort: 9443}]
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
@@ -162,6 +181,19 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             timeoutSeconds: 5
           resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"50m","memory":"64Mi"}}
+---
+# Source: nodeboot/templates/access.yaml
+# The controllers write its caBundle.
+apiVersion: apiregistration.k8s.io/v1
+kind: APIService
+metadata:
+  name: v1alpha1.access.nodeboot.dev
+spec:
+  group: access.nodeboot.dev
+  version: v1alpha1
+  groupPriorityMinimum: 100
+  versionPriority: 10
+  service: {name: nodeboot-access, namespace: nodeboot-system, port: 443}
 ---
 # Source: nodeboot/templates/definitions.yaml
 # Holds each enrolled host to its own objects, which RBAC alone cannot say.
