@@ -12,7 +12,7 @@ use nodeboot_access::{API_GROUP, API_VERSION, SessionLimiter, Subresource};
 use nodeboot_api::Key;
 use nodeboot_proxy::{Body, websocket};
 use nodeboot_trust::SigningKey;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::hosts;
 use crate::cluster::{Cluster, with_timeout};
@@ -56,7 +56,7 @@ impl AccessApi {
     ) -> Result<Response<Body>, Refusal> {
         let mut review = user
             .ok_or_else(|| Refusal(StatusCode::UNAUTHORIZED, "the request names no user".into()))?;
-        let (path, version) = (request.uri().path(), format!("{API_GROUP}/{API_VERSION}"));
+        let path = request.uri().path();
         if let Some((instance, subresource)) = Subresource::of_path(path) {
             let Subresource { name, verb } = subresource;
             review.resource_attributes = Some(ResourceAttributes {
@@ -79,20 +79,13 @@ impl AccessApi {
             .await?;
             return self.open(instance, &subresource, request).await;
         }
-        if path.strip_prefix("/apis/") != Some(&version) {
-            return Err(Refusal(
-                StatusCode::NOT_FOUND,
-                format!("the controller does not serve {path}"),
-            ));
-        }
+        let document = description(path).ok_or_else(|| {
+            Refusal(StatusCode::NOT_FOUND, format!("the controller does not serve {path}"))
+        })?;
         review.non_resource_attributes =
             Some(NonResourceAttributes { path: Some(path.into()), verb: Some("get".into()) });
         self.authorise(review, &format!("get {path}")).await?;
-        let resources = Subresource::ALL.map(|Subresource { name, verb }| {
-            json!({"name": format!("nodeinstances/{name}"), "singularName": "", "namespaced": true, "kind": "Session", "verbs": [verb]})
-        });
-        let list = json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": version, "resources": resources});
-        Ok(nodeboot_proxy::json(StatusCode::OK, &list))
+        Ok(nodeboot_proxy::json(StatusCode::OK, &document))
     }
 
     async fn authorise(&self, spec: SubjectAccessReviewSpec, what: &str) -> Result<(), Refusal> {
@@ -126,5 +119,18 @@ impl AccessApi {
             hosts::carry(TokioIo::new(upgrade.await.ok()?), host).await.ok()
         });
         Ok(response)
+    }
+}
+
+/// What the API server asks of every aggregated API.
+fn description(path: &str) -> Option<Value> {
+    let version = format!("{API_GROUP}/{API_VERSION}");
+    let resources = Subresource::ALL.map(|Subresource { name, verb }| {
+        json!({"name": format!("nodeinstances/{name}"), "singularName": "", "namespaced": true, "kind": "Session", "verbs": [verb]})
+    });
+    match path {
+        "/openapi/v2" => Some(json!({"swagger": "2.0", "info": {"title": API_GROUP, "version": API_VERSION}, "paths": {}})),
+        "/openapi/v3" => Some(json!({"paths": {}})),
+        _ => (path.strip_prefix("/apis/")? == version).then(|| json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": version, "resources": resources})),
     }
 }

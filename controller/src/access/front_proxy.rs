@@ -109,10 +109,15 @@ impl FrontProxy {
                     .push(text(value));
             }
         }
+        // As any API server adds it. The aggregator's own requests have no group.
+        let mut groups = values(&self.group_headers);
+        if !groups.iter().any(|group| group == "system:unauthenticated") {
+            groups.push("system:authenticated".into());
+        }
         Some(SubjectAccessReviewSpec {
             user: Some(values(&self.username_headers).into_iter().find(|name| !name.is_empty())?),
             uid: values(&self.uid_headers).into_iter().next(),
-            groups: Some(values(&self.group_headers)),
+            groups: Some(groups),
             extra: Some(extra),
             ..<_>::default()
         })

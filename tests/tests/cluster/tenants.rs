@@ -157,7 +157,8 @@ fn a_session_needs_the_api_server_and_its_own_right_and_holds_up_no_other() {
         ["none", "system:masters"].map(|group| status("--cert proxy.crt --key proxy.key", group)),
         ["403", "400"]
     );
-    cluster.kubectl("delete namespace other").ok();
+    cluster.kubectl("delete namespace other --wait=false").ok();
+    eventually("the namespace to go", || !cluster.kubectl("get namespaces").ok().contains("other"));
 
     let forward = tenant.spawn("forward", "kubectl nodeboot port-forward web 7 19");
     eventually("the ports", || site.log("forward").contains("-> 19"));
