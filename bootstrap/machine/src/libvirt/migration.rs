@@ -4,6 +4,7 @@ use std::{
     fs::{self, DirBuilder},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use virt::{
@@ -79,6 +80,8 @@ pub struct MigrationProgress {
     pub total: u64,
     /// It comes after the disks.
     pub is_copying_memory: bool,
+    /// The guest keeps writing to what has been sent.
+    pub has_sent_memory_over: bool,
 }
 
 #[doc(hidden)]
@@ -119,6 +122,13 @@ impl Hypervisor {
         })
     }
 
+    /// QEMU pauses the guest once what is left can be sent in this time.
+    pub fn limit_downtime(&self, identity: &Identity, limit: Duration) -> Result<(), Error> {
+        self.on_domain(identity, "limit the pause", |domain| {
+            domain.migrate_set_max_downtime(limit.as_millis() as u64, 0).map(drop)
+        })
+    }
+
     pub fn migration_progress(&self, identity: &Identity) -> Result<MigrationProgress, Error> {
         let job =
             self.on_domain(identity, "read the migration's progress", Domain::get_job_info)?;
@@ -126,6 +136,7 @@ impl Hypervisor {
             done: job.data_processed.unwrap_or_default(),
             total: job.data_total.unwrap_or_default(),
             is_copying_memory: job.mem_processed > Some(0),
+            has_sent_memory_over: job.mem_processed > job.mem_total,
         })
     }
 

@@ -25,6 +25,10 @@ use crate::{
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
+/// A move aims at the first. A guest that is too busy for it gets the second, which is QEMU's default.
+const SHORT_PAUSE: Duration = Duration::from_millis(20);
+const LONG_PAUSE: Duration = Duration::from_millis(300);
+
 pub struct Migration<'a> {
     pub job: &'a Arc<JobContext>,
     pub key: &'a SigningKey,
@@ -51,6 +55,7 @@ impl Migration<'_> {
     ) -> Result<(), Cause> {
         let (outcome, ended) = mpsc::channel();
         let _streams = self.carry_streams(marker, outcome.clone())?;
+        self.job.hypervisor.limit_downtime(&self.job.identity, SHORT_PAUSE).map_err(cause_of)?;
         let (job, sockets) = (self.job.clone(), self.sockets);
         // Never joined: past the gate, the call does not return.
         std::thread::Builder::new().spawn(move || {
@@ -68,6 +73,9 @@ impl Migration<'_> {
             };
             let progress = job.hypervisor.migration_progress(&job.identity).unwrap_or_default();
             job.progress.set(progress.done, progress.total);
+            if progress.has_sent_memory_over {
+                let _ = job.hypervisor.limit_downtime(&job.identity, LONG_PAUSE);
+            }
             if progress.is_copying_memory {
                 job.say(format!("copying its memory to {host}"));
                 if memory_began.get_or_insert_with(Instant::now).elapsed() > self.timeout.0 {
