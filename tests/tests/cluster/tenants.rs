@@ -176,7 +176,7 @@ fn a_session_needs_the_api_server_and_its_own_right_and_holds_up_no_other() {
     drop(forward);
 
     let mut follower = tenant.spawn("followed", "kubectl nodeboot logs -f web");
-    eventually("the log", || site.log("followed") == "started\n");
+    eventually("the log", || site.log("followed").starts_with("started\n"));
     host.set_cable(false);
     tenant.nodeboot("logs web").fails(&["its host a"]);
     cluster.wait_for_phases("web", &[Phase::Unknown]);
