@@ -33,7 +33,9 @@ fn main() -> ExitCode {
     compare("the same of 1 TiB with the same data", thin, ("of 2 GiB", small), AtMost(1.2));
 
     host.sh("nodeboot stop small-0; nodeboot stop thin-0").ok();
-    let restore = |name: &str| host.time("", &format!("nodeboot restore {name}-0 --yes"));
+    let restore = |name: &str| {
+        host.time(&format!("rm {}", volume(name)), &format!("nodeboot restore {name}-0 --yes"))
+    };
     let restics = || {
         host.time("rm -rf out", &format!("{RESTIC} restore latest --target out; sync out/data.bin"))
     };
