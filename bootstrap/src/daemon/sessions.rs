@@ -7,7 +7,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail, ensure};
+use futures::FutureExt;
 use nodeboot_access::{
     LogOptions, SessionLimiter, SessionPermit, SessionRequest, SessionTicket,
     session::{self, Input, Output},
@@ -22,10 +23,15 @@ use tokio::{
 };
 
 use super::{backups, logs::Reading};
-use crate::{context::HostContext, status_store::Authority};
+use crate::{
+    context::HostContext,
+    status_store::{Authority, HostState},
+};
 
 /// Most take a thread, and a browser behind `port-forward` opens a few dozen.
 static SESSIONS: SessionLimiter = SessionLimiter::new(256, 64);
+/// A guest's agent can keep one of libvirtd's 20 workers waiting for each.
+static EXECS: SessionLimiter = SessionLimiter::new(12, 4);
 /// Each is a process that works through a password.
 static LISTINGS: SessionLimiter = SessionLimiter::new(8, 2);
 /// A guest is on this host, so one that takes longer drops the packets.
@@ -55,18 +61,29 @@ async fn run(
 ) -> anyhow::Result<u8> {
     let SessionTicket { site, instance, uid, request } = ticket;
     let identity = Identity { site, namespace: instance.namespace, name: instance.name };
-    let addresses = host.store.read(|now| {
-        let report = now
-            .reports
-            .get(&identity)
-            .filter(|_| host.authority(&identity.site) == Authority::Cluster)?;
-        let is_named = report.instance.as_ref()?.metadata.uid.as_ref() == Some(&uid);
-        (is_named && report.orphan.is_none()).then(|| report.status.addresses.clone())
-    });
-    let addresses = addresses.context("its host has no VM of it\nhint: its status says why")?;
+    let is_the_clusters = host.authority(&identity.site) == Authority::Cluster;
+    let is_named = |now: &HostState| {
+        let report =
+            now.reports.get(&identity).filter(|report| is_the_clusters && report.orphan.is_none());
+        report.and_then(|report| report.instance.as_ref()?.metadata.uid.as_ref()) == Some(&uid)
+    };
+    ensure!(host.store.read(is_named), "its host has no VM of it\nhint: its status says why");
     let permit =
         SESSIONS.acquire(&identity.namespace).map_err(|why| anyhow!("on its host, {why}"))?;
-    let session = Session { host, identity, permit };
+    let (mut changes, session) =
+        (host.store.subscribe(), Session { host, identity: identity.clone(), permit });
+    tokio::select! {
+        outcome = serve(&session, request, input, output) => outcome,
+        () = changes.wait_for(|now| !is_named(now)).map(drop) => bail!("it has moved to another host, or has been removed"),
+    }
+}
+
+async fn serve(
+    session: &Session,
+    request: SessionRequest,
+    input: Input,
+    output: Output,
+) -> anyhow::Result<u8> {
     match request {
         SessionRequest::Exec(command) => return session.exec(command, output).await,
         SessionRequest::Log(options) => session.log(options, output).await,
@@ -74,8 +91,11 @@ async fn run(
             session.blocking(move |host, identity| console(host, identity, input, &output)).await
         }
         SessionRequest::PortForward(port) => {
-            let address = addresses.first().context("its VM has no address")?;
-            forward(SocketAddr::new(*address, port), input, output).await
+            let first = |now: &HostState| {
+                now.reports.get(&session.identity)?.status.addresses.first().copied()
+            };
+            let address = session.host.store.read(first).context("its VM has no address")?;
+            forward(SocketAddr::new(address, port), input, output).await
         }
         SessionRequest::Usage => {
             let usage = session.blocking(|host, identity| {
@@ -134,6 +154,9 @@ impl Session {
     async fn exec(&self, command: Vec<String>, output: Output) -> anyhow::Result<u8> {
         let (awaited, _waiting) = oneshot::channel::<()>();
         let executed = self.blocking(move |host, identity| {
+            let _permit = EXECS
+                .acquire(&identity.namespace)
+                .map_err(|why| anyhow!("for exec on its host, {why}"))?;
             let (program, arguments) = command.split_first().context("give a command")?;
             Ok(host
                 .hypervisor

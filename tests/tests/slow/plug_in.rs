@@ -37,7 +37,10 @@ fn a_tenant_stops_moves_backs_up_restores_and_replaces_a_vm() {
 
     tenant.nodeboot("move db --to b").fails(&["NotPrivileged"]);
     tenant.nodeboot("move db --mode live").fails(&["NotLiveMovable"]);
+    let mut follower = tenant.spawn("followed", "kubectl nodeboot logs -f db");
+    eventually("the log", || site.log("followed").contains("***"));
     tenant.nodeboot("move db").says(&["it has moved from"]).ok();
+    eventually("the session to end", || follower.has_ended());
     tenant.nodeboot("restore db").fails(&["--yes"]);
     tenant.nodeboot("restore db --yes").says(&["those of backup"]).ok();
     assert_eq!(tenant.nodeboot("restart db").ok(), "db restarted");

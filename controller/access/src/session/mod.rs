@@ -47,6 +47,8 @@ async fn open<S: AsyncRead + AsyncWrite + Unpin>(
         .read_buffer_size(CHUNK)
         .max_message_size(most)
         .max_frame_size(most);
+    // Or the answers to pings would pile up for a client that does not read.
+    let config = config.write_buffer_size(0).max_write_buffer_size(4 * CHUNK);
     let (sink, stream) = WebSocketStream::from_raw_socket(stream, role, Some(config)).await.split();
     (Sender(sink), Receiver(stream))
 }
@@ -106,6 +108,32 @@ mod tests {
         };
         assert_eq!(tokio::join!(echo, client).1.unwrap(), 7);
         assert_eq!(answer, (3 * CHUNK + 1).to_string().as_bytes());
+    }
+
+    #[tokio::test]
+    async fn a_client_that_pings_and_never_reads_is_owed_little() {
+        let (near, far) = duplex(1024);
+        let ((mut sender, mut receiver), mut host) =
+            (open(near, Role::Client).await, open(far, Role::Server).await);
+        let ping = async {
+            for _ in 0..20_000 {
+                sender.0.send(Message::Ping(vec![0; 125].into())).await.unwrap();
+            }
+            sender.send(Frame::Eof).await.unwrap();
+        };
+        tokio::join!(ping, host.1.next());
+        let owed = async {
+            let mut count = 0;
+            while let Some(Ok(Message::Pong(_))) = receiver.0.next().await {
+                count += 1;
+            }
+            count
+        };
+        let last = async {
+            host.0.0.flush().await.unwrap();
+            host.0.send(Frame::Eof).await.unwrap();
+        };
+        assert!(tokio::join!(owed, last).0 < 5 * CHUNK / 125);
     }
 
     #[tokio::test]
