@@ -61,9 +61,9 @@ impl Hypervisor {
         })
     }
 
-    /// Those of libvirt's networks, overlays among them, but for the one that the interface is on.
+    /// Of libvirt's networks, overlays among them: the one that the interface is on, and the others.
     #[doc(hidden)]
-    pub fn other_bridges(&self, interface: &Interface) -> Result<Vec<String>, Error> {
+    pub fn bridges(&self, interface: &Interface) -> Result<(Option<String>, Vec<String>), Error> {
         self.with(|connect| {
             let all = connect.list_all_networks(0).explain("cannot list networks")?;
             let each = all
@@ -75,11 +75,13 @@ impl Hypervisor {
                     Link::Bridge(own) => own == bridge,
                     Link::Filtered { .. } => false,
                 });
-            Ok(others
+            let own = own.into_iter().next().map(|(_, bridge)| bridge);
+            let others = others
                 .into_iter()
                 .map(|(_, bridge)| bridge)
-                .filter(|bridge| own.iter().all(|(_, own)| own != bridge))
-                .collect())
+                .filter(|one| Some(one) != own.as_ref())
+                .collect();
+            Ok((own, others))
         })
     }
 
