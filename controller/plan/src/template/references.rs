@@ -120,9 +120,16 @@ fn init_file(
     let Some(Found { uid, bytes }) = look_up(snapshot, config, from, "initFrom")? else {
         return Ok(None);
     };
+    if kind == Kind::Secret && str::from_utf8(bytes).is_err() {
+        let message = format!(
+            "initFrom: `{key}` in {kind} {} is not UTF-8 text, and could not be masked in logs",
+            config.sibling(name)
+        );
+        return Err(Cause::new(Reason::Invalid, message));
+    }
     if bytes.len() > LARGEST {
         let message = format!(
-            "initFrom: `{key}` in {kind} {} is over the limit of 256 KiB\nhint: gzip it, or use externalInitFile",
+            "initFrom: `{key}` in {kind} {} is over the limit of 256 KiB\nhint: use externalInitFile",
             config.sibling(name)
         );
         return Err(Cause::new(Reason::Invalid, message));

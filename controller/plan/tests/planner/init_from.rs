@@ -32,3 +32,17 @@ fn it_stands_alone() {
     let error = manifest::parse("test", &(from_base("") + "initFile: echo")).err().unwrap();
     assert!(error.to_string().contains("in place of initFile"), "{error}");
 }
+
+#[test]
+fn a_secret_that_could_not_be_masked_is_refused() {
+    let gzipped =
+        "{apiVersion: v1, kind: Secret, metadata: {name: base}, data: {user-data: H4sIAA==}}";
+    let mut fleet = Fleet::of(&["a"]);
+    fleet
+        .declare(gzipped)
+        .declare(&from_base("").replace("configMapKeyRef", "secretKeyRef"))
+        .settle();
+    assert!(
+        fleet.says(ConditionType::Ready).contains("not UTF-8") && fleet.incarnations().is_empty()
+    );
+}
