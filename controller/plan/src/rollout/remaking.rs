@@ -54,9 +54,12 @@ impl<'a> ConfigPlanner<'_, 'a> {
             (State::Present, None, None);
         moved.spec.incarnation = spec.incarnation.saturating_add(1);
         let shape = self.template.shape(self.builder.snapshot, spec.ordinal);
+        let may_grow = self.scheduler.within_quota(&key, &shape, |_| Ok(())).is_ok();
+        let shape = if may_grow { shape } else { old.shape.clone() };
         if self.scheduler.rebook(host, &key, &old.shape, &shape)
             && self.bind(&mut moved, host).is_ok()
         {
+            moved.spec.vm.iter_mut().for_each(|vm| vm.shape.clone_from(&shape));
             self.builder.push(Write::Update(moved.into()));
         } else {
             instances::destroy(self.builder, instance);
@@ -79,7 +82,9 @@ impl<'a> ConfigPlanner<'_, 'a> {
             && instance.spec.current_move.is_none()
             && liveness::is_lost(self.builder, host)
             && !snapshot.is_superseded(instance)
-            && (!is_wanted || self.place(instance.spec.ordinal).is_ok())
+            && (!is_wanted
+                || self.scheduler.has_quota_to_recreate(self.template, instance.spec.ordinal)
+                    && self.place(instance.spec.ordinal).is_ok())
         {
             let (site, uid) = (instance.spec.site.clone(), instance.uid().unwrap_or_default());
             let tombstone = Tombstone { site, instance: Key::of(instance), uid };

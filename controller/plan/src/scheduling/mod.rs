@@ -236,6 +236,17 @@ impl<'a> Scheduler<'a> {
         Ok(reserved)
     }
 
+    /// Whether a new instance could take this one's place, which one over a lowered quota cannot.
+    pub fn has_quota_to_recreate(&mut self, template: &Template, ordinal: u32) -> bool {
+        let (snapshot, key) = (self.snapshot, template.config.instance_key(ordinal));
+        self.has_read_bookings = true;
+        !quotas::has_any(snapshot, &key.namespace)
+            || Ledger::of(snapshot, &key.namespace)
+                .without(&key)
+                .check(snapshot, &key, &template.shape(snapshot, ordinal))
+                .is_ok()
+    }
+
     /// Whether a host still takes new VMs.
     pub fn is_open(&self, host: &str) -> bool {
         self.hosts.get(host).is_some_and(|candidate| candidate.closed.is_none())
@@ -261,6 +272,10 @@ impl<'a> Scheduler<'a> {
             home.is_some_and(|home| home != one.host.name_any()).then_some("without its data")
         };
         let request = Request { ordinal, wanted, adopts, with_image, refusal: &refusal };
+        // One that is leaving its host has its quota already, and keeps its size if it gets no more.
+        if self.snapshot.objects.instances.get(&key).is_some_and(|one| one.spec.vm.is_some()) {
+            return self.choose(template, siblings, &request);
+        }
         self.within_quota(&key, &shape, |own| own.choose(template, siblings, &request))
     }
 
@@ -407,7 +422,7 @@ impl<'a> Scheduler<'a> {
             (Load::of_vm(self.snapshot, instance, from), Load::of_vm(self.snapshot, instance, to));
         let fits = new.shortage(candidate.status, &candidate.booked.clone().beyond(&old)).is_none();
         candidate.booked += &new.beyond(&old);
-        fits && self.within_quota(instance, to, |_| Ok(())).is_ok()
+        fits
     }
 
     fn orphans_host(&self, instance: &Key) -> Option<&'a str> {

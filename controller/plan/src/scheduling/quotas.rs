@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nodeboot_api::{Cause, Key, Reason, Resources, Settings, Shape, Size};
+use nodeboot_api::{Cause, Key, NodeHost, Reason, Resources, Settings, Shape, Size, StoredVolume};
 
 use crate::{Quota, Snapshot, model::snapshot::in_namespace};
 
@@ -56,6 +56,22 @@ pub(super) fn has_any(snapshot: &Snapshot, namespace: &str) -> bool {
         .any(|(_, quota)| *quota != Quota::default())
 }
 
+/// Whether it has given more memory to VMs than its instances and its orphans account for.
+fn has_unlisted_vms(snapshot: &Snapshot, name: &str, host: &NodeHost) -> bool {
+    let seen = snapshot
+        .objects
+        .instances
+        .values()
+        .filter(|one| one.spec.host == name && one.status.is_some());
+    let shapes = seen.filter_map(|one| {
+        one.built().map(|vm| &vm.shape).or(one.spec.vm.as_ref().map(|vm| &vm.shape))
+    });
+    let known = shapes.fold(0, |sum: u64, shape| sum.saturating_add(shape.memory.0));
+    host.status
+        .iter()
+        .any(|status| status.allocated.memory.0.saturating_sub(status.taken.memory.0) > known)
+}
+
 fn sum(one: Amounts, other: Amounts) -> Amounts {
     std::array::from_fn(|index| one[index].saturating_add(other[index]))
 }
@@ -81,6 +97,14 @@ impl Ledger {
             let id = volume.id();
             all.entry(id.instance.name).or_default().cover_volume(&id.name, volume.spec.size);
         }
+        // A volume's data can outlive its NodeVolume.
+        let stored =
+            objects.hosts.values().flat_map(|host| &host.status).flat_map(|status| &status.volumes);
+        for StoredVolume { id, size, .. } in stored.filter(|one| {
+            one.id.instance.namespace == namespace && one.id.site == snapshot.settings.site
+        }) {
+            all.entry(id.instance.name.clone()).or_default().cover_volume(&id.name, *size);
+        }
         // Or `deletionPolicy: Orphan` would free the quota, and leave the VMs running.
         let orphans =
             objects.hosts.values().flat_map(|host| &host.status).flat_map(|status| &status.orphans);
@@ -91,9 +115,11 @@ impl Ledger {
         }) {
             all.entry(orphan.instance.name.clone()).or_default().cover_resources(orphan.resources);
         }
-        let heard = objects.hosts.values().filter(|host| !host.is_silent());
-        let awaits_orphans =
-            heard.flat_map(|host| &host.spec.left_behind).any(|key| key.namespace == namespace);
+        let awaits_orphans = objects.hosts.iter().any(|(key, host)| {
+            host.spec.left_behind.iter().any(|key| key.namespace == namespace)
+                && !host.is_silent()
+                && has_unlisted_vms(snapshot, &key.name, host)
+        });
         Self {
             awaits_orphans,
             total: all.values().map(Usage::amounts).fold([0; 3], sum),
@@ -137,6 +163,13 @@ impl Ledger {
             }
         }
         Ok(())
+    }
+
+    /// As it will be once the instance has gone.
+    pub fn without(mut self, instance: &Key) -> Self {
+        let own = self.by_instance.remove(&instance.name).unwrap_or_default().amounts();
+        self.total = std::array::from_fn(|index| self.total[index].saturating_sub(own[index]));
+        self
     }
 
     pub fn charge(&mut self, instance: &Key, shape: &Shape) {

@@ -52,6 +52,28 @@ fn a_drain_that_is_called_off_or_blocked_costs_no_vm() {
 }
 
 #[test]
+fn a_quota_neither_blocks_a_drain_nor_costs_its_vm() {
+    let mut fleet = on_a("");
+    fleet
+        .limit(|quota| quota.cpus = Some(1))
+        .declare(&web("spec: {cpus: 2}"))
+        .set("a", Drained)
+        .settle();
+    assert_eq!(
+        (fleet.hosts(), fleet.cpus(), fleet.reason()),
+        (vec!["b".into()], vec![1], Reason::QuotaExceeded)
+    );
+}
+
+#[test]
+fn a_vm_is_not_given_up_while_a_quota_would_keep_it_from_coming_back() {
+    let mut fleet = on_a("onHostLoss: Replace");
+    fleet.limit(|quota| quota.cpus = Some(0)).cut(&["a"]).pass(900);
+    assert_eq!(fleet.hosts(), ["a"]);
+    assert_eq!(fleet.limit(|quota| quota.cpus = Some(1)).pass(60).hosts(), ["b"]);
+}
+
+#[test]
 fn nothing_is_replaced_on_a_host_in_maintenance_however_long_it_is_away() {
     let mut fleet = on_a("onHostLoss: Replace");
     fleet

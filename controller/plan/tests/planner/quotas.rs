@@ -4,12 +4,16 @@ use nodeboot_plan::Quota;
 use crate::fleet::{Fleet, web};
 
 impl Fleet {
-    fn limit(&mut self, set: impl FnOnce(&mut Quota)) -> &mut Self {
+    pub fn limit(&mut self, set: impl FnOnce(&mut Quota)) -> &mut Self {
         set(self.snapshot.kubernetes.quotas.entry(Key::parse("team")).or_default());
         self
     }
 
-    fn cpus(&self) -> Vec<u32> {
+    fn host_status(&mut self) -> &mut NodeHostStatus {
+        self.snapshot.objects.hosts.values_mut().flat_map(|host| &mut host.status).next().unwrap()
+    }
+
+    pub fn cpus(&self) -> Vec<u32> {
         self.each(|one| one.spec.vm.as_ref().map_or(0, |vm| vm.shape.cpus))
     }
 }
@@ -62,9 +66,7 @@ fn storage_is_root_disks_and_volumes_even_those_that_no_vm_has() {
 #[test]
 fn orphans_count_and_other_namespaces_do_not() {
     let mut fleet = Fleet::of(&["a"]);
-    let status =
-        fleet.snapshot.objects.hosts.values_mut().flat_map(|host| &mut host.status).next().unwrap();
-    status.orphans.extend(["old-0", "other/old-0"].map(|name| Orphan {
+    fleet.host_status().orphans.extend(["old-0", "other/old-0"].map(|name| Orphan {
         site: "site".into(),
         instance: Key::parse(name),
         domain: name.into(),
@@ -84,4 +86,29 @@ fn under_a_quota_on_storage_no_image_decides_the_disks_size() {
     fleet.declare(&web("spec: {replicas: 2}")).plan();
     assert_eq!(fleet.each(|one| one.spec.vm.as_ref().unwrap().shape.disk)[1], Some(Size::gib(10)));
     assert_eq!(fleet.settle().incarnations(), [1, 1]);
+}
+
+#[test]
+fn data_that_has_lost_its_node_volume_counts() {
+    let mut fleet = Fleet::of(&["a"]);
+    let id = VolumeId { site: "site".into(), instance: Key::parse("old-0"), name: "v".into() };
+    fleet.host_status().volumes.push(StoredVolume { id, size: Size::gib(5), claimed: false });
+    fleet.limit(|quota| quota.storage = Some(12 << 30)).declare(&web("")).plan();
+    assert!(fleet.says(ConditionType::Ready).contains("5Gi of 12Gi used"));
+}
+
+#[test]
+fn a_vm_that_was_let_go_holds_others_back_only_until_its_host_has_counted_it() {
+    let mut fleet = Fleet::of(&["a"]);
+    fleet
+        .snapshot
+        .objects
+        .hosts
+        .values_mut()
+        .for_each(|host| host.spec.left_behind.push(Key::parse("old-0")));
+    fleet.host_status().allocated.memory = Size::gib(1);
+    assert_eq!(fleet.limit(|quota| quota.cpus = Some(1)).declare(&web("")).plan().cpus(), [0]);
+    // It had never been made.
+    fleet.host_status().allocated.memory = Size(0);
+    assert_eq!(fleet.plan().cpus(), [1]);
 }
