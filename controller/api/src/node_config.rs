@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Checksum, ChecksumError, Conditions, Digest, EnvName, Key, Kind, PrewarmStatus, Settings,
-    Source, SourceError, is_default, shortened,
+    Checksum, ChecksumError, Conditions, Digest, EnvName, Key, Kind, NodeInstance, PrewarmStatus,
+    Settings, Source, SourceError, is_default, shortened,
 };
 
 /// The fields at a NodeConfig's top level.
@@ -98,6 +98,13 @@ impl NodeConfig {
         names
             .chain(maps.map(|to| (Kind::ConfigMap, &to.name)))
             .map(move |(kind, name)| (kind, own.sibling(name)))
+    }
+
+    /// The annotation on it by which a tenant, who cannot write to instances, has that one's VM replaced.
+    #[doc(hidden)]
+    pub fn replace_annotation(instance: &NodeInstance) -> (String, String) {
+        let (spec, uid) = (&instance.spec, instance.metadata.uid.as_deref().unwrap_or_default());
+        (format!("replace.nodeboot.dev/{}", spec.ordinal), format!("{uid}/{}", spec.incarnation))
     }
 
     pub fn instance_key(&self, ordinal: u32) -> Key {

@@ -45,5 +45,6 @@ fn a_tenant_stops_moves_backs_up_restores_and_replaces_a_vm() {
     tenant.nodeboot("restore db --yes").says(&["those of backup"]).ok();
     assert_eq!(tenant.nodeboot("restart db").ok(), "db restarted");
     assert_eq!(tenant.nodeboot("replace db").ok(), "db-0 replaced");
+    tenant.nodeboot("logs --previous db").says(&["***"]).ok();
     tenant.sh("echo GET /seen HTTP/1.0$'\\n' | kubectl nodeboot port-forward --stdio db 80 | tail -n 1").says(&["xx "]).ok();
 }

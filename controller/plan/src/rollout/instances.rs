@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use kube::{Resource, ResourceExt, core::ObjectMeta};
 use nodeboot_api::{
     CONFIG_LABEL, Cause, ConditionType, FINALIZER, Key, NodeConfig, NodeInstance, NodeInstanceSpec,
-    NodeInstanceStatus, OWNER_LABEL, Phase, PortProbe, Probe, Reason, State, shortened,
+    NodeInstanceStatus, OWNER_LABEL, Phase, PortProbe, Probe, REPLACE_ANNOTATION, Reason, State,
+    shortened,
 };
 
 use crate::{
@@ -54,6 +55,11 @@ pub(crate) fn follow(instance: &mut NodeInstance, config: &NodeConfig) {
     }
     instance.labels_mut().extend(labels(config));
     instance.metadata.owner_references = config.controller_owner_ref(&()).map(|owner| vec![owner]);
+    let (name, value) = NodeConfig::replace_annotation(instance);
+    if config.annotations().get(&name) == Some(&value) {
+        let incarnation = instance.spec.incarnation.to_string();
+        instance.annotations_mut().insert(REPLACE_ANNOTATION.into(), incarnation);
+    }
     instance.spec.init_timeout = settings.init_timeout();
     instance.spec.stop_timeout = settings.stop_timeout();
     instance.spec.ports = settings.services.iter().map(|service| service.port.get()).collect();
