@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use nodeboot_api::{Cause, Key, NodeHost, Reason, Resources, Settings, Shape, Size, StoredVolume};
+use nodeboot_api::{
+    Cause, Key, NodeHost, Orphan, Reason, Resources, Settings, Shape, Size, StoredVolume,
+};
 
 use crate::{Quota, Snapshot, model::snapshot::in_namespace};
 
@@ -72,6 +74,14 @@ fn has_unlisted_vms(snapshot: &Snapshot, name: &str, host: &NodeHost) -> bool {
         .any(|status| status.allocated.memory.0.saturating_sub(status.taken.memory.0) > known)
 }
 
+/// Leaves out those that a tombstone has stopped or is about to, as their quota has been given to others.
+fn lasting_orphans(host: &NodeHost) -> impl Iterator<Item = &Orphan> {
+    let has_tombstone =
+        |orphan: &Orphan| host.spec.tombstones.iter().any(|one| one.instance == orphan.instance);
+    let orphans = host.status.iter().flat_map(|status| &status.orphans);
+    orphans.filter(move |one| !one.superseded && !has_tombstone(one))
+}
+
 fn sum(one: Amounts, other: Amounts) -> Amounts {
     std::array::from_fn(|index| one[index].saturating_add(other[index]))
 }
@@ -106,13 +116,10 @@ impl Ledger {
             all.entry(id.instance.name.clone()).or_default().cover_volume(&id.name, *size);
         }
         // Or `deletionPolicy: Orphan` would free the quota, and leave the VMs running.
-        let orphans =
-            objects.hosts.values().flat_map(|host| &host.status).flat_map(|status| &status.orphans);
-        for orphan in orphans.filter(|one| {
-            one.instance.namespace == namespace
-                && one.site == snapshot.settings.site
-                && !one.superseded
-        }) {
+        let orphans = objects.hosts.values().flat_map(lasting_orphans);
+        for orphan in orphans
+            .filter(|one| one.instance.namespace == namespace && one.site == snapshot.settings.site)
+        {
             all.entry(orphan.instance.name.clone()).or_default().cover_resources(orphan.resources);
         }
         let awaits_orphans = objects.hosts.iter().any(|(key, host)| {

@@ -18,6 +18,18 @@ impl Fleet {
     }
 }
 
+fn orphan(name: &str) -> Orphan {
+    Orphan {
+        site: "site".into(),
+        instance: Key::parse(name),
+        domain: name.into(),
+        revision: String::new(),
+        values: String::new(),
+        resources: Resources { cpus: 1, memory: Size::gib(2) },
+        superseded: false,
+    }
+}
+
 #[test]
 fn what_does_not_fit_waits_and_lowering_a_quota_stops_nothing() {
     let mut fleet = Fleet::of(&["a", "b"]);
@@ -66,15 +78,7 @@ fn storage_is_root_disks_and_volumes_even_those_that_no_vm_has() {
 #[test]
 fn orphans_count_and_other_namespaces_do_not() {
     let mut fleet = Fleet::of(&["a"]);
-    fleet.host_status().orphans.extend(["old-0", "other/old-0"].map(|name| Orphan {
-        site: "site".into(),
-        instance: Key::parse(name),
-        domain: name.into(),
-        revision: String::new(),
-        values: String::new(),
-        resources: Resources { cpus: 1, memory: Size::gib(2) },
-        superseded: false,
-    }));
+    fleet.host_status().orphans.extend(["old-0", "other/old-0"].map(orphan));
     fleet.limit(|quota| quota.memory = Some(3 << 30)).declare(&web("spec: {replicas: 2}")).plan();
     assert_eq!(fleet.cpus(), [1, 0]);
 }
@@ -111,4 +115,18 @@ fn a_vm_that_was_let_go_holds_others_back_only_until_its_host_has_counted_it() {
     // It had never been made.
     fleet.host_status().allocated.memory = Size(0);
     assert_eq!(fleet.plan().cpus(), [1]);
+}
+
+#[test]
+fn a_vm_that_was_given_up_brings_no_quota_back_with_its_host() {
+    let mut fleet = Fleet::of(&["a"]);
+    let instance = Key::parse("web-1");
+    fleet.limit(|quota| quota.cpus = Some(1)).declare(&web("")).settle();
+    fleet.host_status().orphans.push(orphan("web-1"));
+    for host in fleet.snapshot.objects.hosts.values_mut() {
+        let (site, instance, uid) = ("site".into(), instance.clone(), "gone".into());
+        host.spec.tombstones.push(Tombstone { site, instance, uid });
+    }
+    fleet.declare(&web("spec: {replicas: 2}")).plan();
+    assert_eq!((fleet.cpus(), fleet.reason()), (vec![1, 0], Reason::QuotaExceeded));
 }
