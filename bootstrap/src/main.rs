@@ -12,8 +12,9 @@ mod status_store;
 
 mod context;
 mod fetch;
-mod instance;
 mod job;
+
+mod instance;
 
 mod host;
 
