@@ -69,7 +69,10 @@ fn a_backup_is_restics_restores_anywhere_and_fails_without_harm() {
     host.nodeboot("backup db-0").fails(&["WrongPassword"]);
     host.nodeboot("get").says(&["BackupFailed"]).ok();
     host.up(&manifest("sesame", plain())).ok();
-    site.sh("for pack in $(find repository/data -type f -size +1M); do printf damage | dd of=$pack bs=1 seek=9999 conv=notrunc; done").ok();
+    // Every chunk, as pruning mixes those of both backups in a pack.
+    site.sh("for pack in $(find repository/data -type f); do
+        for at in $(seq 9999 200000 $(($(stat -c %s $pack) - 9999))); do printf damage | dd of=$pack bs=1 seek=$at conv=notrunc; done
+    done").ok();
     host.nodeboot("restore db-0 --yes").fails(&["BackupDamaged"]);
     assert_eq!((digest(&host), host.qemu_pid(&domain), host.files()), (at_first, pid, files));
 }
