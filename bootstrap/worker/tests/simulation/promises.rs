@@ -88,7 +88,10 @@ impl Promises {
                 continue;
             };
             let has_a_vm = |host: &Host| {
+                let seen = view.objects.hosts.get(&Key::global(host.name));
+                let mut stale = seen.into_iter().flat_map(|one| &one.spec.stale_copies);
                 host.machine.borrow().vms.get(&key.name).is_some_and(|vm| vm.root.is_some())
+                    && (host.name == instance.spec.host || !stale.any(|copy| copy.instance == *key))
             };
             if config.settings().volumes.iter().any(|one| one.reclaim == Reclaim::Delete)
                 && !hosts.iter().any(has_a_vm)
