@@ -1,12 +1,15 @@
 //! Opens a repository, or creates it.
 
-use std::sync::{Arc, PoisonError};
+use std::{
+    error::Error,
+    sync::{Arc, PoisonError},
+};
 
 use bytesize::ByteSize;
 use nodeboot_api::{Cause, Reason};
 use rustic_core::{
     ConfigOptions, Credentials, FileType, KeyOptions, OpenStatus, ReadBackend, RepositoryBackends,
-    RepositoryOptions, RusticResult,
+    RepositoryOptions, RusticError, RusticResult,
     repofile::{Chunker, MasterKey},
 };
 
@@ -39,6 +42,13 @@ fn unopened(backend: &Arc<Backend>) -> RusticResult<rustic_core::Repository<()>>
     rustic_core::Repository::new(&RepositoryOptions::default().no_cache(true), &backends)
 }
 
+/// Whether a key took the password, and then failed to decrypt the config.
+fn is_config_undecryptable(error: &RusticError) -> bool {
+    const MAC_CHECK_FAILED: &str = "C001";
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<Box<RusticError>>());
+    cause.is_some_and(|cause| cause.is_code(MAC_CHECK_FAILED))
+}
+
 impl Repository {
     /// Absent if there is none at that place.
     pub fn open(
@@ -55,8 +65,7 @@ impl Repository {
             *backend.only_key.lock().unwrap_or_else(PoisonError::into_inner) = Some(id);
             match unopened(&backend).and_then(|one| one.open(&Credentials::password(password))) {
                 Ok(opened) => key = Some(opened.key()),
-                // It has our password, and does not decrypt the config.
-                Err(error) if error.is_code("C001") => unusable.push(id),
+                Err(error) if is_config_undecryptable(&error) => unusable.push(id),
                 Err(_) => backend.failure.get().map_or(Ok(()), |cause| Err(cause.clone()))?,
             }
         }
@@ -111,5 +120,56 @@ impl Repository {
         let rustic =
             unopened(&backend).and_then(|one| one.open(&Credentials::Masterkey(self.key.clone())));
         Ok(Session { rustic: backend.explain(rustic)?, backend })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, path::Path};
+
+    use super::*;
+    use crate::Folder;
+
+    fn open(path: &Path, password: &str) -> Result<(), Reason> {
+        let store = Arc::new(Folder { parent: path.parent().unwrap().into(), path: path.into() });
+        let opened = Repository::open_or_create(store, password, Arc::default());
+        opened.map(drop).map_err(|cause| cause.reason)
+    }
+
+    fn keys(path: &Path) -> Vec<String> {
+        let entries = fs::read_dir(path.join("keys")).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    }
+
+    #[test]
+    fn only_the_key_of_a_host_that_lost_the_race_to_create_it_is_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let create = |name, password| {
+            let path = folder.path().join(name);
+            open(&path, password).unwrap();
+            (keys(&path).remove(0), path)
+        };
+        let (own, path) = create("winner", "sesame");
+        let [loser, stranger] =
+            [("loser", "sesame"), ("stranger", "other")].map(|(name, password)| {
+                let (key, from) = create(name, password);
+                fs::copy(from.join("keys").join(&key), path.join("keys").join(&key)).unwrap();
+                key
+            });
+        open(&path, "sesame").unwrap();
+        assert_eq!(
+            [own, loser, stranger].map(|key| keys(&path).contains(&key)),
+            [true, false, true]
+        );
+    }
+
+    #[test]
+    fn a_damaged_config_is_not_taken_for_a_wrong_password_and_costs_no_key() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("repository");
+        open(&path, "sesame").unwrap();
+        assert_eq!(open(&path, "wrong"), Err(Reason::WrongPassword));
+        fs::write(path.join("config"), [7; 155]).unwrap();
+        assert_eq!((open(&path, "sesame"), keys(&path).len()), (Err(Reason::BackupDamaged), 1));
     }
 }
