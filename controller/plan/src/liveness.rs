@@ -71,6 +71,12 @@ fn report_unknown(builder: &mut PlanBuilder, instance: &NodeInstance) {
     for kind in [ConditionType::Running, ConditionType::Serving, ConditionType::Ready] {
         status.conditions.set_unknown(kind, cause.clone(), builder.now);
     }
+    // It may be about an earlier VM on another host, and must not pass for this generation's.
+    if status.conditions.holds(ConditionType::Destroyed)
+        && !instance.holds(ConditionType::Destroyed)
+    {
+        status.conditions.set_unknown(ConditionType::Destroyed, cause, builder.now);
+    }
     status.conditions.observe(instance.metadata.generation);
     if instance.status.as_ref() != Some(&status)
         && builder.has_room_for(instance, Verb::UpdateStatus)

@@ -204,3 +204,14 @@ fn a_host_of_an_unknown_availability_gets_no_vm_and_keeps_that_value() {
     );
     assert_eq!(fleet.host("a").spec.availability.as_str(), "Hibernating");
 }
+
+#[test]
+fn the_old_vms_end_does_not_pass_for_that_of_the_one_on_a_silent_host() {
+    let mut fleet = on_a("");
+    fleet.set("a", Drained).plan().act().plan();
+    assert_eq!(absent(&fleet), 1);
+    assert_eq!(fleet.act().plan().hosts(), ["b"]);
+    fleet.cut(&["b"]).pass(2 * SILENCE);
+    fleet.delete(Kind::NodeInstance, "web-0").pass(60);
+    assert_eq!(fleet.hosts(), ["b"], "b may be running it");
+}
