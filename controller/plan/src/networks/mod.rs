@@ -12,8 +12,8 @@ mod segment;
 use std::{cell::LazyCell, collections::BTreeSet, net::IpAddr};
 
 use nodeboot_api::{
-    AddressLease, Cause, ConditionType, Key, Kind, NetworkId, NodeNetwork, NodeNetworkStatus,
-    Reason,
+    AddressLease, Cause, ConditionType, Key, Kind, LeaseState, NetworkId, NodeNetwork,
+    NodeNetworkStatus, Reason,
 };
 
 use self::{claims::Usage, leases::Leases, overlap::Taken};
@@ -86,7 +86,10 @@ fn plan_network(
     hosts.remove("");
     // A host whose VM has lost its address must learn that, to cut the VM off.
     let with_a_vm = usage.claims.iter().filter(|claim| claim.has_vm).map(|claim| claim.host);
-    for host in BTreeSet::from_iter(with_a_vm.chain(hosts.iter().copied())) {
+    // One that has released an address says so only while it has the network, so it keeps it until that is recorded.
+    let releasing = network.leases().iter().filter(|lease| lease.state == LeaseState::Held);
+    let releasing = releasing.map(|lease| lease.host.as_str()).filter(|host| !host.is_empty());
+    for host in BTreeSet::from_iter(with_a_vm.chain(releasing).chain(hosts.iter().copied())) {
         let id = NetworkId { site: snapshot.settings.site.clone(), key: key.clone() };
         builder.host_spec(host).networks.push(id);
     }
