@@ -10,7 +10,7 @@ use crate::{
     api_server::ApiServer,
     controller::Request,
     history::Host,
-    machine::{Data, Effect, RootDisk},
+    machine::{Data, Effect, RootDisk, Vm},
 };
 
 #[derive(Default)]
@@ -295,9 +295,13 @@ impl Promises {
         for host in hosts {
             let machine = host.machine.borrow();
             for ((of, _), _) in machine.ports.iter().filter(|(_, port)| port.is_err()) {
-                let is_spare =
-                    machine.vms.get(&of.name).is_some_and(|vm| vm.sent.is_some() && !vm.runs());
-                assert!(is_spare, "{} on {} is cut off", of.name, host.name);
+                // Either end of a move may see the lease change before or after its instance does.
+                let is_moving = |vm: &Vm| {
+                    vm.sent.is_some() || vm.record.iter().any(|one| one.move_state().is_some())
+                };
+                let is_harmless =
+                    machine.vms.get(&of.name).is_some_and(|vm| is_moving(vm) && !vm.runs());
+                assert!(is_harmless, "{} on {} is cut off", of.name, host.name);
             }
             for (name, vm) in machine.vms.iter().filter(|(_, vm)| vm.runs()) {
                 for Data { serial, writes } in machine.data_of(vm) {
