@@ -135,11 +135,10 @@ impl SendTask {
             [logs_and_nvram(job)?, in_folder(job, vec![FolderFile::Root]), volumes.collect()]
                 .concat();
         // virtlogd may write a guest's last lines after libvirt says that it is off.
-        let logs = in_folder(job, job.dir().vm().log_files());
         let times = || {
             files
                 .iter()
-                .filter(|(_, path)| logs.iter().all(|(_, log)| log != path))
+                .filter(|(file, _)| !matches!(file, MovedFile::InFolder(FolderFile::Log(..))))
                 .map(|(_, path)| fs::metadata(path)?.modified())
                 .collect::<io::Result<Vec<SystemTime>>>()
         };
