@@ -86,7 +86,8 @@ fn plan_network(
     hosts.remove("");
     // A host whose VM has lost its address must learn that, to cut the VM off.
     let with_a_vm = usage.claims.iter().filter(|claim| claim.has_vm).map(|claim| claim.host);
-    // One that has released an address says so only while it has the network, so it keeps it until that is recorded.
+    // A host reports released addresses only for the networks in its spec. Keep this one there
+    // until the release is in the network's status.
     let releasing = network.leases().iter().filter(|lease| lease.state == LeaseState::Held);
     let releasing = releasing.map(|lease| lease.host.as_str()).filter(|host| !host.is_empty());
     for host in BTreeSet::from_iter(with_a_vm.chain(releasing).chain(hosts.iter().copied())) {
