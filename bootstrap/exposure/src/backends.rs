@@ -23,9 +23,9 @@ use crate::{Remote, Settings};
 /// Replicas are on this host, so one that takes longer is not there.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Idle connections to one replica; more are closed.
-const KEPT: usize = 128;
+const MOST_IDLE_CONNECTIONS: usize = 128;
 /// Below the 5 s after which Node and Apache close an idle connection.
-const FRESH: Duration = Duration::from_secs(4);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 /// Only a new connection finds out that another host's replica is no longer to get requests.
 const REMOTE_LIFE: Duration = Duration::from_secs(1);
 /// What one response may hold in memory while its caller is slow.
@@ -62,17 +62,17 @@ impl Replica {
 }
 
 /// Gives a connection back when its response is over.
-struct Loan(Arc<Replica>, Option<Connection>);
+struct PooledConnection(Arc<Replica>, Option<Connection>);
 
-impl Drop for Loan {
+impl Drop for PooledConnection {
     fn drop(&mut self) {
         let Some(connection) = self.1.take() else { return };
         let stale_at = match self.0.target {
-            Target::Local(_) => Instant::now() + FRESH,
+            Target::Local(_) => Instant::now() + IDLE_TIMEOUT,
             Target::Remote(_) => connection.opened + REMOTE_LIFE,
         };
         let mut idle = lock(&self.0.idle);
-        if idle.len() < KEPT {
+        if idle.len() < MOST_IDLE_CONNECTIONS {
             idle.push((connection, stale_at));
         }
     }
@@ -175,7 +175,11 @@ impl Backends {
                 let spare = repeatable(&request);
                 let mut error = match connection.sender.try_send_request(request).await {
                     Ok(response) => {
-                        return hop.end(response, &self.tasks, Loan(replica, Some(connection)));
+                        return hop.end(
+                            response,
+                            &self.tasks,
+                            PooledConnection(replica, Some(connection)),
+                        );
                     }
                     Err(error) => error,
                 };

@@ -16,11 +16,11 @@ use super::Denial;
 use crate::Settings;
 
 /// How long a withdrawn key may still be believed.
-const FRESH: Duration = Duration::from_secs(5 * 60);
+const KEY_TTL: Duration = Duration::from_secs(5 * 60);
 /// The least time between two look-ups of one DID, whatever callers send.
-const PAUSE: Duration = Duration::from_secs(10);
+const LEAST_BETWEEN_LOOKUPS: Duration = Duration::from_secs(10);
 /// The caller is waiting.
-const PATIENCE: Duration = Duration::from_secs(5);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 struct Entry {
@@ -53,14 +53,16 @@ impl Directory {
         let did = token.claimed_issuer();
         let with_known_key = || {
             let known = self.entry(did, |entry| entry.key.clone());
-            let fresh = known.filter(|(_, found)| found.elapsed() < FRESH);
+            let fresh = known.filter(|(_, found)| found.elapsed() < KEY_TTL);
             Ok(token.verify(&fresh.ok_or_else(|| Denial::Lookup(did.clone()))?.0)?)
         };
         if let Ok(claims) = with_known_key() {
             return Ok(claims);
         }
         let _turn = self.entry(did, |entry| entry.looking.clone()).lock_owned().await;
-        if self.entry(did, |entry| entry.tried.is_none_or(|tried| tried.elapsed() >= PAUSE)) {
+        if self.entry(did, |entry| {
+            entry.tried.is_none_or(|tried| tried.elapsed() >= LEAST_BETWEEN_LOOKUPS)
+        }) {
             self.entry(did, |entry| entry.tried = Some(Instant::now()));
             match self.look_up(did).await {
                 Ok(key) => self.entry(did, |entry| entry.key = Some((key, Instant::now()))),
@@ -76,6 +78,6 @@ impl Directory {
         let Settings { dialer, did_web_reach, .. } = &*self.settings;
         let dialer = if did.is_web() { &dialer.only_to(did_web_reach.clone()) } else { dialer };
         let fetch = dialer.fetch(&target, Request::get(path), Body::default());
-        Ok(document_key(did, &timeout(PATIENCE, fetch).await??)?)
+        Ok(document_key(did, &timeout(LOOKUP_TIMEOUT, fetch).await??)?)
     }
 }

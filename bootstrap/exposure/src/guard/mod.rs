@@ -19,9 +19,9 @@ pub use directory::Directory;
 /// Tells the guest who is calling.
 pub const CALLER_DID: HeaderName = HeaderName::from_static("x-nodeboot-did");
 /// Tokens whose signature need not be checked again: about a megabyte of real ones.
-const REMEMBERED: usize = 1024;
+const TOKEN_CACHE_SIZE: usize = 1024;
 /// Short, so that a rotated key is not outlived by much.
-const MEMORY: Duration = Duration::from_secs(60);
+const TOKEN_CACHE_TTL: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denial {
@@ -69,7 +69,7 @@ impl Authenticator {
     pub async fn admit(&self, token: Option<&str>, path: &str) -> Result<HeaderValue, Denial> {
         let token = token.ok_or(Denial::Anonymous)?;
         let known = lock(&self.verified).get(token).cloned();
-        let pass = match known.filter(|pass| pass.checked.elapsed() < MEMORY) {
+        let pass = match known.filter(|pass| pass.checked.elapsed() < TOKEN_CACHE_TTL) {
             Some(pass) => pass,
             None => Box::pin(self.verify(token)).await?,
         };
@@ -100,7 +100,7 @@ impl Authenticator {
         let did = did.ok_or_else(unlisted)?;
         let pass = Arc::new(VerifiedToken { claims: claims.clone(), did, checked: Instant::now() });
         let mut verified = lock(&self.verified);
-        if verified.len() >= REMEMBERED {
+        if verified.len() >= TOKEN_CACHE_SIZE {
             verified.clear();
         }
         verified.insert(text.into(), pass.clone());

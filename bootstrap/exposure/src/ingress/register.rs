@@ -24,9 +24,9 @@ use super::{Ingress, Shared, json::heard, status::Loss};
 
 /// Both as the protocol has them.
 const TOKEN_LIFE: Duration = Duration::from_secs(5 * 60);
-const PATIENCE: Duration = Duration::from_secs(30);
+const REGISTER_TIMEOUT: Duration = Duration::from_secs(30);
 /// The version is a nicety, and some relays have no such endpoint.
-const VERSION_PATIENCE: Duration = Duration::from_secs(2);
+const VERSION_TIMEOUT: Duration = Duration::from_secs(2);
 /// Other relays put no limit on a request's body, and a longer frame costs us the link.
 const LONGEST_FRAME: usize = 64 << 20;
 
@@ -38,7 +38,7 @@ pub enum Link {
 /// The link, and the relay's version if it tells.
 pub async fn register(shared: &Shared) -> Result<(Link, Option<String>), Loss> {
     let unanswered = |_| Loss { code: None, cause: "the relay did not answer in time".into() };
-    timeout(PATIENCE, subscribe(shared)).await.map_err(unanswered)?
+    timeout(REGISTER_TIMEOUT, subscribe(shared)).await.map_err(unanswered)?
 }
 
 async fn subscribe(shared: &Shared) -> Result<(Link, Option<String>), Loss> {
@@ -73,6 +73,6 @@ async fn subscribe(shared: &Shared) -> Result<(Link, Option<String>), Loss> {
 async fn version(shared: &Shared) -> Option<String> {
     let target = shared.ingress.relay.target();
     let fetch = shared.settings.dialer.fetch(target, Request::get(HEALTH_PATH), Body::default());
-    let health = timeout(VERSION_PATIENCE, fetch).await.ok()?.ok()?;
+    let health = timeout(VERSION_TIMEOUT, fetch).await.ok()?.ok()?;
     Some(serde_json::from_slice::<Value>(&health).ok()?["version"].as_str()?.to_owned())
 }
