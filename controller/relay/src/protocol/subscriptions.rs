@@ -16,7 +16,7 @@ const AT_ONCE: usize = 256;
 const QUEUE: usize = 16;
 /// JSON mode has no flow control, so a full queue holds up the whole link. This leaves time to
 /// answer a keepalive.
-const PATIENCE: Duration = Duration::from_secs(2);
+const SLOW_READER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The queue towards each open WebSocket.
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl Subscriptions {
     /// A WebSocket that does not keep up is closed, rather than left with a gap.
     pub async fn deliver(&self, id: &str, message: Message) {
         let Some(queue) = lock(&self.0).get(id).cloned() else { return };
-        if message.is_close() | queue.send_timeout(message, PATIENCE).await.is_err() {
+        if message.is_close() | queue.send_timeout(message, SLOW_READER_TIMEOUT).await.is_err() {
             lock(&self.0).remove(id);
         }
     }
@@ -74,7 +74,7 @@ pub async fn bridge<F: Into<RawFrame>>(
             match message {
                 Message::Close(frame) => {
                     // Reading on sends the close frame's echo.
-                    let _ = timeout(PATIENCE, stream.next()).await;
+                    let _ = timeout(SLOW_READER_TIMEOUT, stream.next()).await;
                     let told = frame.map(|frame| (frame.code.into(), frame.reason.to_string()));
                     return told.unwrap_or((code::NORMAL, String::new()));
                 }

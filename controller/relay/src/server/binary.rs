@@ -16,8 +16,8 @@ use nodeboot_proxy::{Body, Drain, LONGEST_HEAD, Tasks};
 use tokio::time::timeout;
 
 use super::{
-    FAREWELL, Shared,
-    link::{self, Listing},
+    CLOSE_TIMEOUT, Shared,
+    link::{self, RegisteredLink},
 };
 use crate::protocol::{CLOSE, DATA_FRAME, KEEPALIVE, LINK_WINDOW, SILENCE, STREAM_WINDOW};
 
@@ -62,7 +62,7 @@ pub async fn run(relay: &Shared, label: String, connection: Upgraded) {
         .max_header_list_size(LONGEST_HEAD as u32);
     let Ok((mut sender, mut connection)) = builder.handshake(connection).await else { return };
     let carrier = Carrier { sender: sender.clone(), tasks: drain.tasks().clone() };
-    let listing = Listing::new(relay, label, link::Carrier::Binary(carrier));
+    let listing = RegisteredLink::new(relay, label, link::Carrier::Binary(carrier));
     let (code, reason) = tokio::select! {
         ending = listing.dismissed() => ending,
         _ = &mut connection => {
@@ -74,6 +74,6 @@ pub async fn run(relay: &Shared, label: String, connection: Upgraded) {
     drain.tasks().spawn(connection);
     let close = Request::get("http://subscriber/").header(CLOSE, format!("{code} {reason}"));
     if let Ok(close) = close.body(Body::default()) {
-        let _ = timeout(FAREWELL, sender.send_request(close)).await;
+        let _ = timeout(CLOSE_TIMEOUT, sender.send_request(close)).await;
     }
 }

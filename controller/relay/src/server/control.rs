@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
-use super::{FAREWELL, Shared, binary, json};
+use super::{CLOSE_TIMEOUT, Shared, binary, json};
 use crate::protocol::{
     BINARY, Fields, GET_NONCE, HEALTH_PATH, MODE, Nonce, Registration, SUBSCRIBE, code,
 };
@@ -124,7 +124,7 @@ fn subscribe(relay: Arc<Shared>, mut request: Request<Body>) -> Result<Response<
             // Closing with input unread would reset the connection and lose the frame.
             while let Some(Ok(_)) = socket.next().await {}
         };
-        let _ = timeout(FAREWELL, farewell).await;
+        let _ = timeout(CLOSE_TIMEOUT, farewell).await;
     });
     Ok(response)
 }

@@ -27,7 +27,7 @@ use tokio_tungstenite::tungstenite::{Error, Message, protocol::Role};
 
 use super::{
     Shared,
-    link::{self, Ending, Listing},
+    link::{self, CloseReason, RegisteredLink},
 };
 use crate::protocol::{
     Fields, Frame, KEEPALIVE, KEEPALIVE_PATH, LONGEST_BODY, LONGEST_MESSAGE, MalformedFrame,
@@ -176,7 +176,7 @@ impl Carrier {
         }
     }
 
-    async fn keep_alive(&self) -> Ending {
+    async fn keep_alive(&self) -> CloseReason {
         let ping = RequestFrame {
             method: "GET".into(),
             path: KEEPALIVE_PATH.into(),
@@ -211,7 +211,7 @@ fn to_response((frame, body): Answer) -> Option<Response<Body>> {
     Some(response)
 }
 
-pub async fn run(relay: &Shared, label: String, socket: &mut Socket) -> Ending {
+pub async fn run(relay: &Shared, label: String, socket: &mut Socket) -> CloseReason {
     let (outbox, mut outgoing) = mpsc::channel(OUTBOX);
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let carrier = Arc::new(Carrier {
@@ -222,7 +222,7 @@ pub async fn run(relay: &Shared, label: String, socket: &mut Socket) -> Ending {
     });
     let ingress_ref = format!("did:web:{label}.{}", relay.settings.domain);
     let registered = Frame::Registered { subdomain: label.clone(), ingress_ref };
-    let listing = Listing::new(relay, label, link::Carrier::Json(carrier.clone()));
+    let listing = RegisteredLink::new(relay, label, link::Carrier::Json(carrier.clone()));
     let (mut sink, mut stream) = socket.split();
     let writing = async {
         let mut next = Some(registered.to_message());

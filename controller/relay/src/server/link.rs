@@ -9,7 +9,7 @@ use super::{Shared, binary, json};
 use crate::protocol::{STREAMS, code};
 
 /// A close code and its reason.
-pub type Ending = (u16, &'static str);
+pub type CloseReason = (u16, &'static str);
 
 pub enum Carrier {
     Binary(binary::Carrier),
@@ -24,13 +24,13 @@ pub struct Link {
 }
 
 /// Callers find the link for as long as this is kept.
-pub struct Listing<'a> {
+pub struct RegisteredLink<'a> {
     relay: &'a Shared,
     label: String,
     link: Arc<Link>,
 }
 
-impl<'a> Listing<'a> {
+impl<'a> RegisteredLink<'a> {
     /// A second registration of one DID takes over.
     pub fn new(relay: &'a Shared, label: String, carrier: Carrier) -> Self {
         // One stream stays free for the close.
@@ -44,7 +44,7 @@ impl<'a> Listing<'a> {
     }
 
     /// Resolves when the relay wants the link closed.
-    pub async fn dismissed(&self) -> Ending {
+    pub async fn dismissed(&self) -> CloseReason {
         tokio::select! {
             () = self.link.replaced.notified() => (code::REFUSED, "this DID registered elsewhere"),
             () = self.relay.link_tasks.closing() => (code::STOPPING, "the relay is stopping"),
@@ -52,7 +52,7 @@ impl<'a> Listing<'a> {
     }
 }
 
-impl Drop for Listing<'_> {
+impl Drop for RegisteredLink<'_> {
     fn drop(&mut self) {
         let mut links = lock(&self.relay.links);
         if links.get(&self.label).is_some_and(|current| Arc::ptr_eq(current, &self.link)) {

@@ -27,7 +27,7 @@ use tokio_rustls::TlsAcceptor;
 use self::{link::Link, nonces::Nonces};
 
 /// For subscribers to learn that the relay is stopping.
-const FAREWELL: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum RelayError {
@@ -128,7 +128,7 @@ impl Relay {
     /// Lets callers finish, and then closes every subscriber with 1001.
     pub async fn stop(self) {
         self.callers.finish(self.shared.settings.limits.drain).await;
-        self.links.finish(FAREWELL).await;
+        self.links.finish(CLOSE_TIMEOUT).await;
     }
 }
 
