@@ -16,7 +16,7 @@ use crate::{
     expected::Expected,
     failure::{CANNOT_WRITE, Explain, failed, refused},
     options::Limit,
-    origin::{Answer, Ask, Origin, Origins, Resuming, Validator},
+    origin::{Answer, Origin, Origins, ReadMode, Resuming, Validator},
     stream::{Hasher, Pass, Passed, Unpack, Unpacked, no_archive, peek},
 };
 
@@ -86,9 +86,9 @@ impl Download<'_> {
             starts += 1;
             let resume = resumable.take();
             let ask = match (&resume, known) {
-                (Some((kept, version)), _) => Ask::Rest(*kept, version),
-                (None, Some(version)) => Ask::Newer(version),
-                (None, None) => Ask::Whole,
+                (Some((kept, version)), _) => ReadMode::Rest(*kept, version),
+                (None, Some(version)) => ReadMode::Newer(version),
+                (None, None) => ReadMode::Whole,
             };
             let Answer::Body(body) = origins.open(origin, ask)? else { return Ok(None) };
             let (kept, total, validator) = (body.offset, body.total, body.validator.clone());

@@ -170,7 +170,7 @@ impl Pull<'_> {
     }
 
     /// A tenant's own server must neither hold up nor speak for another's pull of the same name.
-    fn whence(&self, origin: &Origin) -> String {
+    fn origin_key(&self, origin: &Origin) -> String {
         let grant = Grant::new(origin.public, &self.request.requester);
         format!("{:?} {grant:?} {}", self.request.content, origin.location())
     }
@@ -178,7 +178,7 @@ impl Pull<'_> {
     /// The same folder as `fetch` claims for this layer.
     pub fn claim_layer(&self, layer: &Origin, progress: Progress) -> Result<Partial<'_>, Cause> {
         let digest = layer.digest.as_ref().map(ToString::to_string).unwrap_or_default();
-        self.cache.claim(&digest_of([format!("{} {digest}", self.whence(layer))]), progress)
+        self.cache.claim(&digest_of([format!("{} {digest}", self.origin_key(layer))]), progress)
     }
 
     /// Takes the download from the entry of another member of the same archive.
@@ -274,10 +274,10 @@ impl Pull<'_> {
                 "its mirror is no registry, so its digest proves nothing; give a hash",
             ));
         }
-        let (grant, whence) = (Grant::new(origin.public, requester), self.whence(origin));
+        let (grant, origin_key) = (Grant::new(origin.public, requester), self.origin_key(origin));
         let note = match source.is_immutable() {
             true => self.reference_note(),
-            false => format!("{whence} {}", source.to_unredacted()),
+            false => format!("{origin_key} {}", source.to_unredacted()),
         };
         let remember = |digest: &Digest, validator| {
             if named_by_url {
@@ -285,8 +285,10 @@ impl Pull<'_> {
                 self.cache.remember(&note, &seen);
             }
         };
-        let name =
-            expected.digest.as_ref().map_or(note.clone(), |digest| format!("{whence} {digest}"));
+        let name = expected
+            .digest
+            .as_ref()
+            .map_or(note.clone(), |digest| format!("{origin_key} {digest}"));
         let partial = self.cache.claim(&digest_of([name]), self.progress)?;
 
         // Another process may have fetched it while this one waited.

@@ -10,7 +10,7 @@ use tar::{Archive, Entry, EntryType};
 
 use super::{
     erofs::Writer,
-    tree::{About, Folder, Kind, Missing, Node, ROOT, Tree, segments},
+    tree::{Folder, InodeMetadata, Kind, Missing, Node, ROOT, Tree, segments},
 };
 use crate::{
     failure::refused,
@@ -157,11 +157,11 @@ fn hard_link(tree: &mut Tree, parent: usize, name: &[u8], target: &[u8]) -> Resu
     )
 }
 
-fn about(entry: &mut Entry<impl Read>) -> io::Result<About> {
+fn about(entry: &mut Entry<impl Read>) -> io::Result<InodeMetadata> {
     let header = entry.header();
     // Some builders leave these fields blank.
     let id = |id: io::Result<u64>| u32::try_from(id.unwrap_or(0)).map_err(io::Error::other);
-    let mut about = About {
+    let mut about = InodeMetadata {
         mode: (header.mode()? & 0o7777) as u16,
         user: id(header.uid())?,
         group: id(header.gid())?,

@@ -31,7 +31,7 @@ use crate::{
     cache::{Grant, Partial, Record, ensure_room},
     failure::{CANNOT_WRITE, Explain, failed},
     options::Limit,
-    origin::{Answer, Ask, ContainerImage, Origin, Origins, Resuming},
+    origin::{Answer, ContainerImage, Origin, Origins, ReadMode, Resuming},
     stream::{Counted, Hasher},
 };
 
@@ -134,7 +134,7 @@ impl Build<'_> {
         disk: &mut Writer,
     ) -> Result<(), Cause> {
         let (Answer::Body(body), Some(expected)) =
-            (self.origins.open(origin, Ask::Whole)?, &origin.digest)
+            (self.origins.open(origin, ReadMode::Whole)?, &origin.digest)
         else {
             return Err(failed("the registry did not send it"));
         };

@@ -19,7 +19,7 @@ pub(super) type Id = usize;
 pub(super) const ROOT: Id = 0;
 
 #[derive(Clone, Default)]
-pub(super) struct About {
+pub(super) struct InodeMetadata {
     /// Without the bits for its type.
     pub mode: u16,
     pub user: u32,
@@ -54,7 +54,7 @@ pub(super) struct Folder {
 }
 
 pub(super) struct Node {
-    pub about: About,
+    pub about: InodeMetadata,
     pub kind: Kind,
 }
 
@@ -80,7 +80,10 @@ impl Default for Tree {
 }
 
 fn plain_folder() -> Node {
-    Node { about: About { mode: 0o755, ..About::default() }, kind: Kind::Folder(Folder::default()) }
+    Node {
+        about: InodeMetadata { mode: 0o755, ..InodeMetadata::default() },
+        kind: Kind::Folder(Folder::default()),
+    }
 }
 
 pub(super) fn segments(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {

@@ -9,7 +9,7 @@ use std::{
 
 use nodeboot_api::Cause;
 
-use super::{Answer, Ask, Body, Validator};
+use super::{Answer, Body, ReadMode, Validator};
 use crate::{Requester, failure::failed};
 
 /// The file that `path` means to this requester. A tenant learns nothing of files outside its roots.
@@ -23,7 +23,7 @@ pub(super) fn admit(path: &Path, requester: &Requester) -> Result<PathBuf, Cause
     file_roots.iter().find_map(under).ok_or_else(|| failed(outside))
 }
 
-pub(super) fn open(path: &Path, ask: Ask) -> Result<Answer, Cause> {
+pub(super) fn open(path: &Path, ask: ReadMode) -> Result<Answer, Cause> {
     // Opening a pipe would wait for a writer.
     if !fs::metadata(path).map_err(failed)?.is_file() {
         return Err(failed("it is not a regular file"));
@@ -34,8 +34,8 @@ pub(super) fn open(path: &Path, ask: Ask) -> Result<Answer, Cause> {
         format!("{}-{}-{}.{}", about.ino(), about.len(), about.ctime(), about.ctime_nsec());
     let validator = Validator::Tag(version);
     let offset = match ask {
-        Ask::Newer(known) if *known == validator => return Ok(Answer::Unchanged),
-        Ask::Rest(offset, known) if *known == validator => offset.min(about.len()),
+        ReadMode::Newer(known) if *known == validator => return Ok(Answer::Unchanged),
+        ReadMode::Rest(offset, known) if *known == validator => offset.min(about.len()),
         _ => 0,
     };
     file.seek(SeekFrom::Start(offset)).map_err(failed)?;

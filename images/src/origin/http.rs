@@ -18,7 +18,7 @@ use reqwest::{
 use url::Url;
 
 use super::{
-    Answer, Ask, Body, Validator, login::RegistryLogin, reach::Reach, read_small, refusal,
+    Answer, Body, ReadMode, Validator, login::RegistryLogin, reach::Reach, read_small, refusal,
 };
 use crate::{
     FetchOptions, Request,
@@ -182,31 +182,34 @@ impl<'a> Http<'a> {
         Err(failed(format!("it redirects more than {most} times\nhint: raise --max-redirects")))
     }
 
-    pub fn open(&self, get: &Get, ask: Ask) -> Result<Answer, Cause> {
+    pub fn open(&self, get: &Get, ask: ReadMode) -> Result<Answer, Cause> {
         let asking = get.clone();
         let response = self.get(&match ask {
-            Ask::Whole => asking,
-            Ask::Rest(offset, Validator::Tag(version) | Validator::Date(version)) => asking
+            ReadMode::Whole => asking,
+            ReadMode::Rest(offset, Validator::Tag(version) | Validator::Date(version)) => asking
                 .with(header::RANGE, format!("bytes={offset}-"))
                 .with(header::IF_RANGE, version),
-            Ask::Newer(Validator::Tag(tag)) => asking.with(header::IF_NONE_MATCH, tag),
+            ReadMode::Newer(Validator::Tag(tag)) => asking.with(header::IF_NONE_MATCH, tag),
             // If-Modified-Since would miss a file that was rolled back to an older one.
-            Ask::Newer(Validator::Date(_)) => asking,
+            ReadMode::Newer(Validator::Date(_)) => asking,
         })?;
         let validator = validator_of(&response);
         let offset = match (ask, response.status()) {
-            (Ask::Newer(_), StatusCode::NOT_MODIFIED) => return Ok(Answer::Unchanged),
-            (Ask::Newer(known), StatusCode::OK) if validator.as_ref() == Some(known) => {
+            (ReadMode::Newer(_), StatusCode::NOT_MODIFIED) => return Ok(Answer::Unchanged),
+            (ReadMode::Newer(known), StatusCode::OK) if validator.as_ref() == Some(known) => {
                 return Ok(Answer::Unchanged);
             }
             // Some servers honour Range and ignore If-Range, so the version is checked here too.
-            (Ask::Rest(offset, known), StatusCode::PARTIAL_CONTENT)
+            (ReadMode::Rest(offset, known), StatusCode::PARTIAL_CONTENT)
                 if validator.as_ref() == Some(known) && runs_to_the_end(&response, offset) =>
             {
                 offset
             }
-            (Ask::Rest(..), StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE) => {
-                return self.open(get, Ask::Whole);
+            (
+                ReadMode::Rest(..),
+                StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE,
+            ) => {
+                return self.open(get, ReadMode::Whole);
             }
             _ => 0,
         };

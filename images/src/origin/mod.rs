@@ -84,7 +84,7 @@ pub(crate) enum Validator {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Ask<'a> {
+pub(crate) enum ReadMode<'a> {
     Whole,
     /// From an offset if it is still this version, or else all of it.
     Rest(u64, &'a Validator),
@@ -196,7 +196,7 @@ impl<'a> Origins<'a> {
         })
     }
 
-    pub fn open(&self, origin: &Origin, ask: Ask) -> Result<Answer, Cause> {
+    pub fn open(&self, origin: &Origin, ask: ReadMode) -> Result<Answer, Cause> {
         match &origin.place {
             Place::File(path) => file::open(path, ask),
             Place::Http(get) => self.http.open(get, ask),
@@ -205,7 +205,7 @@ impl<'a> Origins<'a> {
 
     /// Reads a checksum file or a signature.
     pub fn read_small(&self, source: &Source) -> Result<Vec<u8>, Cause> {
-        match self.open(&self.locate_layers(source)?.0, Ask::Whole)? {
+        match self.open(&self.locate_layers(source)?.0, ReadMode::Whole)? {
             Answer::Body(body) => read_small(body.reader, self.options),
             Answer::Unchanged => Ok(Vec::new()),
         }

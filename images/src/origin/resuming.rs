@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use nodeboot_api::Cause;
 
-use super::{Answer, Ask, Body, Origin, Origins};
+use super::{Answer, Body, Origin, Origins, ReadMode};
 use crate::failure::{root_of, unreachable};
 
 pub(crate) struct Resuming<'a> {
@@ -35,7 +35,7 @@ impl<'a> Resuming<'a> {
             return Err(broke_off);
         }
         let answer = match &self.body.validator {
-            Some(version) => self.origins.open(self.origin, Ask::Rest(position, version)),
+            Some(version) => self.origins.open(self.origin, ReadMode::Rest(position, version)),
             None => Ok(Answer::Unchanged),
         };
         match answer {

@@ -72,7 +72,7 @@ impl S3Client {
         self.send(&request, Some(StatusCode::NOT_FOUND))
     }
 
-    /// With `if_absent`, says whether it was.
+    /// With `if_absent`, writes nothing and returns false if it already exists.
     pub fn put(&self, key: &str, bytes: Vec<u8>, if_absent: bool) -> Result<bool, Cause> {
         let mut action = self.bucket.put_object(self.login.as_ref(), key);
         if if_absent {
