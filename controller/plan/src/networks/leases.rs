@@ -21,7 +21,7 @@ use nodeboot_api::{
 
 use super::{
     claims::{Claim, Claimant, Request, Usage},
-    overlap::Neighbours,
+    overlap::LanUsage,
     segment::number_of,
 };
 use crate::{builder::PlanBuilder, liveness, model::heartbeats::WATCH_STALE_AFTER};
@@ -119,7 +119,7 @@ impl<'a> Leases<'a> {
         &mut self,
         builder: &mut PlanBuilder,
         segment: &Segment,
-        neighbours: &LazyCell<Neighbours, impl FnOnce() -> Neighbours>,
+        neighbours: &LazyCell<LanUsage, impl FnOnce() -> LanUsage>,
         closure: Option<Cause>,
     ) -> BTreeMap<String, Result<Ipv4Addr, Cause>> {
         let (mut granted, mut unserved) = (BTreeMap::new(), Vec::new());
@@ -248,7 +248,7 @@ impl<'a> Leases<'a> {
         address: Ipv4Addr,
         Segment { prefix, .. }: &Segment,
         kept: &BTreeSet<IpAddr>,
-        neighbours: &Neighbours,
+        neighbours: &LanUsage,
     ) -> Result<Ipv4Addr, Cause> {
         let refuse = |reason, why: String| {
             Err(Cause::new(reason, format!("{address} {why}\nhint: give another in addresses")))

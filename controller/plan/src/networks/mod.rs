@@ -16,7 +16,7 @@ use nodeboot_api::{
     NodeNetworkStatus, Reason,
 };
 
-use self::{claims::Usage, leases::Leases, overlap::Taken};
+use self::{claims::Usage, leases::Leases, overlap::UsedAddresses};
 use crate::{Write, builder::PlanBuilder};
 
 /// Of the instances that keep a network from being deleted.
@@ -28,7 +28,7 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
         return;
     }
     let usage = claims::by_network(builder.snapshot, builder.selection);
-    let (mut taken, unused) = (Taken::of(builder.snapshot), Usage::default());
+    let (mut taken, unused) = (UsedAddresses::of(builder.snapshot), Usage::default());
     for (key, network) in networks {
         builder.focus_on(Kind::NodeNetwork, key);
         if network.metadata.deletion_timestamp.is_some() || builder.add_finalizer(network) {
@@ -41,11 +41,11 @@ fn plan_network(
     builder: &mut PlanBuilder,
     network: &NodeNetwork,
     usage: &Usage,
-    taken: &mut Taken,
+    taken: &mut UsedAddresses,
 ) {
     let (snapshot, key) = (builder.snapshot, Key::of(network));
     let (segment, refusal) = segment::choose(snapshot, network, usage, taken);
-    if refusal.is_some() && taken.has_met_strays() {
+    if refusal.is_some() && taken.has_found_unowned_addresses() {
         // The VMs that may be in its way are not linked to it.
         builder.plan_again();
     }
@@ -56,7 +56,7 @@ fn plan_network(
     if let Some(segment) = segment.as_ref().filter(|_| is_recorded) {
         let hint = "it is being deleted\nhint: use another, or apply it again once it is gone";
         let closure = is_deleted.then(|| Cause::new(Reason::NetworkInUse, hint));
-        let neighbours = LazyCell::new(|| taken.neighbours_of(&key, segment));
+        let neighbours = LazyCell::new(|| taken.lan_usage(&key, segment));
         let addresses = leases.grant(builder, segment, &neighbours, closure.or(refusal.clone()));
         builder.addresses.insert(key.clone(), addresses);
     }

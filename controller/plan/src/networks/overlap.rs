@@ -14,10 +14,10 @@ use nodeboot_api::{AddressRange, Key, NodeNetwork, Segment};
 use super::claims;
 use crate::{Snapshot, builder::selection::Selection};
 
-pub(super) struct Taken<'a> {
+pub(super) struct UsedAddresses<'a> {
     snapshot: &'a Snapshot,
     networks: Vec<(Rank, &'a Key, &'a Segment)>,
-    strays: OnceCell<Vec<(Key, Ipv4Net)>>,
+    unowned_addresses: OnceCell<Vec<(Key, Ipv4Net)>>,
     /// The addresses that this plan has leased on bridges.
     pub planned: BTreeMap<Ipv4Addr, Key>,
     hosts: Vec<(&'a str, Ipv4Addr)>,
@@ -47,19 +47,19 @@ impl Rank {
 
 /// What the other networks on a bridge's LAN use. A lease may lie outside its network's range.
 #[derive(Default)]
-pub(super) struct Neighbours {
+pub(super) struct LanUsage {
     pub addresses: BTreeSet<Ipv4Addr>,
     pub ranges: Vec<AddressRange>,
 }
 
 /// What one network has to give way to.
-pub(super) struct Rivals<'a> {
+pub(super) struct HigherRanked<'a> {
     pub networks: Vec<(&'a Key, &'a Segment)>,
     own: Key,
-    taken: &'a Taken<'a>,
+    taken: &'a UsedAddresses<'a>,
 }
 
-impl<'a> Taken<'a> {
+impl<'a> UsedAddresses<'a> {
     pub fn of(snapshot: &'a Snapshot) -> Self {
         let objects = &snapshot.objects;
         let settled = |(key, one): (&'a Key, &'a NodeNetwork)| {
@@ -73,7 +73,7 @@ impl<'a> Taken<'a> {
         Self {
             networks: objects.networks.iter().filter_map(settled).collect(),
             hosts: hosts.collect(),
-            strays: OnceCell::new(),
+            unowned_addresses: OnceCell::new(),
             planned: BTreeMap::new(),
             snapshot,
         }
@@ -81,8 +81,8 @@ impl<'a> Taken<'a> {
 
     /// The addresses of VMs whose network is gone, unreadable or made anew, other than `own`. It
     /// looks at every instance.
-    fn strays(&self, own: &Key) -> impl Iterator<Item = Ipv4Net> {
-        let all = self.strays.get_or_init(|| {
+    fn unowned_addresses(&self, own: &Key) -> impl Iterator<Item = Ipv4Net> {
+        let all = self.unowned_addresses.get_or_init(|| {
             let networks = &self.snapshot.objects.networks;
             let mut usage = claims::by_network(self.snapshot, &Selection::All);
             usage.retain(|key, _| networks.get(key).and_then(NodeNetwork::segment).is_none());
@@ -93,12 +93,12 @@ impl<'a> Taken<'a> {
         all.iter().filter(move |(key, _)| key != own).map(|(_, address)| *address)
     }
 
-    pub fn has_met_strays(&self) -> bool {
-        self.strays.get().is_some_and(|all| !all.is_empty())
+    pub fn has_found_unowned_addresses(&self) -> bool {
+        self.unowned_addresses.get().is_some_and(|all| !all.is_empty())
     }
 
-    pub fn neighbours_of(&self, own: &Key, segment: &Segment) -> Neighbours {
-        let mut found = Neighbours::default();
+    pub fn lan_usage(&self, own: &Key, segment: &Segment) -> LanUsage {
+        let mut found = LanUsage::default();
         if segment.bridge.is_none() {
             return found;
         }
@@ -111,22 +111,22 @@ impl<'a> Taken<'a> {
         }
         let planned = self.planned.iter().filter(|(_, key)| *key != own);
         found.addresses.extend(planned.map(|(address, _)| address));
-        found.addresses.extend(self.strays(own).map(|address| address.addr()));
+        found.addresses.extend(self.unowned_addresses(own).map(|address| address.addr()));
         found
     }
 
-    pub fn rivals_of(&self, network: &NodeNetwork) -> Rivals<'_> {
+    pub fn higher_ranked(&self, network: &NodeNetwork) -> HigherRanked<'_> {
         let own = (&Rank::of(network), &Key::of(network));
         let senior = self
             .networks
             .iter()
             .filter(|(rank, key, _)| *key != own.1 && (!rank.is_unused || (rank, *key) < own));
         let networks = senior.map(|(_, key, segment)| (*key, *segment)).collect();
-        Rivals { networks, own: own.1.clone(), taken: self }
+        HigherRanked { networks, own: own.1.clone(), taken: self }
     }
 }
 
-impl Rivals<'_> {
+impl HigherRanked<'_> {
     /// Networks on bridges may share a prefix, as they do a LAN, but not their ranges.
     pub fn overlap(&self, new: &Segment) -> Option<String> {
         let network = self.networks.iter().find_map(|(key, other)| {
@@ -143,7 +143,8 @@ impl Rivals<'_> {
             let host = self.taken.hosts.iter().find(|(_, address)| new.prefix.contains(address));
             host.map(|(name, address)| format!("the address {address} of host {name}")).or_else(
                 || {
-                    let mut prefixes = self.taken.strays(&self.own).map(|address| address.trunc());
+                    let mut prefixes =
+                        self.taken.unowned_addresses(&self.own).map(|address| address.trunc());
                     let prefix = prefixes.find(|prefix| meet(new.prefix, *prefix))?;
                     Some(format!(
                         "{prefix}, which the VMs of a deleted or unreadable network still use"

@@ -8,7 +8,7 @@ use nodeboot_api::{
     digest_of,
 };
 
-use super::{claims::Usage, overlap::Taken};
+use super::{claims::Usage, overlap::UsedAddresses};
 use crate::Snapshot;
 
 const PREFIX_LENGTH: u8 = 22;
@@ -26,7 +26,7 @@ pub(super) fn choose(
     snapshot: &Snapshot,
     network: &NodeNetwork,
     usage: &Usage,
-    taken: &Taken,
+    taken: &UsedAddresses,
 ) -> (Option<Segment>, Option<Cause>) {
     let in_use = network.segment().filter(|_| !network.leases().is_empty());
     match refusal(snapshot, network).map_or_else(|| wanted(snapshot, network, usage, taken), Err) {
@@ -63,12 +63,12 @@ fn wanted(
     snapshot: &Snapshot,
     network: &NodeNetwork,
     usage: &Usage,
-    taken: &Taken,
+    taken: &UsedAddresses,
 ) -> Result<Segment, Cause> {
     let (key, spec, recorded) = (Key::of(network), &network.spec, network.segment());
     let with_prefix = |prefix| segment(spec, prefix, recorded.and_then(|old| old.vni));
     let is_in_use = !network.leases().is_empty();
-    // Nothing takes from a network in use, and such a one need not look at all others in each plan.
+    // A network with leases always keeps its segment, so skip the overlap check against all others.
     let kept = recorded.filter(|old| {
         is_in_use && **old == with_prefix(spec.prefix.map_or(old.prefix, |given| given.trunc()))
     });
@@ -76,7 +76,7 @@ fn wanted(
         return Ok(kept.clone());
     }
 
-    let rivals = taken.rivals_of(network);
+    let rivals = taken.higher_ranked(network);
     let neighbours = rivals.networks.iter().filter(|(other, _)| other.namespace == key.namespace);
     if !is_in_use && neighbours.count() >= MOST_IN_A_NAMESPACE {
         let message = format!(
