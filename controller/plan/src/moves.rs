@@ -37,7 +37,7 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
 }
 
 /// For the end of a message.
-pub(crate) fn manner(current: &Move) -> String {
+pub(crate) fn mode_suffix(current: &Move) -> String {
     match (current.mode, current.why_cold.as_str()) {
         (MoveMode::Cold, "") => ", cold".into(),
         (MoveMode::Cold, why) => format!(", cold, because {why}"),
@@ -81,7 +81,7 @@ fn plan_move(builder: &mut PlanBuilder, instance: &NodeInstance, current: &Move)
             100,
             Cause::new(
                 Reason::Complete,
-                format!("it has moved from {from} to {to}{}", manner(current)),
+                format!("it has moved from {from} to {to}{}", mode_suffix(current)),
             ),
         )),
         Next::Fail(cause) => Some((OperationPhase::Failed, 0, cause.clone())),
@@ -107,7 +107,8 @@ fn plan_move(builder: &mut PlanBuilder, instance: &NodeInstance, current: &Move)
             spec.moving_to = Some(if is_reverted { to } else { from }.clone());
         }
         Next::Succeed | Next::Fail(_) => {
-            if !is_over(builder, copy, if is_handed_over { from } else { to }) {
+            if !ensure_copy_deletion_ordered(builder, copy, if is_handed_over { from } else { to })
+            {
                 return;
             }
             (spec.current_move, spec.moving_to, spec.operation) = (None, None, None);
@@ -169,7 +170,7 @@ fn after_handover(builder: &mut PlanBuilder, instance: &NodeInstance, current: &
 }
 
 /// Orders the copy on `host` deleted. True once that order, and the operation's result, are stored.
-fn is_over(builder: &mut PlanBuilder, copy: MoveCopy, host: &str) -> bool {
+fn ensure_copy_deletion_ordered(builder: &mut PlanBuilder, copy: MoveCopy, host: &str) -> bool {
     let is_ordered =
         builder.snapshot.host(host).is_some_and(|host| host.spec.stale_copies.contains(&copy));
     let is_open = builder

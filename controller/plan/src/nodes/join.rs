@@ -5,7 +5,7 @@ use nodeboot_api::{Join, Key, NodeConfig, Settings, Variable, digest_of, shorten
 use crate::{Snapshot, Token, builder::PlanBuilder};
 
 /// Why no VM can join, if none can.
-pub(crate) fn impossibility(snapshot: &Snapshot) -> Option<&'static str> {
+pub(crate) fn why_cannot_join(snapshot: &Snapshot) -> Option<&'static str> {
     match &snapshot.settings.cluster {
         None => Some("joinCluster works only for a NodeConfig that is applied to a cluster"),
         Some(cluster) if cluster.join.is_none() => {

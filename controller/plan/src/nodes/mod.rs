@@ -96,8 +96,11 @@ pub(crate) fn drain_obstacle(snapshot: &Snapshot, instance: &NodeInstance) -> Op
     Some(Cause::new(Reason::Draining, message))
 }
 
-/// Whether its VM may go. If not, its Node is drained.
-pub(crate) fn is_drained<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInstance) -> bool {
+/// Orders a drain of the instance's Node. True once that has finished, or if there is no Node.
+pub(crate) fn ensure_drained<'a>(
+    builder: &mut PlanBuilder<'a>,
+    instance: &'a NodeInstance,
+) -> bool {
     let Some((name, _)) = node_of(builder.snapshot, instance) else { return true };
     // A write to the Node that is under way may be the one that uncordons it.
     let is_done = drain_of(builder.snapshot, instance)
@@ -112,8 +115,11 @@ pub(crate) fn is_drained<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeIn
     is_done
 }
 
-/// Whether it has no Node. If it has, that is removed.
-pub(crate) fn is_removed<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInstance) -> bool {
+/// Orders the instance's Node deleted. True once it is gone.
+pub(crate) fn ensure_removed<'a>(
+    builder: &mut PlanBuilder<'a>,
+    instance: &'a NodeInstance,
+) -> bool {
     let Some((name, node)) = node_of(builder.snapshot, instance) else { return true };
     builder
         .node_actions

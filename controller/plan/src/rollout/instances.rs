@@ -111,9 +111,9 @@ pub(crate) fn destroy<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInsta
     } else if instance.spec.current_move.is_some() {
         // Until that is over, it is not known which host has the VM.
     } else if has_no_vm(builder, instance) {
-        write_off(builder, instance);
+        remove_node_and_abandon(builder, instance);
     } else if instance.spec.state != State::Absent
-        && nodes::is_drained(builder, instance)
+        && nodes::ensure_drained(builder, instance)
         && builder.has_room_for(instance, Verb::Update)
     {
         let mut absent = instance.clone();
@@ -123,8 +123,11 @@ pub(crate) fn destroy<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInsta
 }
 
 /// Lets an instance go whose VM is no more, or is out of reach for good. Its Node goes first.
-pub(crate) fn write_off<'a>(builder: &mut PlanBuilder<'a>, instance: &'a NodeInstance) {
-    if nodes::is_removed(builder, instance) {
+pub(crate) fn remove_node_and_abandon<'a>(
+    builder: &mut PlanBuilder<'a>,
+    instance: &'a NodeInstance,
+) {
+    if nodes::ensure_removed(builder, instance) {
         abandon(builder, instance);
     }
 }

@@ -66,7 +66,7 @@ pub(crate) fn plan<'a>(
         let host_gone =
             !instance.spec.host.is_empty() && liveness::is_gone(builder, &instance.spec.host);
         if snapshot.is_superseded(instance) {
-            instances::write_off(builder, instance);
+            instances::remove_node_and_abandon(builder, instance);
         } else if instance.is_leaving()
             && snapshot.kubernetes.terminating.contains(&Key::of(config).namespace)
         {

@@ -118,7 +118,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
             action: OperationAction::Move,
             backup: <_>::default(),
         };
-        let doing = format!("moving it to {name}{}", crate::moves::manner(&current));
+        let doing = format!("moving it to {name}{}", crate::moves::mode_suffix(&current));
         (changed.spec.current_move, changed.spec.operation) = (Some(current.into()), Some(request));
         Ok(doing)
     }

@@ -44,7 +44,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
         if !instance.holds(ConditionType::Destroyed)
             || self.has_pending_writes
             || self.template.awaited_lease(self.builder, spec.ordinal).is_some()
-            || !nodes::is_removed(self.builder, instance)
+            || !nodes::ensure_removed(self.builder, instance)
             || !self.pins.admits(spec.ordinal)
         {
             return;

@@ -22,7 +22,7 @@ use crate::{
 /// How many more instances may be taken down.
 struct Budget {
     healthy: u32,
-    /// Of those that are Ready with a Node or a service that is down. They count as down against the healthy.
+    /// For instances that are Ready but whose Node or service is down. `healthy` counts those as down.
     degraded: u32,
 }
 
@@ -244,7 +244,7 @@ impl<'a> ConfigPlanner<'_, 'a> {
                 budget.spend(is_degraded(snapshot, instance), replacement_requested(instance))
             }
         };
-        allowed && (!for_good || nodes::is_drained(self.builder, instance))
+        allowed && (!for_good || nodes::ensure_drained(self.builder, instance))
     }
 }
 

@@ -54,19 +54,19 @@ pub(crate) fn refusal(snapshot: &Snapshot, config: &NodeConfig) -> Option<Cause>
         return Some(Cause::new(Reason::Invalid, problems.join("; ")));
     }
     if let Some(why) =
-        join::impossibility(snapshot).filter(|_| config.settings().join_cluster.is_some())
+        join::why_cannot_join(snapshot).filter(|_| config.settings().join_cluster.is_some())
     {
         return Some(Cause::new(Reason::Invalid, why));
     }
     let namespace = Key::of(config).namespace;
-    let wanted = privilege_wanted(config).filter(|_| !snapshot.is_privileged(&namespace))?;
+    let wanted = privileged_feature(config).filter(|_| !snapshot.is_privileged(&namespace))?;
     let message =
         format!("{wanted} needs the label {PRIVILEGED_LABEL}=true on namespace {namespace}");
     Some(Cause::new(Reason::NotPrivileged, message))
 }
 
-/// The first thing that a NodeConfig asks for which other tenants could lose by.
-fn privilege_wanted(config: &NodeConfig) -> Option<&'static str> {
+/// The first setting of this NodeConfig that needs a privileged namespace.
+fn privileged_feature(config: &NodeConfig) -> Option<&'static str> {
     let settings = config.settings();
     let networks = || settings.networks.iter().flatten();
     let exposes =
