@@ -62,7 +62,7 @@ impl Election {
             };
             match timeout_at(deadline, renewal).await {
                 Ok(Ok(renewed)) => lead = renewed,
-                // So does a restored etcd, after which everything must be listed again.
+                // Another controller took the Lease, or etcd was restored. Stop leading, so that all is listed again.
                 Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
                     return "its Lease was changed".into();
                 }

@@ -24,14 +24,14 @@ const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 const LONGEST_LINE: u64 = 1 << 20;
 const BATCH: usize = 64 << 10;
 
-pub struct Reading {
+pub struct LogReader {
     pub identity: Identity,
     pub log: Log,
     pub previous: bool,
     pub follow: bool,
 }
 
-impl Reading {
+impl LogReader {
     /// Blocks until the log ends, its VM is gone, or nobody listens.
     pub fn run(&self, host: &HostContext, out: &Sender<String>) -> anyhow::Result<()> {
         let dir = InstanceDir::of(&host.data_dir, &self.identity);

@@ -15,8 +15,8 @@ use tokio::{
 };
 
 use super::{
-    backups, cluster,
-    logs::Reading,
+    backups, bakes, cluster,
+    logs::LogReader,
     names, purge,
     standalone::{IfUnsaved, Standalone},
     store,
@@ -151,7 +151,7 @@ impl Call {
             }
             Request::Logs { instance, console, previous, follow } => {
                 let log = if console { Log::Console } else { Log::Init };
-                self.logs(Reading { identity: self.find(&instance)?, log, previous, follow })
+                self.logs(LogReader { identity: self.find(&instance)?, log, previous, follow })
                     .await
                     .context(instance)
             }
@@ -293,7 +293,7 @@ impl Call {
         })
     }
 
-    async fn logs(&mut self, reading: Reading) -> anyhow::Result<()> {
+    async fn logs(&mut self, reading: LogReader) -> anyhow::Result<()> {
         let ((sender, mut texts), host) = (tokio::sync::mpsc::channel(2), self.host.clone());
         let reader = spawn_blocking(move || reading.run(&host.context, &sender));
         loop {

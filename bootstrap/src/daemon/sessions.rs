@@ -22,7 +22,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{backups, logs::Reading};
+use super::{backups, logs::LogReader};
 use crate::{
     context::HostContext,
     status_store::{Authority, HostState},
@@ -32,7 +32,7 @@ use crate::{
 static SESSIONS: SessionLimiter = SessionLimiter::new(256, 64);
 /// A guest's agent can keep one of libvirtd's 20 workers waiting for each.
 static EXECS: SessionLimiter = SessionLimiter::new(12, 4);
-/// Each is a process that works through a password.
+/// Each listing is a process that derives the repository's key from its password, which is costly.
 static LISTINGS: SessionLimiter = SessionLimiter::new(8, 2);
 /// A guest is on this host, so one that takes longer drops the packets.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -139,7 +139,7 @@ impl Session {
         let (log, (sender, mut texts)) =
             (if console { Log::Console } else { Log::Init }, mpsc::channel::<String>(1));
         let read = self.blocking(move |host, identity| {
-            Reading { identity: identity.clone(), log, previous, follow }.run(host, &sender)
+            LogReader { identity: identity.clone(), log, previous, follow }.run(host, &sender)
         });
         let pass_on = async {
             while let Some(text) = texts.recv().await {

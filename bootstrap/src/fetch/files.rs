@@ -105,7 +105,7 @@ impl Fetcher<'_> {
             namespace,
             sources,
         });
-        // Only a host that waits for no other is waited for.
+        // Announce only a download from the origin, so that two hosts never wait for each other.
         let first = file
             .known_digest()
             .filter(|_| client.is_none() && self.authority == Authority::Cluster);

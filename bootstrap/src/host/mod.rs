@@ -35,7 +35,7 @@ use crate::{
 };
 
 pub use inventory::bridges;
-pub use networks::Told;
+pub use networks::NetworkStatuses;
 
 pub struct Host {
     pub context: Arc<HostContext>,
@@ -238,7 +238,7 @@ impl Host {
     }
 
     /// Gives it all of an authority's NodeNetworks that have a lease here.
-    pub fn connect(&self, authority: Authority, mut told: Told) {
+    pub fn connect(&self, authority: Authority, mut told: NetworkStatuses) {
         told.retain(|id, _| self.context.authority(&id.site) == authority);
         self.networks.send_if_modified(|all| all.insert(authority, told.clone()) != Some(told));
     }

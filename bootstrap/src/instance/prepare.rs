@@ -55,7 +55,7 @@ pub fn prepare(
         .check_links(&links)
         .and_then(|()| host.hypervisor.check_owners(identity, &links))
         .map_err(cause_of)?;
-    // Those that are to be restored are, meanwhile.
+    // Skip new volumes that have `restore`: a job fills those meanwhile.
     let volumes = vm.shape.volumes.iter().filter(|one| one.exists || one.restore.is_none());
     host.volumes.check(identity, &Vec::from_iter(volumes.cloned()))?;
     let tools = containers::find_tools(vm)?;

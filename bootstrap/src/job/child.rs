@@ -65,7 +65,7 @@ async fn supervise() -> anyhow::Result<()> {
         (Hypervisor::new(&libvirt_uri, None), <_>::default(), Some("starting".into()).into());
     let job = Arc::new(JobContext { data_dir, identity, hypervisor, progress, doing });
     let _alone = if matches!(task, Task::List(_)) { None } else { lock_instance(&job.dir())? };
-    // If so, its successor may have found the instance unlocked, and taken this job for ended.
+    // If the daemon died before we took the lock, the next one may have assumed that this job had ended.
     anyhow::ensure!(std::os::unix::process::parent_id() == daemon_pid, "the daemon has ended");
 
     let own = job.clone();

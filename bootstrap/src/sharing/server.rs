@@ -47,7 +47,7 @@ struct State {
     /// Until it is known, no ticket is good.
     controller_key: Mutex<String>,
     /// By digest and namespace.
-    under_way: Mutex<BTreeMap<(Digest, String), Weak<UnderWay>>>,
+    under_way: Mutex<BTreeMap<(Digest, String), Weak<ActiveDownload>>>,
     sent: AtomicU64,
     routes: PeerRoutes,
     moves: MoveTickets,
@@ -58,13 +58,13 @@ type SessionHandler = Box<dyn Fn(SessionTicket, TlsStream<TcpStream>) + Send + S
 
 /// While it lives, clients are told to wait for a download.
 #[derive(Default)]
-pub struct UnderWay(Mutex<Transfer>);
+pub struct ActiveDownload(Mutex<Transfer>);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl UnderWay {
+impl ActiveDownload {
     pub fn set(&self, now: Transfer) {
         *lock(&self.0) = now;
     }
@@ -75,7 +75,7 @@ impl PeerServer {
         controller_key.clone_into(&mut lock(&self.0.controller_key));
     }
 
-    pub fn announce(&self, digest: Digest, namespace: &str) -> Arc<UnderWay> {
+    pub fn announce(&self, digest: Digest, namespace: &str) -> Arc<ActiveDownload> {
         let mut all = lock(&self.0.under_way);
         all.retain(|_, one| one.strong_count() > 0);
         let entry = all.entry((digest, namespace.to_owned())).or_default();

@@ -1,4 +1,4 @@
-//! What the three programs' command lines have in common.
+//! What the programs' command lines have in common.
 
 mod planning;
 

@@ -16,7 +16,7 @@ pub trait Store: Send + Sync + 'static {
     fn list(&self, folder: &str) -> Result<Vec<(String, u64)>, Cause>;
     /// Absent if there is no such file. It is short if the file is.
     fn read(&self, path: &str, range: Option<Range<u64>>) -> Result<Option<Vec<u8>>, Cause>;
-    /// With `if_absent`, says whether it was.
+    /// With `if_absent`, writes nothing and returns false if it already exists.
     fn write(&self, path: &str, parts: &[Bytes], if_absent: bool) -> Result<bool, Cause>;
     /// One that is not there is no error.
     fn remove(&self, path: &str) -> Result<(), Cause>;

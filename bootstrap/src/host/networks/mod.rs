@@ -30,11 +30,11 @@ const VERIFY_AFTER_EVENT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(5);
 
 /// The status of each network that an authority has for this host, or why it cannot be had.
-pub type Told = BTreeMap<NetworkId, Result<NodeNetworkStatus, Cause>>;
+pub type NetworkStatuses = BTreeMap<NetworkId, Result<NodeNetworkStatus, Cause>>;
 
 #[derive(Clone, Default, PartialEq)]
 struct Inputs {
-    told: BTreeMap<Authority, Told>,
+    told: BTreeMap<Authority, NetworkStatuses>,
     vms: Vec<VmLeases>,
 }
 

@@ -16,7 +16,7 @@ use nodeboot_exposure::{Frontend, Gateway, Outcome, Settings};
 use nodeboot_network::{FloatingAddresses, Holding};
 use tokio::time::sleep;
 
-use self::opened::{Opened, Resolved};
+use self::opened::{Resolved, UnsealedRoute};
 use super::Host;
 use crate::{context::HostContext, instance::Wake, status_store::Authority};
 
@@ -104,8 +104,8 @@ pub async fn run(host: Arc<Host>, mut gateway: Gateway, stop: impl Future<Output
 fn open(
     host: &HostContext,
     routes: &BTreeMap<Authority, Vec<Route>>,
-    earlier: Vec<Opened>,
-) -> Vec<Opened> {
+    earlier: Vec<UnsealedRoute>,
+) -> Vec<UnsealedRoute> {
     let mut earlier: BTreeMap<_, _> =
         earlier.into_iter().map(|one| ((one.authority, one.route.exposure.clone()), one)).collect();
     let all = routes
@@ -113,7 +113,7 @@ fn open(
         .flat_map(|(authority, routes)| routes.iter().map(|route| (*authority, route)));
     all.map(|(authority, route)| match earlier.remove(&(authority, route.exposure.clone())) {
         Some(old) if old.route == *route => old,
-        old => Opened::new(host, authority, route, old),
+        old => UnsealedRoute::new(host, authority, route, old),
     })
     .collect()
 }

@@ -19,7 +19,7 @@ use crate::{
 const MOST_TURNS: u32 = 256;
 
 /// A route whose keys have been opened.
-pub struct Opened {
+pub struct UnsealedRoute {
     pub authority: Authority,
     pub route: Route,
     config: RouteConfig,
@@ -30,13 +30,13 @@ pub struct Opened {
 }
 
 pub struct Resolved<'a> {
-    pub opened: &'a Opened,
+    pub opened: &'a UnsealedRoute,
     backends: Backends,
     /// The host is about to go down.
     is_leaving: bool,
 }
 
-impl Opened {
+impl UnsealedRoute {
     pub fn new(
         host: &HostContext,
         authority: Authority,
@@ -111,7 +111,7 @@ impl Resolved<'_> {
     }
 
     pub fn for_peers(&self) -> Option<(String, PeerRoute)> {
-        let Opened { route, config, authority, .. } = self.opened;
+        let UnsealedRoute { route, config, authority, .. } = self.opened;
         let is_open = *authority == Authority::Cluster && self.is_served() && self.backends.answer;
         (is_open && !config.peers.is_empty()).then(|| {
             let keys = config.peers.iter().map(|peer| peer.key.clone()).collect();
@@ -132,7 +132,7 @@ impl Resolved<'_> {
         outcome: Option<Outcome>,
         holdings: &BTreeMap<Ipv4Addr, Result<Holding, Cause>>,
     ) -> Option<RouteStatus> {
-        let Opened { route, config, .. } = self.opened;
+        let UnsealedRoute { route, config, .. } = self.opened;
         if config.shut || config.peers_only {
             return None;
         }
