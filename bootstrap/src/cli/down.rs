@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::bail;
 use nodeboot_api::{DeletionPolicy, Key, Kind, LeaseState, Object, VolumePhase};
 
-use super::{client::Client, outcome::Scene, print, progress::Progress, read_manifests};
+use super::{client::Client, outcome::RelatedObjects, print, progress::Progress, read_manifests};
 use crate::protocol::{Reply, Request};
 
 #[derive(clap::Args)]
@@ -33,12 +33,8 @@ impl Down {
             .collect::<Result<Vec<_>, _>>()?;
         let objects: Vec<(Kind, Key)> =
             in_files.iter().chain(by_name).map(|one| (one.kind(), one.key())).collect();
-        let mut client = Client::ask(data_dir, &Request::Delete { objects: objects.clone() })?;
-        let Reply::Deleted(deleted) = client.next()? else {
-            bail!("the daemon did not say what it removes")
-        };
-        let before = Scene::of(before, &deleted);
-        let left = wait(client, &deleted)?;
+        let Removal { deleted, left } = remove(data_dir, objects.clone())?;
+        let before = RelatedObjects::of(before, &deleted);
         for config in before
             .configs
             .iter()
@@ -62,7 +58,7 @@ impl Down {
                 );
             }
         }
-        let in_use = Scene::of(left, &deleted).networks;
+        let in_use = RelatedObjects::of(left, &deleted).networks;
         let verdict = |object: &(Kind, Key)| match object {
             (Kind::NodeNetwork, key) if in_use.iter().any(|one| Key::of(one) == *key) => {
                 "goes once no NodeConfig uses it"
@@ -96,8 +92,8 @@ fn find<'a>(objects: &'a [Object], key: &Key) -> anyhow::Result<&'a Object> {
 fn wait(mut client: Client, deleted: &[(Kind, Key)]) -> anyhow::Result<Vec<Object>> {
     let mut progress = Progress::default();
     while let Reply::Objects(objects) = client.next()? {
-        let scene = Scene::of(objects.clone(), deleted);
-        progress.show(&scene.instances);
+        let related = RelatedObjects::of(objects.clone(), deleted);
+        progress.show(&related.instances);
         let is_going = |object: &Object| match object {
             Object::NodeVolume(volume) => {
                 let is_in_use =
@@ -112,7 +108,7 @@ fn wait(mut client: Client, deleted: &[(Kind, Key)]) -> anyhow::Result<Vec<Objec
             _ => false,
         };
         let mut remaining =
-            scene.configs.iter().filter(|config| config.metadata.deletion_timestamp.is_some());
+            related.configs.iter().filter(|config| config.metadata.deletion_timestamp.is_some());
         if remaining.next().is_none() && !objects.iter().any(is_going) {
             return Ok(objects);
         }

@@ -1,5 +1,7 @@
 //! The command line.
 
+mod bake;
+mod changes;
 mod client;
 mod did;
 mod doctor;
@@ -13,6 +15,7 @@ mod shutdown;
 mod systemd;
 mod tunnel;
 mod up;
+mod wait;
 
 use std::{path::PathBuf, process::ExitCode};
 

@@ -18,7 +18,7 @@ pub enum Wait {
 
 /// The NodeConfigs that a command is about, and all that belongs to them.
 #[derive(Default)]
-pub struct Scene {
+pub struct RelatedObjects {
     pub configs: Vec<NodeConfig>,
     pub instances: Vec<NodeInstance>,
     pub exposures: Vec<Exposure>,
@@ -34,41 +34,43 @@ pub enum Outcome {
     Failed(String),
 }
 
-impl Scene {
+impl RelatedObjects {
     pub fn of(objects: Vec<Object>, named: &[(Kind, Key)]) -> Self {
         let is_meant = |object: &&Object| match object {
             Object::NodeConfig(config) => named.iter().any(|(kind, key)| is_of(config, *kind, key)),
             _ => false,
         };
         let configs: Vec<Key> = objects.iter().filter(is_meant).map(Object::key).collect();
-        let mut scene = Self::default();
+        let mut related = Self::default();
         for object in objects {
             let key = object.key();
             match object {
-                Object::NodeConfig(config) if configs.contains(&key) => scene.configs.push(*config),
+                Object::NodeConfig(config) if configs.contains(&key) => {
+                    related.configs.push(*config)
+                }
                 Object::NodeInstance(one) if configs.contains(&key.sibling(&one.spec.config)) => {
-                    scene.instances.push(*one)
+                    related.instances.push(*one)
                 }
                 Object::Exposure(one)
                     if one.spec.service().is_some_and(|(of, _)| configs.contains(&of)) =>
                 {
-                    scene.exposures.push(*one)
+                    related.exposures.push(*one)
                 }
                 Object::NodeOperation(one)
                     if named.contains(&(Kind::NodeOperation, key.clone())) =>
                 {
-                    scene.operations.push(*one)
+                    related.operations.push(*one)
                 }
                 Object::NodeNetwork(one) if named.contains(&(Kind::NodeNetwork, key.clone())) => {
-                    scene.networks.push(*one)
+                    related.networks.push(*one)
                 }
                 _ => {}
             }
         }
-        scene
+        related
             .instances
             .sort_by_key(|one| (one.namespace(), one.spec.config.clone(), one.spec.ordinal));
-        scene
+        related
     }
 
     fn instances_of(&self, config: &NodeConfig) -> impl Iterator<Item = &NodeInstance> {
