@@ -2,8 +2,10 @@
 
 mod candidate;
 pub(crate) mod groups;
+mod home;
 mod load;
 mod quotas;
+mod resizing;
 
 use std::{
     cmp::Reverse,
@@ -12,8 +14,8 @@ use std::{
 
 use kube::ResourceExt;
 use nodeboot_api::{
-    Availability, Cause, Key, NodeConfig, NodeHost, NodeInstance, Reason, Settings, Shape, Spread,
-    StoredVolume, VolumeId,
+    Availability, Cause, Key, NodeConfig, NodeHost, NodeInstance, Reason, Settings, Spread,
+    StoredVolume,
 };
 
 use self::{
@@ -212,41 +214,6 @@ impl<'a> Scheduler<'a> {
         Some(Cause::new(Reason::NotSpread, message))
     }
 
-    /// Runs `reserve` only if the instance's namespace has quota for this shape, and then charges for it.
-    pub fn within_quota<T>(
-        &mut self,
-        instance: &Key,
-        shape: &Shape,
-        reserve: impl FnOnce(&mut Self) -> Result<T, Cause>,
-    ) -> Result<T, Cause> {
-        let (snapshot, namespace) = (self.snapshot, &instance.namespace);
-        if quotas::has_any(snapshot, namespace) {
-            self.has_read_bookings = true;
-            let ledger = self
-                .ledgers
-                .entry(namespace.clone())
-                .or_insert_with(|| Ledger::of(snapshot, namespace));
-            ledger.check(snapshot, instance, shape)?;
-        }
-        let reserved = reserve(self)?;
-        self.ledgers
-            .get_mut(namespace)
-            .into_iter()
-            .for_each(|ledger| ledger.charge(instance, shape));
-        Ok(reserved)
-    }
-
-    /// Whether a new instance could take this one's place, which one over a lowered quota cannot.
-    pub fn has_quota_to_recreate(&mut self, template: &Template, ordinal: u32) -> bool {
-        let (snapshot, key) = (self.snapshot, template.config.instance_key(ordinal));
-        self.has_read_bookings = true;
-        !quotas::has_any(snapshot, &key.namespace)
-            || Ledger::of(snapshot, &key.namespace)
-                .without(&key)
-                .check(snapshot, &key, &template.shape(snapshot, ordinal))
-                .is_ok()
-    }
-
     /// Whether a host still takes new VMs.
     pub fn is_open(&self, host: &str) -> bool {
         self.hosts.get(host).is_some_and(|candidate| candidate.closed.is_none())
@@ -382,96 +349,6 @@ impl<'a> Scheduler<'a> {
             .for_each(|group| group.host = Some(name));
         *siblings.entry(name).or_default() += 1;
         Ok(name)
-    }
-
-    /// Reserves resources for a VM to change shape where it is.
-    pub fn resize(
-        &mut self,
-        host: &str,
-        instance: &Key,
-        from: &Shape,
-        to: &Shape,
-    ) -> Result<(), Cause> {
-        if from == to {
-            return Ok(());
-        }
-        self.within_quota(instance, to, |own| own.grow(host, instance, from, to))
-    }
-
-    fn grow(&mut self, host: &str, instance: &Key, from: &Shape, to: &Shape) -> Result<(), Cause> {
-        self.load_bookings();
-        let Some(candidate) = self.hosts.get_mut(host) else { return Ok(()) };
-        let more = Load::of_vm(self.snapshot, instance, to).beyond(&Load::of_vm(
-            self.snapshot,
-            instance,
-            from,
-        ));
-        if let Some((why, name)) = more.shortage(candidate.status, &candidate.booked) {
-            let message = format!("it cannot grow on {host}, a host {why}{name}");
-            return Err(Cause::new(Reason::Unschedulable, message));
-        }
-        candidate.booked += &more;
-        Ok(())
-    }
-
-    /// Books a moving VM's new shape in place of its old one, which its new host may never have had room for.
-    pub fn rebook(&mut self, host: &str, instance: &Key, from: &Shape, to: &Shape) -> bool {
-        self.load_bookings();
-        let Some(candidate) = self.hosts.get_mut(host) else { return false };
-        let (old, new) =
-            (Load::of_vm(self.snapshot, instance, from), Load::of_vm(self.snapshot, instance, to));
-        let fits = new.shortage(candidate.status, &candidate.booked.clone().beyond(&old)).is_none();
-        candidate.booked += &new.beyond(&old);
-        fits
-    }
-
-    fn orphans_host(&self, instance: &Key) -> Option<&'a str> {
-        let has_it = |candidate: &Candidate| {
-            candidate.orphan(self.snapshot, instance).is_some_and(|orphan| !orphan.superseded)
-                || candidate.host.spec.left_behind.contains(instance)
-        };
-        self.hosts.iter().find(|(_, candidate)| has_it(candidate)).map(|(name, _)| *name)
-    }
-
-    /// The host that has the instance's volumes, by their records or, failing those, by their files.
-    fn volumes_host(&self, template: &Template, instance: &Key) -> Result<Option<&'a str>, Cause> {
-        let mut home = None;
-        for volume in &template.config.settings().volumes {
-            let id = VolumeId {
-                site: self.snapshot.settings.site.clone(),
-                instance: instance.clone(),
-                name: volume.name.clone(),
-            };
-            // Such an order would erase the new volume too.
-            let is_to_discard =
-                |one: &Candidate| one.host.spec.discards.iter().any(|order| order.volume == id);
-            let record = self.snapshot.objects.volumes.get(&id.key());
-            if record.is_some_and(|record| record.metadata.deletion_timestamp.is_some())
-                || self.hosts.values().any(is_to_discard)
-            {
-                let message = format!("waiting for NodeVolume {} to be deleted", id.key());
-                return Err(Cause::new(Reason::Pending, message));
-            }
-            let Some(record) = record else {
-                let to_adopt = template.adoptions.get(&id.key()).map(|from| from.host.as_str());
-                let has_it = |(name, candidate): &(&&str, &Candidate)| {
-                    to_adopt == Some(**name)
-                        || candidate.status.volumes.iter().any(|stored| stored.id == id)
-                            && !candidate.has_stale_copy(instance)
-                };
-                home = home.or(self.hosts.iter().find(has_it).map(|(name, _)| *name));
-                continue;
-            };
-            let (key, host) = (id.key(), record.spec.host.as_str());
-            if !self.hosts.contains_key(host) {
-                let message = format!(
-                    "its volume is on {host}, which is gone\nhint: to get it from a backup, give the volume `restore: latest` and then delete NodeVolume {key}; without `restore` that gives an empty one"
-                );
-                return Err(Cause::new(Reason::VolumeLost, message));
-            }
-            home = home.or(Some(host));
-        }
-        Ok(home)
     }
 }
 

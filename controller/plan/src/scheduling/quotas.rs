@@ -6,7 +6,12 @@ use nodeboot_api::{
     Cause, Key, NodeHost, Orphan, Reason, Resources, Settings, Shape, Size, StoredVolume,
 };
 
-use crate::{Quota, Snapshot, model::snapshot::in_namespace};
+use super::Scheduler;
+use crate::{
+    Quota, Snapshot,
+    model::{quota::QuotaResource, snapshot::in_namespace},
+    template::Template,
+};
 
 /// CPUs, bytes of memory, and bytes of storage.
 type Amounts = [u64; 3];
@@ -182,6 +187,43 @@ impl Ledger {
     pub fn charge(&mut self, instance: &Key, shape: &Shape) {
         let (usage, more) = self.growth(instance, shape);
         self.by_instance.insert(instance.name.clone(), usage);
-        self.total = sum(self.total, more);
+        self.total = sum(std::mem::take(&mut self.total), more);
+    }
+}
+
+impl Scheduler<'_> {
+    /// Runs `reserve` only if the instance's namespace has quota for this shape, and then charges for it.
+    pub fn within_quota<T>(
+        &mut self,
+        instance: &Key,
+        shape: &Shape,
+        reserve: impl FnOnce(&mut Self) -> Result<T, Cause>,
+    ) -> Result<T, Cause> {
+        let (snapshot, namespace) = (self.snapshot, &instance.namespace);
+        if has_any(snapshot, namespace) {
+            self.has_read_bookings = true;
+            let ledger = self
+                .ledgers
+                .entry(namespace.clone())
+                .or_insert_with(|| Ledger::of(snapshot, namespace));
+            ledger.check(snapshot, instance, shape)?;
+        }
+        let reserved = reserve(self)?;
+        self.ledgers
+            .get_mut(namespace)
+            .into_iter()
+            .for_each(|ledger| ledger.charge(instance, shape));
+        Ok(reserved)
+    }
+
+    /// Whether a new instance could take this one's place, which one over a lowered quota cannot.
+    pub fn has_quota_to_recreate(&mut self, template: &Template, ordinal: u32) -> bool {
+        let (snapshot, key) = (self.snapshot, template.config.instance_key(ordinal));
+        self.has_read_bookings = true;
+        !has_any(snapshot, &key.namespace)
+            || Ledger::of(snapshot, &key.namespace)
+                .without(&key)
+                .check(snapshot, &key, &template.shape(snapshot, ordinal))
+                .is_ok()
     }
 }
