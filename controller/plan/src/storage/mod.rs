@@ -93,7 +93,9 @@ fn deleted_at(volume: &NodeVolume) -> Option<Timestamp> {
 fn is_finalized(builder: &mut PlanBuilder, volume: &NodeVolume) -> bool {
     let snapshot = builder.snapshot;
     let Some(host) = snapshot.host(&volume.spec.host) else {
-        return snapshot.kubernetes.uninstalling || liveness::is_gone(builder, &volume.spec.host);
+        // The instance goes first, or it would have the volume recorded on that host again.
+        return snapshot.kubernetes.uninstalling
+            || liveness::is_gone(builder, &volume.spec.host) && !is_attached(snapshot, volume);
     };
     let is_it = |uid: &String| Some(uid) == volume.metadata.uid.as_ref();
     if deletes_data(snapshot, volume) {

@@ -127,6 +127,14 @@ fn no_volume_is_made_while_a_host_still_has_the_order_to_erase_one_of_its_name()
 }
 
 #[test]
+fn a_volume_that_is_deleted_before_its_host_is_given_up_is_made_anew_elsewhere() {
+    let mut fleet = Fleet::cluster(&["a", "b"]);
+    assert_eq!(fleet.declare(&db(1, "")).settle().hosts(), ["a"]);
+    fleet.cut(&["a"]).delete(Kind::NodeHost, "a").delete(Kind::NodeVolume, "web-0.data").pass(60);
+    assert_eq!((fleet.reason(), fleet.hosts()), (Reason::Ready, vec!["b".into()]));
+}
+
+#[test]
 fn data_from_another_site_is_adopted_or_passed_over_only_when_the_user_says_so() {
     let with_copies = |copies: &[(&str, &str, bool)]| {
         let mut fleet = Fleet::cluster(&["a", "b"]);
