@@ -205,12 +205,17 @@ metadata:
   annotations: {helm.sh/resource-policy: keep}
 spec:
   failurePolicy: Fail
+  # With its defaults written out, or two who apply it server-side would conflict over them.
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [nodeboot.dev]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
         resources: [nodehosts, nodehosts/status, nodeinstances/status]
+        scope: "*"
   matchConditions:
     - name: is-a-host
       expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:nodeboot-host[.]')

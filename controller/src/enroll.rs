@@ -1,6 +1,6 @@
 //! `enroll`: an account with which one host can read no Secret and write only its own objects.
 
-use std::time::Duration;
+use std::{fmt::Debug, time::Duration};
 
 use anyhow::{Context, ensure};
 use k8s_openapi::{
@@ -11,8 +11,9 @@ use k8s_openapi::{
         rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
     },
 };
-use kube::{Api, runtime::wait::await_condition};
+use kube::{Api, Resource, ResourceExt, runtime::wait::await_condition};
 use nodeboot_api::{NodeHost, is_dns_subdomain};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use url::Url;
@@ -134,9 +135,21 @@ impl Enroll {
 async fn restrict(cluster: &Cluster) -> anyhow::Result<()> {
     let documents: Vec<Value> = serde_saphyr::from_multiple(ADMISSION)?;
     let [policy, binding] = documents.try_into().ok().context("it is not two documents")?;
-    cluster.apply::<ValidatingAdmissionPolicy>(&Api::all(cluster.0.clone()), policy).await?;
-    cluster
-        .apply::<ValidatingAdmissionPolicyBinding>(&Api::all(cluster.0.clone()), binding)
-        .await?;
+    apply_unless_helms::<ValidatingAdmissionPolicy>(cluster, policy).await?;
+    Ok(apply_unless_helms::<ValidatingAdmissionPolicyBinding>(cluster, binding).await?)
+}
+
+/// Helm refuses to change a field that another has applied too.
+async fn apply_unless_helms<K>(cluster: &Cluster, object: Value) -> kube::Result<()>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    let api = Api::<K>::all(cluster.0.clone());
+    let existing = api.get_opt(object["metadata"]["name"].as_str().unwrap_or_default()).await?;
+    let manager =
+        existing.as_ref().and_then(|one| one.labels().get("app.kubernetes.io/managed-by"));
+    if manager.is_none_or(|manager| manager != "Helm") {
+        cluster.apply(&api, object).await?;
+    }
     Ok(())
 }

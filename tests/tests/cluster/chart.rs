@@ -1,4 +1,4 @@
-//! The add-on as it is shipped. The lab runs no pod, so the test runs the Deployments' commands.
+//! The add-on as it is shipped. No pod runs here, so the test runs the Deployments' commands.
 
 use nodeboot_tests::{Cluster, Site, eventually, repository};
 use serde_json::{Value, json};
@@ -71,6 +71,15 @@ fn the_chart_runs_as_installed_and_uninstalling_it_destroys_no_vm() {
     cluster.kubectl(&format!("--as tenant apply -f {}", site.manifest("web", json!({})))).ok();
     let (page, domain) = (address(&cluster), host.domain("web-0"));
     let before = (host.qemu_pid(&domain), host.files());
+    // As `enroll` of 0.1.0 did, which must not keep Helm from upgrading.
+    let policy = repository().join("deploy/admission.yaml");
+    cluster
+        .kubectl(&format!(
+            "apply --server-side --force-conflicts --field-manager nodeboot-controller -f {}",
+            policy.display()
+        ))
+        .ok();
+    cluster.install("");
     site.sh("helm uninstall nodeboot -n nodeboot-system --wait").ok();
     cluster
         .kubectl("get nodeconfigs,validatingadmissionpolicies")
