@@ -129,18 +129,33 @@ fn token_secret(token @ Token { id, secret }: &Token, instance: &Key, expires: &
     })
 }
 
+/// Labels and taints are given once, so that others may remove them. Its topology follows its VM.
 fn labelling(node: &Node, instance: &Key, with: &JoinCluster) -> Value {
-    let has = node.spec.iter().flat_map(|spec| &spec.taints).flatten().map(|taint| json!(taint));
-    let all = has.chain(with.taints.iter().map(|taint| json!(taint)));
+    let instance = format!("{}/{}", instance.namespace, instance.name);
+    let topology = ClusterNode::topology_in(&with.labels);
+    let outdated = ClusterNode::of(node).topology.into_iter().flatten().map(|(key, _)| (key, None));
+    let is_new = !node.annotations().contains_key(ClusterNode::INSTANCE);
+    let given = if is_new { &with.labels } else { &topology };
+    let labels = BTreeMap::from_iter(
+        outdated.chain(given.iter().map(|(key, value)| (key.clone(), Some(value)))),
+    );
+
+    let spec = node.spec.clone().unwrap_or_default();
+    let has = spec.taints.iter().flatten().map(|taint| json!(taint));
+    let all = has.chain(with.taints.iter().filter(|_| is_new).map(|taint| json!(taint)));
     let taints: BTreeMap<_, _> =
         all.map(|one| (format!("{} {}", one["key"], one["effect"]), one)).collect();
     json!({
         "metadata": {
             "resourceVersion": node.resource_version(),
-            "labels": with.labels,
-            "annotations": {ClusterNode::INSTANCE: format!("{}/{}", instance.namespace, instance.name)},
+            "labels": labels,
+            "annotations": {ClusterNode::INSTANCE: instance, ClusterNode::TOPOLOGY: json!(topology).to_string()},
         },
-        "spec": {"taints": Vec::from_iter(taints.into_values())},
+        "spec": {
+            "taints": Vec::from_iter(taints.into_values()),
+            // The API server lets it be set only once.
+            "providerID": spec.provider_id.unwrap_or(format!("nodeboot://{instance}")),
+        },
     })
 }
 

@@ -35,6 +35,8 @@ pub struct ClusterNode {
     pub ready_since: Option<Timestamp>,
     /// It has been given its labels and taints.
     pub is_labelled: bool,
+    /// The topology labels among those.
+    pub topology: Option<BTreeMap<String, String>>,
     pub drain: Option<Drain>,
 }
 
@@ -49,19 +51,34 @@ pub struct Drain {
 impl ClusterNode {
     /// On a Node: the NodeInstance that it is.
     pub const INSTANCE: &str = "nodeboot.dev/instance";
+    /// On a Node: the topology labels that it was last given, as JSON.
+    pub const TOPOLOGY: &str = "nodeboot.dev/topology";
+    /// The label that names its VM's host.
+    pub const HOST: &str = "topology.nodeboot.dev/host";
     pub const DRAINING: &str = "nodeboot.dev/draining";
     pub const DRAIN_WAITS_FOR: &str = "nodeboot.dev/drain-waits-for";
+
+    /// Those of these labels that say where a Node is, and so follow its VM.
+    pub fn topology_in(labels: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+        let mut labels = labels.clone();
+        labels.retain(|key, _| key.starts_with("topology.kubernetes.io/") || key == Self::HOST);
+        labels
+    }
 
     pub fn of(node: &Node) -> Self {
         let conditions = node.status.iter().flat_map(|status| &status.conditions).flatten();
         let ready = conditions.into_iter().find(|one| one.type_ == "Ready" && one.status == "True");
         let note = |name| node.annotations().get(name).cloned();
+        let topology = note(Self::TOPOLOGY).and_then(|json| serde_json::from_str(&json).ok());
+        // Its kubelet may write the annotation, and must not have us remove any other label.
+        let topology = topology.as_ref().map(Self::topology_in);
         Self {
             uid: node.uid().unwrap_or_default(),
             ready_since: ready.map(|one| {
                 one.last_transition_time.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0)
             }),
-            is_labelled: note(Self::INSTANCE).is_some(),
+            is_labelled: note(Self::INSTANCE).is_some() && topology.is_some(),
+            topology,
             drain: note(Self::DRAINING)
                 .map(|vm| Drain { vm, waits_for: note(Self::DRAIN_WAITS_FOR) }),
         }

@@ -14,7 +14,10 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use nodeboot_api::{Cause, ConditionType, Join, Key, Kind, NodeInstance, Phase, Reason, State};
+use nodeboot_api::{
+    Cause, ConditionType, Join, JoinCluster, Key, Kind, NodeHost, NodeInstance, Phase, Reason,
+    State, shortened,
+};
 
 use crate::{
     ClusterAction, ClusterNode, Drain, Snapshot, Token, builder::PlanBuilder,
@@ -171,6 +174,10 @@ fn reconcile_node<'a>(builder: &mut PlanBuilder<'a>, key: &Key, instance: &'a No
     let config = snapshot.objects.configs.get(&key.sibling(&instance.spec.config));
     let with = config.and_then(|config| config.settings().join_cluster.as_ref());
     let is_to_stay = instance.spec.state == State::Present && is_draining(snapshot, instance);
+    let with = with.zip(snapshot.host(&instance.spec.host)).map(|(with, host)| on_host(with, host));
+    let has_moved = |with: &JoinCluster| {
+        node.topology.as_ref().is_some_and(|has| *has != ClusterNode::topology_in(&with.labels))
+    };
     let action = match (&node.drain, with) {
         // A write to the instance that is under way may be the one that ends its VM.
         (Some(_), _)
@@ -180,14 +187,20 @@ fn reconcile_node<'a>(builder: &mut PlanBuilder<'a>, key: &Key, instance: &'a No
         }
         (Some(_), _) if is_to_stay => ClusterAction::Uncordon { node: name.to_owned() },
         (Some(_), _) => ClusterAction::Remove { node: name.to_owned(), uid: node.uid.clone() },
-        (None, Some(with)) if !node.is_labelled => ClusterAction::Label {
-            node: name.to_owned(),
-            instance: key.clone(),
-            with: with.clone(),
-        },
+        (None, Some(with)) if !node.is_labelled || has_moved(&with) => {
+            ClusterAction::Label { node: name.to_owned(), instance: key.clone(), with }
+        }
         (None, _) => return,
     };
     builder.node_actions.entry(name).or_insert(Some(action));
+}
+
+/// With the host's topology labels, where the NodeConfig gives no others.
+fn on_host(with: &JoinCluster, host: &NodeHost) -> JoinCluster {
+    let mut labels = ClusterNode::topology_in(host.labels());
+    labels.insert(ClusterNode::HOST.into(), shortened(&host.name_any(), 63));
+    labels.extend(with.labels.clone());
+    JoinCluster { labels, taints: with.taints.clone() }
 }
 
 /// From when its VM is made until its Node registers, its init fails, or it has had long enough.

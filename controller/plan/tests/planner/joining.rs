@@ -21,8 +21,10 @@ impl Fleet {
                     _ = tokens.insert(token.secret_name(), expires)
                 }
                 ClusterAction::Revoke { secret } => _ = tokens.remove(&secret),
-                ClusterAction::Label { node, .. } => {
-                    nodes.get_mut(&node).unwrap().is_labelled = true
+                ClusterAction::Label { node, with, .. } => {
+                    let node = nodes.get_mut(&node).unwrap();
+                    (node.is_labelled, node.topology) =
+                        (true, Some(ClusterNode::topology_in(&with.labels)));
                 }
                 ClusterAction::Drain { node, vm } => {
                     nodes.get_mut(&node).unwrap().drain = Some(Drain { vm, waits_for: None })
@@ -143,4 +145,32 @@ fn a_drain_passes_over_pods_that_cannot_or_need_not_leave() {
     ] {
         assert!(!leaves(stays, true));
     }
+}
+
+#[test]
+fn a_node_has_its_hosts_topology_labels_as_they_change() {
+    let mut fleet = joined();
+    let labels = [("topology.kubernetes.io/zone", "east"), ("rack", "1")];
+    fleet.host("a").metadata.labels =
+        Some(labels.map(|(key, value)| (key.into(), value.into())).into());
+    let topology = |fleet: &Fleet, ordinal| {
+        Vec::from_iter(
+            fleet.snapshot.kubernetes.nodes[&fleet.node(ordinal)]
+                .topology
+                .clone()
+                .unwrap()
+                .into_values(),
+        )
+    };
+    assert_eq!(topology(fleet.settle_with_chores(), 0), ["east", "a"]);
+    assert_eq!(topology(&fleet, 1), ["b"]);
+}
+
+#[test]
+fn a_kubelet_cannot_have_another_label_taken_for_topology() {
+    let mut node = k8s_openapi::api::core::v1::Node::default();
+    let claimed =
+        r#"{"node-restriction.kubernetes.io/untrusted": "", "topology.kubernetes.io/zone": "z"}"#;
+    node.metadata.annotations = Some([(ClusterNode::TOPOLOGY.into(), claimed.into())].into());
+    assert_eq!(Vec::from_iter(ClusterNode::of(&node).topology.unwrap().into_values()), ["z"]);
 }
