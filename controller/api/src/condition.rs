@@ -89,6 +89,7 @@ pub enum Reason {
     InitInterrupted,
     InitTimeout,
     HostError,
+    DeviceUnavailable,
     NameTaken,
     OrphanConflict,
     VolumeLost,

@@ -7,8 +7,19 @@ use crate::NodeConfig;
 /// What replaces or restarts a VM. Disks are left out, as they cannot shrink, and so are services, so
 /// that an undo takes no guard away.
 const TOP_LEVEL: [&str; 4] = ["osImage", "initFile", "externalInitFile", "envVars"];
-const UNDER_SPEC: [&str; 8] =
-    ["initFrom", "initFormat", "firmware", "networks", "containers", "cpus", "cpuModel", "memory"];
+const UNDER_SPEC: [&str; 11] = [
+    "initFrom",
+    "initFormat",
+    "firmware",
+    "networks",
+    "containers",
+    "cpus",
+    "cpuModel",
+    "memory",
+    "bake",
+    "tpm",
+    "devices",
+];
 
 impl NodeConfig {
     /// The `data` of a ControllerRevision.

@@ -9,6 +9,7 @@ mod condition;
 mod container;
 mod crds;
 mod deprecated;
+mod device;
 mod expansion;
 mod exposure;
 mod exposure_rules;
@@ -47,6 +48,7 @@ pub use container::*;
 pub use crds::crds;
 #[allow(deprecated)]
 pub use deprecated::*;
+pub use device::{Device, HostDevice};
 pub use exposure::*;
 pub use exposure_rules::{LARGEST_PEM, split_port};
 pub use init_file::decode_init_file;

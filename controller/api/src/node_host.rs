@@ -10,9 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Arrival, CachedImage, Cause, ConditionType, Conditions, Key, LeasedAddress, MoveCopy,
-    MoveTicket, NetworkId, PeerPort, Prewarm, PrewarmReport, Reason, Route, RouteStatus, Size,
-    Span, is_default, open_enum::open_enum,
+    Arrival, CachedImage, Cause, ConditionType, Conditions, Digest, HostDevice, Key, LeasedAddress,
+    MoveCopy, MoveTicket, NetworkId, PeerPort, Prewarm, PrewarmReport, Reason, Route, RouteStatus,
+    Size, Span, is_default, open_enum::open_enum,
 };
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -188,6 +188,9 @@ pub struct NodeHostStatus {
     /// The `releaseId` of each Held lease whose address no VM here has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub released_leases: Vec<String>,
+    /// The PCI devices that its operator has named.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<HostDevice>,
     /// The volumes on this host's disks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<StoredVolume>,
@@ -249,6 +252,9 @@ pub enum Feature {
     SecretInit,
     /// For `kubectl nodeboot`.
     Sessions,
+    /// Secure Boot, TPMs and PCI devices.
+    Hardware,
+    Baking,
     /// One of a later release.
     #[serde(other)]
     Other,
@@ -273,6 +279,10 @@ pub struct Allocatable {
     pub bridges: Vec<String>,
     #[serde(default)]
     pub uefi: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secure_boot: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tpm: bool,
     /// The host has no container runtime to hand to its guests.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lacks_container_runtime: bool,

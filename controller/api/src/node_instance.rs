@@ -118,6 +118,8 @@ pub struct Vm {
     pub init_format: InitFormat,
     pub sealed: Sealed,
     pub firmware: Firmware,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tpm: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub interfaces: Vec<Interface>,
     pub shape: Shape,
@@ -232,6 +234,9 @@ pub struct Shape {
     pub disk: Option<Size>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<Attachment>,
+    /// Their names, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<String>,
 }
 
 impl Shape {
@@ -243,6 +248,7 @@ impl Shape {
         self.cpus != wanted.cpus
             || self.cpu_model != wanted.cpu_model
             || self.memory != wanted.memory
+            || self.devices != wanted.devices
             || wanted.disk > self.disk
             || !wanted.volumes.iter().all(covered)
     }

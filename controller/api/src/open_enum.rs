@@ -109,6 +109,9 @@ mod tests {
     #[test]
     fn a_user_is_told_the_values_to_choose_from() {
         let error = from_value::<Settings>(json!({"firmware": "efi"})).unwrap_err();
-        assert_eq!(error.to_string(), "unknown variant `efi`, expected `bios` or `uefi`");
+        assert_eq!(
+            error.to_string(),
+            "unknown variant `efi`, expected one of `bios`, `uefi`, `uefi-secure`"
+        );
     }
 }

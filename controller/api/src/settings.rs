@@ -8,8 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BackupPolicy, BackupRef, Container, ExposureSpec, JoinCluster, Mac, OnDrain, PeerName, Probe,
-    Size, Span, ValueFrom, exposure::without_service_ref, is_default, open_enum::open_enum,
+    BackupPolicy, BackupRef, Bake, Container, Device, ExposureSpec, JoinCluster, Mac, OnDrain,
+    PeerName, Probe, Size, Span, ValueFrom, exposure::without_service_ref, is_default,
+    open_enum::open_enum,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,10 +45,17 @@ pub struct Settings {
     /// The root disk, which is thin. Default: the larger of 10Gi and the image.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disk: Option<Size>,
-    /// Default: bios.
+    /// uefi-secure boots only what Microsoft's keys, or the host's distribution's, vouch for. Default: bios.
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(deserialize_with = "Firmware::deserialize_known")]
     pub firmware: Firmware,
+    /// Gives each VM an emulated TPM 2.0. Like its root disk, it is lost when the VM is replaced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tpm: bool,
+    /// One of the host's PCI devices for each entry.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub devices: Vec<Device>,
     /// The init file, from a ConfigMap or a Secret, in place of `initFile`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub init_from: Option<ValueFrom>,
@@ -171,6 +179,13 @@ open_enum! {
         #[default]
         Bios = "bios",
         Uefi = "uefi",
+        UefiSecure = "uefi-secure",
+    }
+}
+
+impl Firmware {
+    pub fn is_uefi(self) -> bool {
+        matches!(self, Self::Uefi | Self::UefiSecure)
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt::Display};
 use kube::core::Selector;
 
 use crate::{
-    Artifact, EnvVar, ExposureSpec, InitFormat, JoinCluster, Key, NodeConfig, Object,
+    Artifact, Device, EnvVar, ExposureSpec, InitFormat, JoinCluster, Key, NodeConfig, Object,
     OnForeignData, OnHostLoss, Repository, Settings, Size, Source, Variable, Volume, VolumeMount,
     abbreviate, is_default, limits,
     names::{is_dns_label, is_dns_subdomain, is_label, is_plain_name},
@@ -311,6 +311,10 @@ fn check_settings(settings: &Settings, config: &Key, problems: &mut Problems) {
         "spec.cpuModel",
         "give one that `virsh cpu-models` lists, such as EPYC-Rome",
     );
+    problems.at_most(settings.devices.len(), 16, "spec.devices");
+    for why in settings.devices.iter().filter_map(|device| Device::refusal(&device.name)) {
+        problems.add("spec.devices", why);
+    }
     let one_at_least = settings.update.max_unavailable.0 > 0;
     problems.require(one_at_least, "spec.update.maxUnavailable", "the least is 1");
     if let Some(Err(error)) = settings.host_selector.clone().map(Selector::try_from) {

@@ -175,6 +175,8 @@ fn reshaped(old: &Shape, new: &Shape) -> Vec<&'static str> {
     let parts = [
         ("cpus", Shape { cpus: new.cpus, ..old.clone() }),
         ("memory", Shape { memory: new.memory, ..old.clone() }),
+        ("cpuModel", Shape { cpu_model: new.cpu_model.clone(), ..old.clone() }),
+        ("devices", Shape { devices: new.devices.clone(), ..old.clone() }),
         ("disk", Shape { disk: new.disk, ..old.clone() }),
         ("volumes", Shape { volumes: new.volumes.clone(), ..old.clone() }),
     ];

@@ -46,8 +46,14 @@ impl Candidate<'_> {
         if settings.cpu_model.as_ref().is_some_and(|model| !room.cpu_models.contains(model)) {
             return Some(("without its cpuModel", ""));
         }
-        if settings.firmware == Firmware::Uefi && !room.uefi {
+        if settings.firmware.is_uefi() && !room.uefi {
             return Some(("with no UEFI firmware", ""));
+        }
+        if settings.firmware == Firmware::UefiSecure && !room.secure_boot {
+            return Some(("with no firmware for Secure Boot", ""));
+        }
+        if settings.tpm && !room.tpm {
+            return Some(("with no TPM emulator (swtpm)", ""));
         }
         interfaces.iter().filter(|one| one.prefix.is_none()).find_map(
             |Interface { link, bridged, node_network, .. }| {

@@ -12,6 +12,8 @@ pub(crate) struct Load {
     pub memory: u64,
     disk: u64,
     pools: BTreeMap<String, u64>,
+    /// How many of each name.
+    devices: BTreeMap<String, u64>,
 }
 
 /// Why a host is no place for a VM: some words, and a name that they may end in.
@@ -33,6 +35,7 @@ impl Load {
     pub fn of_vm(snapshot: &Snapshot, instance: &Key, shape: &Shape) -> Self {
         let mut load = Self::of_resources(Resources { cpus: shape.cpus, memory: shape.memory });
         load.disk = shape.disk.unwrap_or(Settings::DEFAULT_DISK).0;
+        shape.devices.iter().for_each(|name| *load.devices.entry(name.clone()).or_default() += 1);
         for volume in &shape.volumes {
             let id = VolumeId {
                 site: String::new(),
@@ -63,7 +66,14 @@ impl Load {
         for (name, size) in &mut self.pools {
             *size = size.saturating_sub(other.in_pool(name));
         }
+        for (name, count) in &mut self.devices {
+            *count = count.saturating_sub(other.devices_named(name));
+        }
         self
+    }
+
+    fn devices_named(&self, name: &str) -> u64 {
+        self.devices.get(name).copied().unwrap_or_default()
     }
 
     fn in_pool(&self, name: &str) -> u64 {
@@ -75,6 +85,19 @@ impl Load {
         let exceeds = |wanted: u64, booked: u64, most: u64| wanted > most.saturating_sub(booked);
         if exceeds(self.memory, booked.memory, host.capacity.memory.0) {
             return Some(("short of memory", ""));
+        }
+        for (name, count) in self.devices.iter().filter(|(_, count)| **count > 0) {
+            let named = || host.devices.iter().filter(|device| device.name == *name);
+            let usable = || named().filter(|device| device.fault.is_none());
+            let free = usable().filter(|device| !device.taken).count() as u64;
+            if exceeds(*count, booked.devices_named(name), free) {
+                let why = match (named().next(), usable().next()) {
+                    (None, _) => "with no device ",
+                    (_, None) => "with a fault (see its status.devices) in device ",
+                    _ => "short of device ",
+                };
+                return Some((why, name));
+            }
         }
         let room = host.room.as_ref()?;
         if exceeds(self.cpus, booked.cpus, room.cpus.into()) {
@@ -98,6 +121,9 @@ impl AddAssign<&Self> for Load {
         self.disk = self.disk.saturating_add(more.disk);
         for (name, size) in &more.pools {
             self.pools.insert(name.clone(), self.in_pool(name).saturating_add(*size));
+        }
+        for (name, count) in &more.devices {
+            *self.devices.entry(name.clone()).or_default() += count;
         }
     }
 }

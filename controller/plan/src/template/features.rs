@@ -1,6 +1,6 @@
 //! What a NodeConfig needs of a host's daemon. An older daemon would pass over a field, or fail on it.
 
-use nodeboot_api::{Feature, InitFormat, NodeConfig, NodeHost, OnForeignData, Probe};
+use nodeboot_api::{Feature, Firmware, InitFormat, NodeConfig, NodeHost, OnForeignData, Probe};
 
 pub(crate) struct Features(Vec<(Feature, &'static str)>);
 
@@ -30,6 +30,10 @@ impl Features {
             (adopts, Feature::VolumeAdoption, "adopting volumes"),
             (settings.backup.is_some(), Feature::Backups, "backups"),
             (settings.cpu_model.is_some(), Feature::Moves, "cpuModel"),
+            (settings.firmware == Firmware::UefiSecure, Feature::Hardware, "Secure Boot"),
+            (settings.tpm, Feature::Hardware, "a TPM"),
+            (!settings.devices.is_empty(), Feature::Hardware, "devices"),
+            (settings.bake.is_some() || config.is_a_bake(), Feature::Baking, "baking"),
         ];
         let needed = all.into_iter().filter(|(is_needed, ..)| *is_needed);
         Self(needed.map(|(_, feature, name)| (feature, name)).collect())

@@ -178,7 +178,10 @@ impl<'a> Template<'a> {
                 exists: record.is_some_and(|record| record.has_existed()),
             }
         });
+        let mut devices = Vec::from_iter(settings.devices.iter().map(|one| one.name.clone()));
+        devices.sort();
         Shape {
+            devices,
             cpus: settings.cpus.0,
             cpu_model: settings.cpu_model.clone(),
             memory: settings.memory(),
@@ -333,6 +336,7 @@ impl<'a> Template<'a> {
             init_format: settings.init_format,
             sealed,
             firmware: settings.firmware,
+            tpm: settings.tpm,
             interfaces,
             shape: self.shape(builder.snapshot, ordinal),
             ssh_authorized_keys: if has_keys { elided_keys } else { &self.ssh_keys }.clone(),

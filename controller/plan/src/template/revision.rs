@@ -13,7 +13,7 @@ const VERSION: &str = "v1";
 const LENGTH: usize = 20;
 
 /// The inputs that all replicas share, each named as users know it.
-pub(crate) fn shared_inputs(config: &NodeConfig) -> [(&'static str, String); 5] {
+pub(crate) fn shared_inputs(config: &NodeConfig) -> [(&'static str, String); 7] {
     let fields = &config.spec;
     let init = match (&fields.init_file, &fields.external_init_file) {
         (Some(inline), _) => digest_of([b"inline".as_slice(), &decode_init_file(inline)]),
@@ -22,7 +22,7 @@ pub(crate) fn shared_inputs(config: &NodeConfig) -> [(&'static str, String); 5] 
             fields.settings.init_from.iter().filter_map(|from| reference("", from)).collect()
         }
     };
-    let Settings { containers, firmware, init_format, .. } = &fields.settings;
+    let Settings { containers, firmware, init_format, tpm, bake, .. } = &fields.settings;
     let init = extended(init, (*init_format != InitFormat::Auto).then(|| init_format.as_str()));
     let firmware = if *firmware == Firmware::Bios { "" } else { firmware.as_str() };
     [
@@ -31,13 +31,16 @@ pub(crate) fn shared_inputs(config: &NodeConfig) -> [(&'static str, String); 5] 
         ("variables", variables(&fields.env_vars)),
         ("firmware", firmware.to_owned()),
         ("containers", containers.iter().map(container).collect()),
+        ("tpm", if *tpm { "tpm" } else { "" }.to_owned()),
+        ("bake", bake.iter().map(|bake| digest_of(["bake", &bake.program()])).collect()),
     ]
 }
 
 /// The revision, leaving out each instance's own networks.
 pub(crate) fn of_template(config: &NodeConfig) -> String {
-    let [first @ .., containers] = shared_inputs(config).map(|(_, digest)| digest);
-    versioned(digest_of(first.into_iter().chain((!containers.is_empty()).then_some(containers))))
+    let [image, init, variables, firmware, later @ ..] = shared_inputs(config).map(|(_, one)| one);
+    let later = later.into_iter().filter(|digest| !digest.is_empty());
+    versioned(digest_of([image, init, variables, firmware].into_iter().chain(later)))
 }
 
 pub(crate) fn of_instance(template: &str, interfaces: &[Interface]) -> String {
