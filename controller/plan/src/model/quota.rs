@@ -1,24 +1,66 @@
 //! The limits that a ResourceQuota sets on a namespace's VMs.
 
+use std::{collections::BTreeMap, fmt};
+
 use k8s_openapi::api::core::v1::ResourceQuota;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Quota {
     pub cpus: Option<u64>,
     /// In bytes, as is the next.
     pub memory: Option<u64>,
     pub storage: Option<u64>,
+    /// Of all names together.
+    pub devices: Option<u64>,
+    pub devices_by_name: BTreeMap<String, u64>,
 }
 
 impl Quota {
     pub fn of(quota: &ResourceQuota) -> Self {
-        let limit = |name| {
-            let hard = quota.spec.as_ref()?.hard.as_ref()?;
+        let hard = quota.spec.iter().flat_map(|spec| &spec.hard).flatten();
+        let limits: BTreeMap<_, _> = hard
             // A limit that cannot be read must not pass for none.
-            Some(whole_number(&hard.get(&format!("requests.nodeboot.dev/{name}"))?.0).unwrap_or(0))
-        };
-        Self { cpus: limit("cpus"), memory: limit("memory"), storage: limit("storage") }
+            .map(|(key, limit)| (key, whole_number(&limit.0).unwrap_or(0)))
+            .filter_map(|(key, limit)| Some((key.strip_prefix("requests.nodeboot.dev/")?, limit)))
+            .collect();
+        let [cpus, memory, storage, devices] =
+            ["cpus", "memory", "storage", "devices"].map(|name| limits.get(name).copied());
+        let devices_by_name = limits
+            .iter()
+            .filter_map(|(key, limit)| Some((key.strip_prefix("devices.")?.to_owned(), *limit)))
+            .collect();
+        Self { cpus, memory, storage, devices, devices_by_name }
+    }
+
+    pub(crate) fn limits(&self) -> impl Iterator<Item = (QuotaResource, u64)> {
+        use QuotaResource::{Cpus, Devices, DevicesNamed, Memory, Storage};
+        let Self { cpus, memory, storage, devices, devices_by_name } = self;
+        let fixed = [(Cpus, cpus), (Memory, memory), (Storage, storage), (Devices, devices)];
+        let named = devices_by_name.iter().map(|(name, most)| (DevicesNamed(name.clone()), *most));
+        fixed.into_iter().filter_map(|(what, limit)| Some((what, (*limit)?))).chain(named)
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum QuotaResource {
+    Cpus,
+    Memory,
+    Storage,
+    Devices,
+    DevicesNamed(String),
+}
+
+/// As in a ResourceQuota's key.
+impl fmt::Display for QuotaResource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpus => f.write_str("cpus"),
+            Self::Memory => f.write_str("memory"),
+            Self::Storage => f.write_str("storage"),
+            Self::Devices => f.write_str("devices"),
+            Self::DevicesNamed(name) => write!(f, "devices.{name}"),
+        }
     }
 }
 

@@ -13,8 +13,8 @@ use crate::{
     template::Template,
 };
 
-/// CPUs, bytes of memory, and bytes of storage.
-type Amounts = [u64; 3];
+/// Memory and storage are in bytes.
+type Amounts = BTreeMap<QuotaResource, u64>;
 
 /// What one instance has, or has been promised. Each part is the most that any source gives for it.
 #[derive(Clone, Default)]
@@ -23,6 +23,7 @@ struct Usage {
     memory: u64,
     disk: u64,
     volumes: BTreeMap<String, u64>,
+    devices: BTreeMap<String, u64>,
 }
 
 impl Usage {
@@ -35,18 +36,28 @@ impl Usage {
         *known = size.0.max(*known);
     }
 
+    fn cover_devices(&mut self, names: &[String]) {
+        for name in names {
+            let known = self.devices.entry(name.clone()).or_default();
+            *known = (names.iter().filter(|other| *other == name).count() as u64).max(*known);
+        }
+    }
+
     fn cover(&mut self, shape: &Shape) {
+        self.cover_devices(&shape.devices);
         self.cover_resources(Resources { cpus: shape.cpus, memory: shape.memory });
         self.disk = self.disk.max(shape.disk.unwrap_or(Settings::DEFAULT_DISK).0);
         shape.volumes.iter().for_each(|volume| self.cover_volume(&volume.name, volume.size));
     }
 
     fn amounts(&self) -> Amounts {
-        [
-            self.cpus,
-            self.memory,
-            self.volumes.values().fold(self.disk, |sum, size| sum.saturating_add(*size)),
-        ]
+        use QuotaResource::{Cpus, Devices, DevicesNamed, Memory, Storage};
+        let storage = self.volumes.values().fold(self.disk, |sum, size| sum.saturating_add(*size));
+        let devices = self.devices.values().sum();
+        let named = self.devices.iter().map(|(name, count)| (DevicesNamed(name.clone()), *count));
+        let fixed =
+            [(Cpus, self.cpus), (Memory, self.memory), (Storage, storage), (Devices, devices)];
+        fixed.into_iter().chain(named).collect()
     }
 }
 
@@ -87,8 +98,21 @@ fn lasting_orphans(host: &NodeHost) -> impl Iterator<Item = &Orphan> {
     orphans.filter(move |one| !one.superseded && !has_tombstone(one))
 }
 
-fn sum(one: Amounts, other: Amounts) -> Amounts {
-    std::array::from_fn(|index| one[index].saturating_add(other[index]))
+fn sum(mut one: Amounts, other: Amounts) -> Amounts {
+    for (what, more) in other {
+        let amount = one.entry(what).or_default();
+        *amount = amount.saturating_add(more);
+    }
+    one
+}
+
+/// Has only what `one` has more of.
+fn difference(mut one: Amounts, other: &Amounts) -> Amounts {
+    one.retain(|what, amount| {
+        *amount = amount.saturating_sub(other.get(what).copied().unwrap_or_default());
+        *amount > 0
+    });
+    one
 }
 
 impl Ledger {
@@ -121,11 +145,18 @@ impl Ledger {
             all.entry(id.instance.name.clone()).or_default().cover_volume(&id.name, *size);
         }
         // Or `deletionPolicy: Orphan` would free the quota, and leave the VMs running.
-        let orphans = objects.hosts.values().flat_map(lasting_orphans);
-        for orphan in orphans
-            .filter(|one| one.instance.namespace == namespace && one.site == snapshot.settings.site)
-        {
-            all.entry(orphan.instance.name.clone()).or_default().cover_resources(orphan.resources);
+        let orphans = objects
+            .hosts
+            .values()
+            .flat_map(|host| lasting_orphans(host).map(move |one| (host, one)));
+        for (host, orphan) in orphans.filter(|(_, one)| {
+            one.instance.namespace == namespace && one.site == snapshot.settings.site
+        }) {
+            let usage = all.entry(orphan.instance.name.clone()).or_default();
+            usage.cover_resources(orphan.resources);
+            let devices = host.status.iter().flat_map(|status| &status.devices);
+            let own = devices.filter(|device| device.orphan.as_ref() == Some(&orphan.domain));
+            usage.cover_devices(&Vec::from_iter(own.map(|device| device.name.clone())));
         }
         let awaits_orphans = objects.hosts.iter().any(|(key, host)| {
             host.spec.left_behind.iter().any(|key| key.namespace == namespace)
@@ -134,7 +165,7 @@ impl Ledger {
         });
         Self {
             awaits_orphans,
-            total: all.values().map(Usage::amounts).fold([0; 3], sum),
+            total: all.values().map(Usage::amounts).fold(Amounts::new(), sum),
             by_instance: all,
         }
     }
@@ -144,28 +175,28 @@ impl Ledger {
         let mut usage = self.by_instance.get(&instance.name).cloned().unwrap_or_default();
         let before = usage.amounts();
         usage.cover(shape);
-        let after = usage.amounts();
-        (usage, std::array::from_fn(|index| after[index] - before[index]))
+        let more = difference(usage.amounts(), &before);
+        (usage, more)
     }
 
     pub fn check(&self, snapshot: &Snapshot, instance: &Key, shape: &Shape) -> Result<(), Cause> {
         let (_, more) = self.growth(instance, shape);
-        if self.awaits_orphans && more != [0; 3] {
+        if self.awaits_orphans && !more.is_empty() {
             return Err(Cause::new(
                 Reason::Pending,
                 "waiting for a host to count the VMs that were let go",
             ));
         }
         for (key, quota) in in_namespace(&snapshot.kubernetes.quotas, &instance.namespace) {
-            let limits =
-                [("cpus", quota.cpus), ("memory", quota.memory), ("storage", quota.storage)];
-            for (index, (what, limit)) in limits.into_iter().enumerate() {
-                let (more, used) = (more[index], self.total[index]);
-                let Some(limit) = limit.filter(|limit| more > limit.saturating_sub(used)) else {
+            for (what, limit) in quota.limits() {
+                let [more, used] =
+                    [&more, &self.total].map(|all| all.get(&what).copied().unwrap_or_default());
+                if more <= limit.saturating_sub(used) {
                     continue;
-                };
-                let [more, used, limit] = [more, used, limit].map(|amount| {
-                    if index == 0 { amount.to_string() } else { Size(amount).to_string() }
+                }
+                let [more, used, limit] = [more, used, limit].map(|amount| match what {
+                    QuotaResource::Memory | QuotaResource::Storage => Size(amount).to_string(),
+                    _ => amount.to_string(),
                 });
                 let message = format!(
                     "it needs {more} more {what}, and ResourceQuota {} has {used} of {limit} used\nhint: free some, or have requests.nodeboot.dev/{what} raised",
@@ -180,7 +211,7 @@ impl Ledger {
     /// As it will be once the instance has gone.
     pub fn without(mut self, instance: &Key) -> Self {
         let own = self.by_instance.remove(&instance.name).unwrap_or_default().amounts();
-        self.total = std::array::from_fn(|index| self.total[index].saturating_sub(own[index]));
+        self.total = difference(self.total, &own);
         self
     }
 

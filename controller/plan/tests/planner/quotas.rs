@@ -18,7 +18,7 @@ impl Fleet {
     }
 }
 
-fn orphan(name: &str) -> Orphan {
+pub fn orphan(name: &str) -> Orphan {
     Orphan {
         site: "site".into(),
         instance: Key::parse(name),
