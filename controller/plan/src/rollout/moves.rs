@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use nodeboot_api::{
-    Cause, ConditionType, Feature, Key, Move, MoveMode, MoveOptions, NodeHost, NodeInstance,
-    NodeOperation, NodeOperationSpec, OperationAction, OperationPhase, OperationRequest,
-    PRIVILEGED_LABEL, Reason,
+    Cause, ConditionType, Feature, Firmware, Key, Move, MoveMode, MoveOptions, NodeHost,
+    NodeInstance, NodeOperation, NodeOperationSpec, OperationAction, OperationPhase,
+    OperationRequest, PRIVILEGED_LABEL, Reason,
 };
 
 use super::ConfigPlanner;
@@ -21,6 +21,7 @@ use crate::{
 
 /// A drain tries again this long after a move has failed.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
+const HAS_A_DEVICE: &str = "it has a PCI device, whose state cannot be copied";
 
 /// The instance's NodeOperations that are moves, oldest first.
 pub(super) fn moves_of<'a>(
@@ -28,6 +29,10 @@ pub(super) fn moves_of<'a>(
     instance: &NodeInstance,
 ) -> Vec<&'a NodeOperation> {
     builder.operations_of(&Key::of(instance)).filter(|one| one.spec.relocate.is_some()).collect()
+}
+
+fn has_devices(instance: &NodeInstance) -> bool {
+    instance.built().is_some_and(|built| !built.shape.devices.is_empty())
 }
 
 /// Why its VM cannot move between these hosts while it runs, if it cannot.
@@ -87,6 +92,10 @@ impl<'a> ConfigPlanner<'_, 'a> {
         if instance.built().is_none() {
             return Err(Cause::new(Reason::MoveFailed, "it has no VM to move"));
         }
+        if options.mode == MoveMode::Live && has_devices(instance) {
+            let message = format!("{HAS_A_DEVICE}\nhint: move it with `mode: Cold`");
+            return Err(Cause::new(Reason::NotLiveMovable, message));
+        }
         let name = self.target(instance, options)?;
         (changed.spec.moving_to, changed.spec.next) = (Some(name.into()), None);
         let hosts = snapshot.host(&instance.spec.host).zip(snapshot.host(name));
@@ -103,14 +112,16 @@ impl<'a> ConfigPlanner<'_, 'a> {
         if is_current && !files.is_some_and(|files| files.ready || files.failure.is_some()) {
             return Ok(format!("waiting for {name} to fetch its image"));
         }
-        let why_cold = why_not_live(instance, from, to).filter(|_| options.mode == MoveMode::Auto);
+        let why_cold = (has_devices(instance).then(|| HAS_A_DEVICE.to_owned()))
+            .or_else(|| Some(format!("it goes to a host {}", why_not_live(instance, from, to)?)))
+            .filter(|_| options.mode == MoveMode::Auto);
         let current = Move {
             id: uid.into(),
             from: instance.spec.host.clone(),
             to: peer,
             recipient: snapshot.host_key(name).unwrap_or_default().into(),
             mode: if why_cold.is_some() { MoveMode::Cold } else { options.mode },
-            why_cold: why_cold.map(|why| format!("it goes to a host {why}")).unwrap_or_default(),
+            why_cold: why_cold.unwrap_or_default(),
             is_reverted: false,
         };
         let request = OperationRequest {
@@ -134,12 +145,19 @@ impl<'a> ConfigPlanner<'_, 'a> {
         let from = from.ok_or_else(|| {
             Cause::new(Reason::Unsupported, "its host's daemon is too old for moves")
         })?;
+        // The NodeConfig may no longer ask for what this VM has.
+        let has_hardware = has_devices(instance)
+            || instance.spec.vm.iter().any(|vm| vm.tpm || vm.firmware == Firmware::UefiSecure);
         let refusal = |to: &NodeHost, must_be_live: bool| {
             let name = to.name_any();
             let when = |holds: bool, why| holds.then_some(why);
             when(name == instance.spec.host, "that has it already")
                 .or(when(options.to.as_ref().is_some_and(|asked| *asked != name), "not asked for"))
                 .or(when(!to.has(Feature::Moves), "with a daemon too old for moves"))
+                .or(when(
+                    has_hardware && !to.has(Feature::Hardware),
+                    "with a daemon too old for its hardware",
+                ))
                 .or(when(
                     to.status
                         .iter()
