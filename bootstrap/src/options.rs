@@ -6,10 +6,10 @@ use std::{
 };
 
 use anyhow::Context;
-use nodeboot_api::{Size, Span};
+use nodeboot_api::{Device, Size, Span};
 use nodeboot_exposure::Dialer;
 use nodeboot_images::FetchOptions;
-use nodeboot_machine::{Hypervisor, VirtType};
+use nodeboot_machine::{Hypervisor, PciAddress, VirtType};
 use nodeboot_terminal::Planning;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -36,6 +36,9 @@ pub struct HostOptions {
     /// A folder for volumes that name it
     #[arg(long = "pool", env = "NODEBOOT_POOL", value_name = "NAME=DIR", value_delimiter = ',', value_parser = pair)]
     pub pools: Vec<(String, String)>,
+    /// A PCI function that VMs may ask for by name. Give all of an IOMMU group the same name
+    #[arg(long = "device", env = "NODEBOOT_DEVICE", value_name = "NAME=ADDRESS", value_delimiter = ',', value_parser = device)]
+    pub devices: Vec<(String, PciAddress)>,
     /// Collect unused images when the cache is larger [default: than the free space]
     #[arg(long, env = "NODEBOOT_CACHE_HIGH_WATER", value_name = "SIZE")]
     pub cache_high_water: Option<Size>,
@@ -100,6 +103,12 @@ pub fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) =
         text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write KEY=VALUE")?;
     Ok((key.into(), value.into()))
+}
+
+fn device(text: &str) -> Result<(String, PciAddress), String> {
+    let (name, address) =
+        text.split_once('=').ok_or("write NAME=ADDRESS, as in gpu=0000:3b:00.0")?;
+    Device::refusal(name).map_or_else(|| Ok((name.into(), address.parse()?)), Err)
 }
 
 /// One that trusts the system's CAs, and those of `--ca-file`.

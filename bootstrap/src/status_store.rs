@@ -8,7 +8,7 @@ use std::{
 use nodeboot_api::{
     Allocatable, CachedImage, Cause, LeasedAddress, PrewarmReport, RouteStatus, StoredVolume,
 };
-use nodeboot_machine::Identity;
+use nodeboot_machine::{Identity, PciAddress};
 use nodeboot_network::Port;
 use nodeboot_worker::Report;
 use tokio::sync::watch;
@@ -25,10 +25,22 @@ pub enum Authority {
 /// The places that have been made for VMs on NodeNetworks, or why one cannot be.
 pub type Ports = BTreeMap<(Identity, LeasedAddress), Result<Port, Cause>>;
 
+/// The named functions of one IOMMU group.
+#[derive(PartialEq)]
+pub struct DeviceGroup {
+    pub name: String,
+    pub addresses: Vec<PciAddress>,
+    /// Why no VM can have it.
+    pub fault: Option<String>,
+    /// Those that have any of it.
+    pub domains: BTreeSet<String>,
+}
+
 #[derive(Default)]
 pub struct HostState {
     pub reports: BTreeMap<Identity, Report>,
     pub volumes: Vec<StoredVolume>,
+    pub devices: Vec<DeviceGroup>,
     pub routes: BTreeMap<Authority, Vec<RouteStatus>>,
     pub floating_addresses: Vec<Ipv4Addr>,
     pub discarded: BTreeMap<Authority, Vec<String>>,

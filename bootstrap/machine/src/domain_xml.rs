@@ -4,25 +4,32 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::{Error, Format, Link, Log, Machine, Platform, VirtType};
+use crate::{Error, Format, Link, Log, Machine, PciAddress, Platform, VirtType};
 
 pub(crate) const METADATA_NAMESPACE: &str = "https://nodeboot.dev/domain/v1";
 
 /// What a domain has beyond its [`Machine`].
 #[derive(Default)]
-pub(crate) struct Extras<'a> {
+pub struct DomainOptions<'a> {
+    /// The one that it had, so that its guest sees the same hardware after QEMU has been upgraded.
+    /// One that QEMU has dropped gives way to the newest.
+    pub machine_type: Option<&'a str>,
     pub cpu_model: Option<&'a str>,
-    pub nvram: Option<PathBuf>,
+    pub secure_boot: bool,
+    pub tpm: bool,
+    pub devices: &'a [PciAddress],
 }
 
 /// An element's attributes are the keys that start with `@`, and its text is `$text`.
 pub(crate) fn render(
     machine: &Machine,
     platform: &Platform,
-    extras: Extras,
+    options: &DomainOptions,
 ) -> Result<String, Error> {
     let Machine { identity, folder, .. } = machine;
     let emulated = platform.virt_type == VirtType::Qemu;
+    let kept = options.machine_type.filter(|kept| platform.machines.iter().any(|one| one == kept));
+    let machine_type = kept.unwrap_or(&platform.machine);
     let mut domain = json!({
         "@type": platform.virt_type.to_string(),
         "name": identity.domain(),
@@ -37,7 +44,7 @@ pub(crate) fn render(
         "memory": {"@unit": "KiB", "$text": machine.memory / 1024},
         "vcpu": machine.cpus,
         "os": {
-            "type": {"@arch": platform.architecture, "@machine": platform.machine, "$text": "hvm"},
+            "type": {"@arch": platform.architecture, "@machine": machine_type, "$text": "hvm"},
             "boot": {"@dev": "hd"},
         },
         "features": {"acpi": {}},
@@ -45,18 +52,24 @@ pub(crate) fn render(
         "cpu": {"@mode": if emulated { "maximum" } else { "host-passthrough" }},
         "clock": {"@offset": "utc"},
         "on_crash": "destroy",
-        "devices": devices(machine, platform),
+        "devices": devices(machine, platform, options),
     });
-    if let Some(model) = extras.cpu_model {
+    if let Some(model) = options.cpu_model {
         domain["cpu"] = json!({"@mode": "custom", "@match": "exact", "model": {"@fallback": "forbid", "$text": model}});
     }
-    if let Some(path) = extras.nvram {
-        domain["os"]["nvram"] = text(path).into();
+    if folder.nvram().exists() {
+        domain["os"]["nvram"] = text(folder.nvram()).into();
     }
     if platform.boots_uefi(machine.uefi)? {
         domain["os"]["@firmware"] = "efi".into();
-        // Secure Boot would refuse any image that its maker has not had signed.
+        // Left to libvirt, Secure Boot may be on, and refuse an image that is not signed.
         domain["os"]["firmware"] = json!({"feature": {"@enabled": "no", "@name": "secure-boot"}});
+    }
+    if options.secure_boot {
+        // With no keys enrolled, the firmware would check nothing.
+        let features =
+            ["secure-boot", "enrolled-keys"].map(|name| json!({"@enabled": "yes", "@name": name}));
+        domain["os"]["firmware"] = json!({"feature": features});
     }
     if machine.ignition {
         let entry = |name| json!({"@name": name, "@file": text(folder.ignition())});
@@ -67,7 +80,7 @@ pub(crate) fn render(
         .map_err(|error| Error::Host(error.to_string()))
 }
 
-fn devices(machine: &Machine, platform: &Platform) -> Value {
+fn devices(machine: &Machine, platform: &Platform, options: &DomainOptions) -> Value {
     let log = |log| text(machine.folder.log(log));
     let virtio = |name| json!({"@type": "virtio", "@name": name});
     let to_file = |name, path| json!({"@type": "file", "source": {"@path": path, "@append": "on"}, "target": virtio(name)});
@@ -110,6 +123,16 @@ fn devices(machine: &Machine, platform: &Platform) -> Value {
         devices["video"] = json!({"model": {"@type": "vga", "@vram": 1024}});
         devices["panic"] = json!({"@model": "isa"});
     }
+    if options.tpm {
+        let model = if platform.is_pc() { "tpm-crb" } else { "tpm-tis" };
+        devices["tpm"] =
+            json!({"@model": model, "backend": {"@type": "emulator", "@version": "2.0"}});
+    }
+    let host_devices = options.devices.iter().map(|PciAddress { domain, bus, slot, function }| {
+        let address = json!({"@domain": domain, "@bus": bus, "@slot": slot, "@function": function});
+        json!({"@mode": "subsystem", "@type": "pci", "@managed": "yes", "source": {"address": address}})
+    });
+    devices["hostdev"] = host_devices.collect();
     devices
 }
 
@@ -193,6 +216,8 @@ mod tests {
             virt_type,
             why_emulated: None,
             uefi: true,
+            secure_boot: false,
+            tpm: false,
             cpus: 1,
             memory: 1,
             qemu_group: None,
@@ -201,7 +226,7 @@ mod tests {
             cpu: String::new(),
             cpu_models: Vec::new(),
         };
-        render(&machine, &platform, Extras::default()).unwrap()
+        render(&machine, &platform, &DomainOptions::default()).unwrap()
     }
 
     #[test]

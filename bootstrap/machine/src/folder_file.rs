@@ -24,6 +24,8 @@ pub enum FolderFile {
     Nvram,
     /// With its age, once it has been rotated.
     Log(Log, Option<usize>),
+    /// Only until it is handed to libvirt.
+    Tpm,
 }
 
 #[doc(hidden)]
@@ -37,6 +39,7 @@ impl Folder {
             FolderFile::Peers => self.peers(),
             FolderFile::Root => self.root(),
             FolderFile::Nvram => self.nvram(),
+            FolderFile::Tpm => self.0.join("tpm.state"),
             FolderFile::Log(log, None) => self.log(log),
             FolderFile::Log(log, Some(age)) => self.0.join(format!("{}.{age}", log.file_name())),
         }

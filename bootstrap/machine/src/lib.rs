@@ -11,9 +11,13 @@ mod guest;
 mod host_program;
 mod libvirt;
 mod machine;
+mod pci;
 mod report;
 mod seed;
+mod tpm;
 
+#[doc(hidden)]
+pub use domain_xml::DomainOptions;
 pub use error::Error;
 pub use folder::{Base, Folder, Log};
 #[doc(hidden)]
@@ -27,4 +31,8 @@ pub use libvirt::{
 #[doc(hidden)]
 pub use libvirt::{Export, MachinePaths, MigrationProgress, MigrationSockets};
 pub use machine::{Format, Identity, Interface, Link, Machine, Volume};
+#[doc(hidden)]
+pub use pci::PciAddress;
 pub use report::{ContainerState, GuestReport, InitResult};
+#[doc(hidden)]
+pub use tpm::tpm_state;

@@ -2,6 +2,7 @@
 
 mod address;
 mod capacity;
+mod devices;
 mod identity;
 mod instance_dir;
 mod status;
@@ -12,6 +13,7 @@ use std::{
     fs,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use nodeboot_api::{Cause, Reason};
@@ -28,6 +30,7 @@ use crate::{
 };
 
 pub use capacity::CapacityPolicy;
+pub use devices::device_groups;
 pub use instance_dir::InstanceDir;
 pub use volumes::ensure_detached;
 
@@ -40,6 +43,7 @@ pub struct HostContext {
     pub volumes: Volumes,
     pub store: StatusStore,
     usage: usage::UsageCache,
+    device_lock: Mutex<()>,
 }
 
 pub struct HostSettings {
@@ -87,6 +91,7 @@ impl HostContext {
             volumes: Volumes::new(data_dir, &options.pools)?,
             store: StatusStore::default(),
             usage: <_>::default(),
+            device_lock: <_>::default(),
             settings,
         };
         context.ssh_keys().map_err(|cause| anyhow::anyhow!(cause.message))?;

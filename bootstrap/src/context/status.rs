@@ -1,14 +1,14 @@
 //! The host's own status, as one authority is to see it.
 
-use nodeboot_api::{Feature, NodeHostStatus, Resources, StoredVolume};
+use nodeboot_api::{Feature, HostDevice, NodeHostStatus, Orphan, Resources, StoredVolume};
 
 use super::volumes::identity_of;
 use crate::{
     context::HostContext,
-    status_store::{Authority, HostState},
+    status_store::{Authority, DeviceGroup, HostState},
 };
 
-const FEATURES: [Feature; 15] = [
+const FEATURES: [Feature; 17] = [
     Feature::Doors,
     Feature::Containers,
     Feature::OciRuntime,
@@ -24,6 +24,8 @@ const FEATURES: [Feature; 15] = [
     Feature::Moves,
     Feature::SecretInit,
     Feature::Sessions,
+    Feature::Hardware,
+    Feature::Baking,
 ];
 
 impl HostContext {
@@ -83,6 +85,9 @@ impl HostContext {
                 status.orphan_leases.extend(report.orphan_leases());
             }
         }
+        let devices =
+            now.devices.iter().map(|group| self.device(group, authority, now, &status.orphans));
+        status.devices = devices.collect();
         if authority == Authority::Cluster {
             (status.images, status.prewarm) = (now.images.clone(), now.prewarm.clone());
             status.room = now.room.clone();
@@ -96,5 +101,29 @@ impl HostContext {
                 .for_each(|room| room.disk.0 = room.disk.0.saturating_sub(disk_taken));
         }
         status
+    }
+
+    fn device(
+        &self,
+        group: &DeviceGroup,
+        authority: Authority,
+        now: &HostState,
+        orphans: &[Orphan],
+    ) -> HostDevice {
+        let is_an_instances = |domain: &String| {
+            now.reports.iter().any(|(identity, report)| {
+                (report.instance.is_some() || report.is_live)
+                    && report.orphan.is_none()
+                    && self.authority(&identity.site) == authority
+                    && identity.domain() == *domain
+            })
+        };
+        HostDevice {
+            name: group.name.clone(),
+            addresses: group.addresses.iter().map(ToString::to_string).collect(),
+            taken: !group.domains.iter().all(is_an_instances),
+            orphan: orphans.iter().find_map(|orphan| group.domains.get(&orphan.domain)).cloned(),
+            fault: group.fault.clone(),
+        }
     }
 }

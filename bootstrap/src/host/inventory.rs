@@ -27,6 +27,15 @@ pub async fn run(host: Arc<HostContext>) {
     }
 }
 
+/// Other people's domains take devices too, also on a host that has no cluster.
+pub async fn watch_devices(host: Arc<HostContext>) {
+    while !host.settings.options.devices.is_empty() {
+        tokio::time::sleep(TAKE_EVERY).await;
+        let host = host.clone();
+        let _ = tokio::task::spawn_blocking(move || host.publish_devices()).await;
+    }
+}
+
 pub async fn take(host: &Arc<HostContext>) {
     let host = host.clone();
     let taken = tokio::task::spawn_blocking(move || {
@@ -62,6 +71,8 @@ fn allocatable(host: &HostContext) -> Option<Allocatable> {
         networks,
         bridges: bridges(),
         uefi: platform.uefi,
+        secure_boot: platform.secure_boot,
+        tpm: platform.tpm,
         cpu: nodeboot_api::digest_of([&platform.cpu])[..12].into(),
         cpu_models: platform.cpu_models.clone(),
         lacks_container_runtime: !has_container_runtime(),

@@ -81,6 +81,7 @@ impl Host {
         });
         let HostContext { data_dir, hypervisor, volumes, store, .. } = &*host.context;
         volumes.publish(store);
+        host.context.publish_devices();
         events::subscribe(&host).await?;
 
         let folder = InstanceDir::all_in(data_dir);

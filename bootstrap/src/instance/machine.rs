@@ -1,7 +1,7 @@
 //! Translates between the API's types and those of the machine library, which knows no Kubernetes.
 
-use nodeboot_api::{Cause, Firmware, Mac, Vm};
-use nodeboot_machine::{Format, Identity, Interface, Link, Machine, Volume};
+use nodeboot_api::{Cause, Firmware, Mac, Reason, Vm};
+use nodeboot_machine::{DomainOptions, Format, Identity, Interface, Link, Machine, Volume};
 use nodeboot_network::{bridge_name, tap_name};
 use nodeboot_worker::StoredVm;
 
@@ -20,11 +20,41 @@ pub fn format_of(disk: nodeboot_images::Disk) -> Format {
 /// With the machine type that is on record.
 pub fn define(host: &HostContext, identity: &Identity, built: &StoredVm) -> Result<Machine, Cause> {
     let machine = describe(host, identity, built)?;
-    let machine_type = built.hardware.as_ref().map(|hardware| hardware.machine_type.as_str());
-    host.hypervisor
-        .define_as(&machine, machine_type, built.vm.shape.cpu_model.as_deref())
-        .map_err(cause_of)?;
+    let (vm, hardware) = (&built.vm, built.hardware.as_ref());
+    host.with_devices(identity, &vm.shape.devices, |devices| {
+        let options = DomainOptions {
+            machine_type: hardware.map(|hardware| hardware.machine_type.as_str()),
+            cpu_model: vm.shape.cpu_model.as_deref(),
+            secure_boot: vm.firmware == Firmware::UefiSecure,
+            tpm: vm.tpm,
+            devices,
+        };
+        host.hypervisor.define_as(&machine, &options)
+    })?;
+    host.publish_devices();
     Ok(machine)
+}
+
+/// Fails if the host lacks the firmware, CPU, TPM or devices that the VM asks for.
+pub fn check_hardware(host: &HostContext, identity: &Identity, vm: &Vm) -> Result<(), Cause> {
+    let platform = host.hypervisor.platform().map_err(cause_of)?;
+    platform.boots_uefi(vm.firmware.is_uefi()).map_err(cause_of)?;
+    let refuse = |what: &str, hint| {
+        Err(Cause::new(Reason::HostError, format!("this host {what}\nhint: {hint}")))
+    };
+    match &vm.shape.cpu_model {
+        Some(model) if !platform.cpu_models.contains(model) => refuse(
+            &format!("cannot run the cpuModel {model}"),
+            "`virsh domcapabilities` lists those that are usable",
+        ),
+        _ if vm.firmware == Firmware::UefiSecure && !platform.secure_boot => {
+            refuse("has no firmware for Secure Boot", "install OVMF, and restart the daemon")
+        }
+        _ if vm.tpm && !platform.tpm => {
+            refuse("cannot emulate a TPM", "install swtpm and swtpm-tools, and restart the daemon")
+        }
+        _ => host.check_devices(identity, &vm.shape.devices),
+    }
 }
 
 pub fn interfaces(identity: &Identity, vm: &Vm) -> Vec<Interface> {
@@ -67,7 +97,7 @@ pub fn describe(
         base_format: built.base_format,
         cpus: built.vm.shape.cpus,
         memory: built.vm.shape.memory.0,
-        uefi: built.vm.firmware == Firmware::Uefi,
+        uefi: built.vm.firmware.is_uefi(),
         ignition: built.ignition,
         interfaces: interfaces(identity, &built.vm),
         volumes: volumes.collect::<Result<_, Cause>>()?,

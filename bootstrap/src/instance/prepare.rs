@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use nodeboot_api::{Cause, Firmware, Payload, Reason, Settings, Size, Sources, Vm};
+use nodeboot_api::{Cause, InitFormat, Payload, Reason, Settings, Size, Sources, Vm};
 use nodeboot_machine::{Format, GuestTools, Identity, Init, Provisioning, Seed};
 
 use super::{
     containers, init,
-    machine::{format_of, interfaces},
+    machine::{check_hardware, format_of, interfaces},
 };
 use crate::{
     cause::cause_of,
@@ -40,16 +40,7 @@ pub fn prepare(
 ) -> Result<Prepared, Cause> {
     // What is quick to find wrong comes before the long download.
     let payload = open_payload(host, &identity.namespace, &vm.sealed)?;
-    let platform = host.hypervisor.platform().map_err(cause_of)?;
-    platform.boots_uefi(vm.firmware == Firmware::Uefi).map_err(cause_of)?;
-    if let Some(model) =
-        vm.shape.cpu_model.as_ref().filter(|model| !platform.cpu_models.contains(model))
-    {
-        let message = format!(
-            "this host cannot run the cpuModel {model}\nhint: `virsh domcapabilities` lists those that are usable"
-        );
-        return Err(Cause::new(Reason::HostError, message));
-    }
+    check_hardware(host, identity, vm)?;
     let links = interfaces(identity, vm);
     host.hypervisor
         .check_links(&links)

@@ -95,6 +95,7 @@ fn stop(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
     if desired == DesiredState::Running && vm == Some(Drift::NeedsRestart) {
         // It is not stopped for a shape that it could not start in.
         driver.check_volumes(&wanted(state)?.shape.volumes)?;
+        driver.check_devices(&wanted(state)?.shape.devices)?;
     }
     let now = driver.now();
     let waited = now - *state.stopping_since.get_or_insert(now);

@@ -33,6 +33,8 @@ pub trait Domain {
     /// Whether it is off with its memory saved.
     fn is_saved(&self) -> Result<bool, Cause>;
     fn hardware(&self) -> Result<Hardware, Cause>;
+    /// Fails if other domains have too many of these PCI devices.
+    fn check_devices(&self, names: &[String]) -> Result<(), Cause>;
     /// Keeps the machine type that is on record.
     fn define(&mut self, built: &StoredVm) -> Result<(), Cause>;
     /// Also removes the networks that we made and nothing uses, but for `keep`.

@@ -7,7 +7,7 @@ use virt::{connect::Connect, domain::Domain, error::ErrorNumber, sys};
 
 use super::{Hypervisor, definitions, networks, own_networks};
 use crate::{
-    Error, Identity, Machine,
+    DomainOptions, Error, Identity, Machine,
     domain_xml::{self, METADATA_NAMESPACE},
     error::Explain,
 };
@@ -117,26 +117,12 @@ impl Hypervisor {
 
     /// Defines the domain, or changes it for its next start.
     pub fn define(&self, machine: &Machine) -> Result<(), Error> {
-        self.define_as(machine, None, None)
+        self.define_as(machine, &DomainOptions::default())
     }
 
-    /// With the machine type that it had, so that its guest sees the same hardware after QEMU has been
-    /// upgraded. One that QEMU has dropped gives way to the newest.
     #[doc(hidden)]
-    pub fn define_as(
-        &self,
-        machine: &Machine,
-        machine_type: Option<&str>,
-        cpu_model: Option<&str>,
-    ) -> Result<(), Error> {
-        let mut platform = self.platform()?.clone();
-        if let Some(kept) =
-            machine_type.filter(|kept| platform.machines.iter().any(|one| one == kept))
-        {
-            platform.machine = kept.into();
-        }
-        let nvram = Some(machine.folder.nvram()).filter(|path| path.exists());
-        let xml = domain_xml::render(machine, &platform, domain_xml::Extras { cpu_model, nvram })?;
+    pub fn define_as(&self, machine: &Machine, options: &DomainOptions) -> Result<(), Error> {
+        let xml = domain_xml::render(machine, self.platform()?, options)?;
         self.with(|connect| {
             find(connect, &machine.identity)?;
             let _kept = own_networks::provide(connect, machine)?;

@@ -6,6 +6,7 @@ mod definitions;
 mod domains;
 mod ffi;
 mod hardware;
+mod host_devices;
 mod migration;
 mod networks;
 mod overlays;

@@ -30,6 +30,9 @@ pub struct Platform {
     /// Set where emulation was not asked for.
     pub why_emulated: Option<&'static str>,
     pub uefi: bool,
+    pub secure_boot: bool,
+    /// It can emulate one.
+    pub tpm: bool,
     pub cpus: u32,
     /// In bytes.
     pub memory: u64,
@@ -121,10 +124,16 @@ impl Platform {
         );
         let domain = domain.explain(DOING)?;
         platform.uefi = domain.contains("<value>efi</value>");
-        let own_cpu = domain
-            .split_once("<mode name='host-model'")
-            .and_then(|(_, rest)| rest.split_once("</mode>"));
-        platform.cpu = own_cpu.unwrap_or_default().0.into();
+        let between = |start, end| {
+            domain
+                .split_once(start)
+                .and_then(|(_, rest)| rest.split_once(end))
+                .unwrap_or_default()
+                .0
+        };
+        platform.secure_boot = between("<enum name='secure'>", "</enum>").contains(">yes<");
+        platform.tpm = between("<tpm supported='yes'>", "</tpm>").contains(">emulator<");
+        platform.cpu = between("<mode name='host-model'", "</mode>").into();
         let usable = domain.split("<model usable='yes'").skip(1);
         platform.cpu_models =
             usable.filter_map(|rest| Some(rest.split(['>', '<']).nth(1)?.into())).collect();
@@ -176,6 +185,8 @@ impl Platform {
             virt_type,
             why_emulated,
             uefi: false,
+            secure_boot: false,
+            tpm: false,
             cpu: String::new(),
             cpu_models: Vec::new(),
             cpus: 0,

@@ -12,7 +12,7 @@ use nodeboot_machine::{ContainerRuntime, Hypervisor, Platform, VirtType};
 use services::LibvirtDaemons;
 
 use super::print;
-use crate::options::HostOptions;
+use crate::{context::device_groups, options::HostOptions, status_store::DeviceGroup};
 
 /// Room for a typical cloud image and the first writes of a few VMs.
 const ENOUGH_SPACE: Size = Size::gib(5);
@@ -50,6 +50,7 @@ pub fn run(data_dir: &Path, options: &HostOptions) -> anyhow::Result<()> {
             findings.push(("libvirt", Unfit(error.to_string(), remedy)));
         }
     }
+    findings.extend(devices(options, &hypervisor).map(|finding| ("device", finding)));
     findings.extend([
         ("qemu-img", qemu_img()),
         ("space", space(data_dir)),
@@ -101,6 +102,18 @@ fn network(hypervisor: &Hypervisor) -> Finding {
             "run `virsh net-define /usr/share/libvirt/networks/default.xml`, or name another in spec.networks".into(),
         ),
     }
+}
+
+fn devices(options: &HostOptions, hypervisor: &Hypervisor) -> impl Iterator<Item = Finding> {
+    let groups = device_groups(&options.devices, hypervisor).unwrap_or_default();
+    groups.into_iter().map(|DeviceGroup { name, addresses, fault, domains }| {
+        let addresses = Vec::from_iter(addresses.iter().map(ToString::to_string)).join(", ");
+        match (fault, domains.first()) {
+            (Some(fault), _) => Poor(format!("no VM can have {name}"), fault),
+            (None, Some(domain)) => Fine(format!("{name} ({addresses}) is given to {domain}")),
+            (None, None) => Fine(format!("{name} ({addresses}) is free")),
+        }
+    })
 }
 
 fn firmware(platform: &Platform) -> Finding {

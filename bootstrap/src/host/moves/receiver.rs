@@ -182,6 +182,8 @@ impl Receiver {
         let host = &self.host.context;
         host.volumes.publish(&host.store);
         let machine = instance::define(host, &self.identity, self.built()?)?;
+        // Only now, so that it goes with the domain if the move fails.
+        self.folder.install_tpm_state(&self.identity)?;
         Ok(MachinePaths {
             folder: machine.folder.0,
             volumes: machine.volumes.into_iter().map(|volume| volume.path).collect(),

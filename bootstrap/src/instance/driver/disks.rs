@@ -10,7 +10,10 @@ use nodeboot_machine::{Base, Log};
 use nodeboot_worker::{Disks, Record, StoredVm};
 
 use super::HostDriver;
-use crate::{cause::cause_of, instance::containers::format_volumes};
+use crate::{
+    cause::cause_of,
+    instance::{containers::format_volumes, define},
+};
 
 /// Of each log of a replaced VM. Libvirt's log daemon keeps no more by default.
 const KEPT_LOG: u64 = 8 << 20;
@@ -58,7 +61,7 @@ impl Disks for HostDriver {
         let base = Base { path: &prepared.files.image.entry.path(), format: prepared.format };
         let (defined, written) = std::thread::scope(|scope| {
             let defined = scope.spawn(|| {
-                host.hypervisor.define_as(&machine, None, built.vm.shape.cpu_model.as_deref())?;
+                define(host, &self.identity, &built)?;
                 // A network that is not started has no leases.
                 let leases = machine
                     .interfaces
@@ -74,7 +77,7 @@ impl Disks for HostDriver {
             });
             (defined.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), written)
         });
-        let stale_leases = written.and(defined).map_err(cause_of)?.unwrap_or_default();
+        let stale_leases = written.map_err(cause_of).and(defined)?.unwrap_or_default();
         Ok(StoredVm { stale_leases, ..built })
     }
 

@@ -20,6 +20,10 @@ impl Domain for HostDriver {
         self.host.hypervisor.hardware(&self.identity).map_err(cause_of)
     }
 
+    fn check_devices(&self, names: &[String]) -> Result<(), Cause> {
+        self.host.check_devices(&self.identity, names)
+    }
+
     fn define(&mut self, built: &StoredVm) -> Result<(), Cause> {
         define(&self.host, &self.identity, built).map(drop)
     }
@@ -29,6 +33,7 @@ impl Domain for HostDriver {
             Ok(()) | Err(Error::NameTaken(_)) => {}
             Err(error) => return Err(cause_of(error)),
         }
+        self.host.publish_devices();
         if let Err(error) = self.host.hypervisor.remove_unused_networks(keep) {
             tracing::warn!("{}: {error}", self.key());
         }
@@ -42,6 +47,10 @@ impl Domain for HostDriver {
                 Cause::new(Reason::Starting, format!("waiting for NodeNetwork {}", lease.network))
             };
             self.port(lease).unwrap_or_else(|| Err(waiting()))?;
+        }
+        // Its operator may have named other devices since, or the bus may have been renumbered.
+        if !built.vm.shape.devices.is_empty() {
+            self.define(built)?;
         }
         self.host.hypervisor.start(&self.describe(built)?).map_err(cause_of)
     }

@@ -14,7 +14,7 @@ use std::{
 
 pub use marker::Marker;
 use nodeboot_api::{Cause, Move, MoveMode, Reason, Sealed};
-use nodeboot_machine::{FolderFile, Identity, MachinePaths, MigrationSockets, Power};
+use nodeboot_machine::{FolderFile, Identity, MachinePaths, MigrationSockets, Power, tpm_state};
 use nodeboot_trust::{HostKey, SigningKey};
 use nodeboot_worker::{JobStatus, MoveState, Offer, Record};
 use serde::{Deserialize, Serialize};
@@ -131,9 +131,12 @@ impl SendTask {
             .iter()
             .enumerate()
             .map(|(index, path)| (MovedFile::Volume(index), path.clone()));
-        let files =
-            [logs_and_nvram(job)?, in_folder(job, vec![FolderFile::Root]), volumes.collect()]
-                .concat();
+        let files = [
+            logs_and_firmware_state(job)?,
+            in_folder(job, vec![FolderFile::Root]),
+            volumes.collect(),
+        ]
+        .concat();
         // virtlogd may write a guest's last lines after libvirt says that it is off.
         let times = || {
             files
@@ -165,7 +168,7 @@ impl SendTask {
                 "its host's daemon has --live-moves=false",
             ));
         }
-        control.send_files(&logs_and_nvram(job)?)?;
+        control.send_files(&logs_and_firmware_state(job)?)?;
         for (index, path) in self.volumes.iter().enumerate() {
             control.ask(&MoveRequest::Create {
                 file: MovedFile::Volume(index),
@@ -200,10 +203,12 @@ fn in_folder(job: &JobContext, files: Vec<FolderFile>) -> Vec<(MovedFile, PathBu
     files.into_iter().map(|file| (MovedFile::InFolder(file), folder.path_of(file))).collect()
 }
 
-fn logs_and_nvram(job: &JobContext) -> Result<Vec<(MovedFile, PathBuf)>, Cause> {
+fn logs_and_firmware_state(job: &JobContext) -> Result<Vec<(MovedFile, PathBuf)>, Cause> {
     let folder = job.dir().vm();
     let nvram = job.hypervisor.nvram(&job.identity, &folder).map_err(cause_of)?;
     let mut files = in_folder(job, folder.log_files());
     files.extend(nvram.map(|path| (MovedFile::InFolder(FolderFile::Nvram), path)));
+    let tpm = tpm_state(&job.identity);
+    files.extend(tpm.try_exists()?.then_some((MovedFile::InFolder(FolderFile::Tpm), tpm)));
     Ok(files)
 }
