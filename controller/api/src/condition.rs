@@ -39,6 +39,8 @@ pub enum ConditionType {
     Complete,
     /// False while an instance's last backup has failed, or its next is overdue.
     BackedUp,
+    /// The image that a NodeConfig's `bake` gives is on a host.
+    Baked,
 }
 
 /// Every reason that a condition can give. docs/operating.md has their remedies.
@@ -93,6 +95,11 @@ pub enum Reason {
     NameTaken,
     OrphanConflict,
     VolumeLost,
+
+    Baking,
+    BakeFailed,
+    BakedImageMissing,
+    BakedAgain,
 
     BackingUp,
     Restoring,

@@ -4,6 +4,7 @@
 
 mod application;
 mod backup;
+mod bake;
 mod checksum;
 mod condition;
 mod container;
@@ -42,6 +43,7 @@ mod validate;
 
 pub use application::*;
 pub use backup::*;
+pub use bake::{Bake, BakedImage};
 pub use checksum::{Algorithm, Checksum, ChecksumError, Digest};
 pub use condition::{Cause, Condition, ConditionType, Conditions, Reason};
 pub use container::*;

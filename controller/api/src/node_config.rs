@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Checksum, ChecksumError, Conditions, Digest, EnvName, Key, Kind, NodeInstance, PrewarmStatus,
-    Settings, Source, SourceError, is_default, shortened,
+    BakedImage, Checksum, ChecksumError, Conditions, Digest, EnvName, Key, Kind, NodeInstance,
+    PrewarmStatus, Settings, Source, SourceError, is_default, shortened,
 };
 
 /// The fields at a NodeConfig's top level.
@@ -252,6 +252,9 @@ pub struct NodeConfigStatus {
     /// The digests that URLs resolved to, for the current revision and the one before it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pins: Vec<Pin>,
+    /// What `spec.bake` has given, for its current inputs and the ones before.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bakes: Vec<BakedImage>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prewarm: Option<PrewarmStatus>,
     /// Where its services are reached, as their Exposures say.

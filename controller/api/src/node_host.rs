@@ -185,6 +185,9 @@ pub struct NodeHostStatus {
     /// By an orphan's domain, its addresses on NodeNetworks.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub orphan_leases: BTreeMap<String, Vec<LeasedAddress>>,
+    /// By an orphan's domain, the baked image that it was made of.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub orphan_images: BTreeMap<String, Digest>,
     /// The `releaseId` of each Held lease whose address no VM here has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub released_leases: Vec<String>,

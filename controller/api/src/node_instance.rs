@@ -294,6 +294,9 @@ pub struct NodeInstanceStatus {
     pub containers: Vec<ArtifactStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub init: Option<InitStatus>,
+    /// The image that has been made of a bake VM's disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baked: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next: Option<Box<NextStatus>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -60,10 +60,13 @@ pub struct Settings {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub init_from: Option<ValueFrom>,
     /// Script: the init file always runs under /bin/sh. Raw: it is the user-data, untouched, with no
-    /// variables and no report. Default: Auto, which goes by its first line.
+    /// variables and no report. Default: Auto, which goes by its first line. Bake is set by nodeboot.
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(deserialize_with = "InitFormat::deserialize_known")]
     pub init_format: InitFormat,
+    /// Changes the OS image once, in a throwaway VM. Every replica boots the result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bake: Option<Bake>,
     /// One interface for each entry. Default: libvirt's network `default`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 8))]
@@ -196,6 +199,7 @@ open_enum! {
         Auto = "Auto",
         Script = "Script",
         Raw = "Raw",
+        Bake = "Bake",
     }
 }
 

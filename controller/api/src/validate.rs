@@ -169,6 +169,7 @@ impl NodeConfig {
         }
         check_init_format(self, &mut problems);
         check_containers(self, &mut problems);
+        crate::bake::check(self, &mut problems);
         for (kind, Key { name, .. }) in self.references() {
             let message = format_args!("`{name}` is not the name of a {kind} in this namespace");
             problems.require(is_dns_subdomain(&name), "name", message);
