@@ -11,6 +11,7 @@ pub fn parse(bytes: &[u8], format: InitFormat) -> Result<Init, Cause> {
         InitFormat::Auto => Init::parse(bytes),
         InitFormat::Script => Init::script(bytes),
         InitFormat::Raw => Init::raw(bytes),
+        InitFormat::Bake => Init::bake(bytes),
         InitFormat::Other(name) => {
             let message = format!("this host does not know initFormat {name:?}\nhint: upgrade it");
             return Err(Cause::new(Reason::InitInvalid, message));
@@ -37,6 +38,9 @@ pub fn reports(init: &Init) -> bool {
 
 /// Refuses an `initFile` that a host would refuse, by making a seed of it as the host does.
 pub fn check_inline(config: &NodeConfig) -> Result<(), Cause> {
+    if let Some(bake) = config.bake_config(String::new()) {
+        check_inline(&bake).map_err(|cause| cause.about("spec.bake.script"))?;
+    }
     let (Some(inline), settings) = (&config.spec.init_file, config.settings()) else {
         return Ok(());
     };

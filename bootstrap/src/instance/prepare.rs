@@ -107,12 +107,14 @@ impl Prepared {
         ];
         let given =
             self.payload.variables.iter().map(|one| (one.name.as_str(), one.value.as_str()));
-        let hosts_keys = host.ssh_keys()?;
+        // Whatever a bake VM is given could end up in every replica.
+        let is_a_bake = vm.init_format == InitFormat::Bake;
+        let hosts_keys = if is_a_bake { Vec::new() } else { host.ssh_keys()? };
         let provisioning = Provisioning {
             identity,
             instance_id,
             init: self.init.as_ref(),
-            variables: built_in.into_iter().chain(given).collect(),
+            variables: built_in.into_iter().chain(given).filter(|_| !is_a_bake).collect(),
             interfaces: &interfaces(identity, vm),
             ssh_keys: hosts_keys
                 .iter()

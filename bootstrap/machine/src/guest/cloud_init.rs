@@ -38,6 +38,11 @@ pub(super) fn files(
         Some(Init(Form::Script(script))) => {
             installer(guest, Some(GuestFile::of_ours("init", 0o700, &script[..])), "run").into()
         }
+        Some(Init(Form::Bake(script))) => {
+            let generalize = GuestFile::of_ours("generalize", 0o700, include_str!("generalize.sh"));
+            installer(guest, [GuestFile::of_ours("init", 0o700, &script[..]), generalize], "bake")
+                .into()
+        }
         _ => installer(guest, None, "boot").into(),
     };
     let yaml =

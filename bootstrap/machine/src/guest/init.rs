@@ -27,6 +27,8 @@ pub struct Init(pub(super) Form);
 pub(super) enum Form {
     /// A program, which we run.
     Script(Vec<u8>),
+    /// One after which the disk becomes an image.
+    Bake(Vec<u8>),
     /// User-data, which cloud-init runs.
     CloudInit(Vec<u8>),
     Ignition(serde_json::Value),
@@ -75,6 +77,15 @@ impl Init {
     /// A script for /bin/sh, whatever it looks like.
     pub fn script(file: &[u8]) -> Result<Self, Error> {
         Ok(Self(under_sh(&as_saved_on_linux(file)?)))
+    }
+
+    /// A program with a `#!` line, after which the guest cleans its disk of its identity.
+    #[doc(hidden)]
+    pub fn bake(file: &[u8]) -> Result<Self, Error> {
+        match Self::parse(file)?.0 {
+            Form::Script(program) => Ok(Self(Form::Bake(program))),
+            _ => Err(Error::Init("of a bake must be a script".into())),
+        }
     }
 
     /// User-data that the guest gets byte for byte, and with nothing of ours to run.

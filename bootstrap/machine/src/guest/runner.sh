@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs this VM's init once, and tells the host how it went on every boot.
 #   run      run the init, unless it has been started before
+#   bake     the same, and then leave the disk fit to be an image
 #   begin    on each boot until cloud-init has ended, start to watch it; its result is the init's
 #   watch N  what `begin` leaves running. This boot's output starts N bytes into cloud-init's log
 #   boot     cloud-init's per-boot hook
@@ -76,8 +77,8 @@ is_shutting_down() {
     [ "$(systemctl is-system-running 2>/dev/null)" = stopping ]
 }
 
-run() {
-    report && return
+# Leaves the init's exit code in $code.
+run_init() {
     start
     mkfifo -m 600 "$state/output"
     tee -a "$state/log" <"$state/output" >"$(port nodeboot.log)" 2>/dev/null &
@@ -93,15 +94,31 @@ run() {
     code=$?
     # An init that a shutdown killed has not finished.
     if [ "$code" -gt 128 ] && is_shutting_down; then
-        return
+        exit 0
     fi
     # A process left in the background may hold the output open for ever.
     for _ in 1 2 3 4 5; do
         kill -0 "$copier" 2>/dev/null || break
         sleep 0.1
     done
+}
+
+run() {
+    report && return
+    run_init
     finish "$code"
     return "$code"
+}
+
+bake() {
+    report && return
+    /bin/sh "$state/generalize" before
+    run_init
+    output=$(last_output)
+    if [ "$code" = 0 ] && ! why=$(/bin/sh "$state/generalize" after 2>&1); then
+        code=1 output=$(echo "the disk cannot be cleaned: $why" | tail -c 4096 | base64 | tr -d '\n')
+    fi
+    say finished "$code" "$output"
 }
 
 # Of user-data that it cannot read, cloud-init only warns, and lists no error.
@@ -231,6 +248,7 @@ wrap_cloud_scripts() {
 
 case $1 in
 run) run ;;
+bake) bake ;;
 watch) watch "$2" ;;
 begin) begin ;;
 repeat)

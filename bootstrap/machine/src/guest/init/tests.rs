@@ -4,7 +4,9 @@ use super::*;
 
 fn read(file: &[u8]) -> String {
     match Init::parse(file) {
-        Ok(Init(Form::Script(bytes))) => format!("script {}", String::from_utf8_lossy(&bytes)),
+        Ok(Init(Form::Script(bytes) | Form::Bake(bytes))) => {
+            format!("script {}", String::from_utf8_lossy(&bytes))
+        }
         Ok(Init(Form::CloudInit(bytes))) => {
             format!("cloud-init {}", String::from_utf8_lossy(&bytes))
         }
