@@ -1,9 +1,10 @@
-//! Converts a VMDK, VDI, VHD or VHDX to qcow2.
+//! Converts a VMDK, VDI, VHD or VHDX, or a layer and its base, to one qcow2 file.
 
 use std::{path::Path, process::Command};
 
 use nodeboot_api::{Cause, Reason};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::{
     cache::ensure_room,
@@ -11,19 +12,26 @@ use crate::{
     options::Limit,
 };
 
+/// The driver and the backing file are named, so nothing is probed or followed.
+pub(crate) fn layer(driver: &str, path: &Path, backing: Option<Value>) -> Value {
+    json!({"driver": driver, "file": {"driver": "file", "filename": path.to_string_lossy()}, "backing": backing})
+}
+
 pub(crate) fn to_qcow2(driver: &str, from: &Path, to: &Path, limit: Limit) -> Result<(), Cause> {
+    flatten(&layer(driver, from, None), from, to, limit)
+}
+
+/// `from` is the file of `top`.
+pub(crate) fn flatten(top: &Value, from: &Path, to: &Path, limit: Limit) -> Result<(), Cause> {
     #[derive(Deserialize)]
     struct Measure {
         required: u64,
     }
-    // The driver is named and the backing file is null, so nothing is probed or followed.
-    let file = serde_json::json!({"driver": "file", "filename": from.to_string_lossy()});
-    let source =
-        format!("json:{}", serde_json::json!({"driver": driver, "file": file, "backing": null}));
+    let source = format!("json:{top}");
     let measured = qemu_img(&["measure", "--output=json", "-O", "qcow2", &source], from)?;
     let Measure { required } = serde_json::from_slice(&measured).map_err(refused)?;
     limit.admit(required)?;
-    ensure_room(from, required)?;
+    ensure_room(to, required)?;
     qemu_img(&["convert", "-O", "qcow2", &source, &to.to_string_lossy()], from).map(drop)
 }
 

@@ -3,6 +3,7 @@
 //! Every call blocks. Failures are [`Cause`]s, of which `OriginUnreachable` and `DiskFull` may
 //! pass by themselves.
 
+mod baked;
 mod cache;
 mod checksums;
 mod container;
@@ -23,6 +24,8 @@ mod signature;
 mod stream;
 mod truncation;
 
+#[doc(hidden)]
+pub use baked::{add_baked, pull_baked};
 pub use cache::{Cache, Collection, Entry, Listed, Removal, Verdict};
 pub use container::{Launch, ProcessSettings};
 #[allow(deprecated)]

@@ -78,6 +78,24 @@ pub fn try_pull(
     Ok(Pulled { entry, verified: request.is_verifiable(), downloaded })
 }
 
+/// Nothing if neither the cache nor a peer has the request's digest. Its source is never opened.
+pub(crate) fn without_origin(
+    cache: &Cache,
+    options: &FetchOptions,
+    request: &Request,
+    progress: Progress,
+    peers: Option<&dyn PeerSource>,
+) -> Result<Option<Pulled>, Cause> {
+    let origins = &Origins::new(options, request);
+    let pull = Pull { cache, options, request, member: None, progress, origins, peers };
+    let found = match request.known_digest().and_then(|digest| pull.open(digest)) {
+        Some(entry) => Some((entry, false)),
+        None => pull.fetch_from_peers(&Expected::of(request, origins)?)?,
+    };
+    found.iter().for_each(|(entry, _)| entry.touch());
+    Ok(found.map(|(entry, downloaded)| Pulled { entry, verified: true, downloaded }))
+}
+
 pub(crate) struct Pull<'a> {
     pub cache: &'a Cache,
     pub options: &'a FetchOptions,
