@@ -77,6 +77,7 @@ fn of_config(old: &NodeConfig, new: &NodeConfig) -> Vec<PlannedEvent> {
         newly(ConditionType::Serving).filter(|cause| cause.reason == Reason::ProbeFailed),
         newly(ConditionType::VolumeDeletionPending),
         newly(ConditionType::Spread),
+        newly(ConditionType::Baked).filter(|cause| cause.reason == Reason::BakedAgain),
         newly(ConditionType::BackedUp).filter(|cause| cause.reason != Reason::Ready),
     ];
     events.extend(

@@ -11,6 +11,8 @@ const KEPT: usize = 2;
 pub(crate) struct PinResolver {
     pub pin: Option<Pin>,
     needs_pin: bool,
+    /// No VM of the revision can be made yet, so nobody can resolve them.
+    awaits_bake: bool,
     /// The ordinal that is resolving them.
     resolver: Option<u32>,
 }
@@ -18,14 +20,14 @@ pub(crate) struct PinResolver {
 impl PinResolver {
     pub fn new(snapshot: &Snapshot, template: &Template, instances: &[&NodeInstance]) -> Self {
         let recorded = recorded(template).iter().find(|pin| pin.template == template.id).cloned();
-        let needs_pin = template.needs_pin();
+        let (needs_pin, awaits_bake) = (template.needs_pin(), template.awaits_bake());
         let has_revision = |instance: &&&NodeInstance| {
             let revision = template.revision(instance.spec.ordinal);
             let mut vms = instance.spec.vm.iter().chain(instance.spec.next.as_deref());
             !instance.is_leaving() && vms.any(|vm| vm.revision == revision)
         };
-        if recorded.is_some() || !needs_pin {
-            return Self { pin: recorded, needs_pin, resolver: None };
+        if recorded.is_some() || !needs_pin || awaits_bake {
+            return Self { pin: recorded, needs_pin, awaits_bake, resolver: None };
         }
         // One whose host is away would keep all the others waiting.
         let can_answer =
@@ -33,6 +35,7 @@ impl PinResolver {
         Self {
             pin: instances.iter().filter(has_revision).find_map(|i| learned_from(template, i)),
             needs_pin,
+            awaits_bake,
             resolver: instances
                 .iter()
                 .filter(has_revision)
@@ -42,12 +45,12 @@ impl PinResolver {
     }
 
     pub fn is_resolved(&self) -> bool {
-        !self.needs_pin || self.pin.is_some()
+        !self.awaits_bake && (!self.needs_pin || self.pin.is_some())
     }
 
     /// Whether a host that only pre-warms may resolve them, as no instance is doing so.
     pub fn is_open_to_a_host(&self) -> bool {
-        !self.is_resolved() && self.resolver.is_none()
+        !self.is_resolved() && !self.awaits_bake && self.resolver.is_none()
     }
 
     /// Takes the pin from the files that such a host has fetched.
@@ -59,7 +62,7 @@ impl PinResolver {
 
     /// Whether this ordinal may have the revision now. Without a pin, only the first to ask may.
     pub fn admits(&mut self, ordinal: u32) -> bool {
-        self.is_resolved() || *self.resolver.get_or_insert(ordinal) == ordinal
+        self.is_resolved() || !self.awaits_bake && *self.resolver.get_or_insert(ordinal) == ordinal
     }
 
     /// Lets another ordinal ask, after this one found no host.

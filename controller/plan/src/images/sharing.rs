@@ -55,13 +55,14 @@ impl<'a> Sharing<'a> {
         image: &Pinned,
         init_file: Option<&Pinned>,
     ) -> Option<Sources> {
+        let has_an_origin = image.baked_digest().is_none();
         let (snapshot, image) = (self.snapshot, image.known_digest()?);
         let key = &snapshot.settings.cluster.as_ref()?.key;
         let bearer = &snapshot.host(host)?.status.as_ref()?.peer.as_ref()?.key;
 
         let holders = self.holders(&image, namespace);
         let known = self.index().entry((image.clone(), Some(namespace.to_owned()))).or_default();
-        let others = if holders.is_empty() { &known.fetching } else { &holders };
+        let others = if holders.is_empty() && has_an_origin { &known.fetching } else { &holders };
         let reachable = others.iter().filter_map(|name| peer(snapshot, name, holders.is_empty()));
         let is_served = holders.contains(host) || others.contains(host);
         let mut peers: Vec<Peer> = reachable.take_while(|_| !is_served).collect();
@@ -132,7 +133,10 @@ fn index(snapshot: &Snapshot) -> Index<'_> {
     for (Key { namespace, .. }, instance) in &snapshot.objects.instances {
         let (spec, status) = (&instance.spec, instance.status.as_ref());
         let next = instance.fresh_status().and_then(|status| status.next.as_deref());
-        let has = status.and_then(|status| digest(&status.image));
+        // A VM's status outlives the cache's copy, and of a baked image there may be no other.
+        let is_baked = spec.vm.iter().any(|vm| vm.image.baked_digest().is_some());
+        let has = status.and_then(|status| digest(&status.image)).filter(|_| !is_baked);
+        note(&spec.host, Some(namespace), super::baked::just_baked(snapshot, instance), None);
         let is_first = spec.sources.is_none() && !instance.is_leaving();
         let fetches = match spec.next.as_deref() {
             Some(vm) => Some(vm).filter(|_| is_under_way(next)),

@@ -109,7 +109,8 @@ fn links_of(snapshot: &Snapshot, kind: Kind, key: &Key) -> Option<Vec<Subject>> 
             links.push(config(stem_of(&own.instance_key(0))));
             links.extend(peers.iter().map(|peer| config(key.sibling(&peer.node_config))));
             links.extend(exposures.map(|key| Subject::Object(Kind::Exposure, key)));
-            links.extend(owners.map(|key| Subject::Object(Kind::Application, key)));
+            let owners_kind = if own.is_a_bake() { Kind::NodeConfig } else { Kind::Application };
+            links.extend(owners.map(|key| Subject::Object(owners_kind, key)));
             links.extend(own.references().map(|(kind, key)| Subject::Object(kind, key)));
             links.extend(own.settings().node_networks().map(|(name, _)| network(name)));
             links.extend(groups::key(own).map(Subject::PlacementGroup));

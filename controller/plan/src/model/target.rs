@@ -95,8 +95,8 @@ impl Target {
                 one.spec.service().map(|(config, _)| (Kind::NodeConfig, config))
             }
             (Object::NodeConfig(one), Write::Create(_) | Write::Update(_) | Write::Delete(_)) => {
-                let application = one.owner_references().first();
-                application.map(|owner| (Kind::Application, key.sibling(&owner.name)))
+                let kind = if one.is_a_bake() { Kind::NodeConfig } else { Kind::Application };
+                one.owner_references().first().map(|owner| (kind, key.sibling(&owner.name)))
             }
             _ => None,
         };

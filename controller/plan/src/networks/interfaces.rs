@@ -25,7 +25,9 @@ pub(crate) fn refusal(snapshot: &Snapshot, config: &NodeConfig) -> Option<Cause>
                 ),
             });
         };
-        if network.spec.bridge.is_some() && settings.on_host_loss == OnHostLoss::Replace {
+        // Nobody calls a bake VM, so the next may have another address.
+        let is_unfenced = settings.on_host_loss == OnHostLoss::Replace && !config.is_a_bake();
+        if network.spec.bridge.is_some() && is_unfenced {
             let message =
                 "onHostLoss: Replace is unfenced, so it cannot go with a bridge's addresses";
             return Some(Cause::new(Reason::Invalid, message));

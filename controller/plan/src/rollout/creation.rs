@@ -2,7 +2,7 @@
 
 use nodeboot_api::{Cause, Key, Kind, NodeInstance, Reason, Vm};
 
-use super::{ConfigPlanner, instances};
+use super::{ConfigPlanner, baking, instances};
 use crate::{Write, model::target::Verb};
 
 impl<'a> ConfigPlanner<'_, 'a> {
@@ -54,12 +54,24 @@ impl<'a> ConfigPlanner<'_, 'a> {
         let ordinal = instance.spec.ordinal;
         // First, so that no room is reserved for a VM that has no address.
         self.template.interfaces(self.builder, ordinal)?;
+        if self.template.awaits_bake() {
+            return Err(Cause::new(Reason::Baking, "waiting for its image to be baked"));
+        }
         if !self.pins.admits(ordinal) {
             let why = "waiting for another replica to resolve the image's digest";
             return Err(Cause::new(Reason::Pending, why));
         }
         let bound = self.place(ordinal).and_then(|host| self.bind(instance, host));
-        bound.inspect_err(|_| self.pins.withdraw(ordinal))
+        bound.inspect_err(|_| self.pins.withdraw(ordinal)).map_err(|cause| {
+            let lacks_room = matches!(cause.reason, Reason::Unschedulable | Reason::QuotaExceeded);
+            match baking::bake_configs(self.builder.snapshot, self.template.config).next() {
+                Some(_) if lacks_room => Cause::new(
+                    Reason::Pending,
+                    format!("waiting for its bake VM to go, as {}", cause.message),
+                ),
+                _ => cause,
+            }
+        })
     }
 
     /// Chooses a host for a new VM, and reserves its resources.

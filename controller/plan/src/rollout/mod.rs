@@ -1,5 +1,6 @@
 //! Takes one NodeConfig a step towards what it declares.
 
+mod baking;
 mod creation;
 mod history;
 pub(crate) mod instances;
@@ -17,7 +18,7 @@ use self::status::Summary;
 use crate::{
     builder::PlanBuilder,
     exposures::generated,
-    images::{pins::PinResolver, prewarm::Prewarmer, sharing::Sharing},
+    images::{baked, pins::PinResolver, prewarm::Prewarmer, sharing::Sharing},
     liveness,
     model::{is_moving, is_owned_by},
     nodes, peers,
@@ -57,7 +58,9 @@ pub(crate) fn plan<'a>(
         return;
     }
 
-    history::plan(builder, config);
+    if !config.is_a_bake() {
+        history::plan(builder, config);
+    }
     let snapshot = builder.snapshot;
     let refusal = template::refusal(snapshot, config);
     let (mut staying, mut moving) = (Vec::new(), Vec::new());
@@ -94,6 +97,7 @@ pub(crate) fn plan<'a>(
         Ok(template) => template,
         Err(cause) => {
             staying.iter().for_each(|instance| peers::refresh(builder, config, instance));
+            baked::keep_holding(builder, config);
             summary.blocked = Some(cause);
             return status::report(builder, config, summary);
         }
@@ -118,6 +122,7 @@ pub(crate) fn plan<'a>(
     moving.iter().for_each(|instance| planner.finish_remaking(instance));
     planner.roll_out(&staying);
     planner.create(&staying);
+    planner.bake();
     planner.prewarm();
     planner.summary.imbalance = planner.scheduler.imbalance(&template, &planner.siblings);
     planner.summary.pins = planner.pins.history(&template);
@@ -154,7 +159,21 @@ fn remove_with<'a>(builder: &mut PlanBuilder<'a>, config: &NodeConfig, instance:
 fn delete<'a>(builder: &mut PlanBuilder<'a>, config: &NodeConfig, all: &[&'a NodeInstance]) {
     let owned: Vec<_> = all.iter().copied().filter(|i| is_owned_by(*i, config)).collect();
     owned.iter().for_each(|instance| remove_with(builder, config, instance));
-    let has_none = owned.is_empty() && !builder.has_pending_instances(&Key::of(config));
+    // Nobody waits for a lost host to destroy a throwaway VM.
+    for instance in owned.iter().filter(|one| config.is_a_bake() && one.spec.current_move.is_none())
+    {
+        let (snapshot, host) = (builder.snapshot, builder.snapshot.host(&instance.spec.host));
+        if !snapshot.is_superseded(instance)
+            && host.is_some_and(|host| liveness::is_lost(builder, host))
+        {
+            remaking::supersede(builder, instance);
+        }
+    }
+    let bakes = Vec::from_iter(baking::bake_configs(builder.snapshot, config));
+    bakes.iter().for_each(|bake| baking::delete(builder, bake));
+    let awaits_bakes = !bakes.is_empty() && !builder.snapshot.kubernetes.uninstalling;
+    let has_none =
+        owned.is_empty() && !awaits_bakes && !builder.has_pending_instances(&Key::of(config));
     if has_none && generated::generated_by(builder.snapshot, config).next().is_none() {
         return builder.remove_finalizer(config);
     }

@@ -103,13 +103,16 @@ impl<'a> ConfigPlanner<'_, 'a> {
             return Ok(format!("waiting for {name}"));
         };
         // Failing that, the source sends it.
-        let files = prewarm::report(to, &Key::of(self.template.config), &self.template.id);
+        let files = prewarm::files_on(to, self.template);
         let is_current = instance
             .spec
             .vm
             .iter()
             .any(|vm| vm.revision == self.template.revision(instance.spec.ordinal));
-        if is_current && !files.is_some_and(|files| files.ready || files.failure.is_some()) {
+        if is_current
+            && !self.template.awaits_bake()
+            && !files.is_some_and(|files| files.ready || files.failure.is_some())
+        {
             return Ok(format!("waiting for {name} to fetch its image"));
         }
         let why_cold = (has_devices(instance).then(|| HAS_A_DEVICE.to_owned()))

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use nodeboot_api::{ConditionType, Key, NodeInstance, OnHostLoss, State, Tombstone};
 
 use super::{ConfigPlanner, instances};
-use crate::{Write, liveness, nodes, scheduling::groups};
+use crate::{Write, builder::PlanBuilder, liveness, nodes, scheduling::groups};
 
 impl<'a> ConfigPlanner<'_, 'a> {
     /// Gives the host that an instance on a drained one is to move to, with its resources reserved.
@@ -74,21 +74,28 @@ impl<'a> ConfigPlanner<'_, 'a> {
         }
         let Some(host) = snapshot.host(&instance.spec.host) else { return };
         // The NodeConfig may have lost its volumes and addresses since the host last saw it.
-        let is_unique = instance.spec.vm.iter().any(|vm| {
-            !vm.shape.volumes.is_empty() || vm.interfaces.iter().any(|one| one.address.is_some())
-        });
+        let is_unique = !self.template.config.is_a_bake()
+            && instance.spec.vm.iter().any(|vm| {
+                !vm.shape.volumes.is_empty()
+                    || vm.interfaces.iter().any(|one| one.address.is_some())
+            });
         let is_wanted = instance.spec.ordinal < settings.replicas.0;
         if !is_unique
             && instance.spec.current_move.is_none()
             && liveness::is_lost(self.builder, host)
             && !snapshot.is_superseded(instance)
             && (!is_wanted
-                || self.scheduler.has_quota_to_recreate(self.template, instance.spec.ordinal)
+                || !self.template.awaits_bake()
+                    && self.scheduler.has_quota_to_recreate(self.template, instance.spec.ordinal)
                     && self.place(instance.spec.ordinal).is_ok())
         {
-            let (site, uid) = (instance.spec.site.clone(), instance.uid().unwrap_or_default());
-            let tombstone = Tombstone { site, instance: Key::of(instance), uid };
-            self.builder.host_spec(&instance.spec.host).tombstones.push(tombstone);
+            supersede(self.builder, instance);
         }
     }
+}
+
+pub(super) fn supersede(builder: &mut PlanBuilder, instance: &NodeInstance) {
+    let (site, uid) = (instance.spec.site.clone(), instance.uid().unwrap_or_default());
+    let tombstone = Tombstone { site, instance: Key::of(instance), uid };
+    builder.host_spec(&instance.spec.host).tombstones.push(tombstone);
 }

@@ -5,7 +5,7 @@ use nodeboot_api::{
     NodeInstanceSpec, Phase, Pin, PrewarmStatus, Reason,
 };
 
-use super::{instances, update};
+use super::{baking::BakeSummary, instances, update};
 use crate::{
     Snapshot, Write, backups,
     builder::PlanBuilder,
@@ -36,6 +36,8 @@ pub(crate) struct Summary<'a> {
     /// Why a missing instance is not created yet.
     pub awaited_lease: Option<Cause>,
     pub pins: Vec<Pin>,
+    /// Absent if it has no `bake`, or cannot be planned.
+    pub bake: Option<BakeSummary>,
     /// What keeps the declaration from being acted on.
     pub blocked: Option<Cause>,
     /// Why an instance cannot leave its drained host.
@@ -71,12 +73,27 @@ impl<'a> Summary<'a> {
             awaiting_pin: Vec::new(),
             awaited_lease: None,
             pins,
+            bake: None,
             blocked: None,
         }
     }
 
     /// The gravest thing between the NodeConfig and Ready, and whether it may pass by itself.
     fn obstacle(&self, wanted: u32) -> Option<(Cause, bool)> {
+        let other = self.obstacle_but_for_baking(wanted);
+        let Some(BakeSummary { condition: Some((false, cause)), is_progressing, .. }) = &self.bake
+        else {
+            return other;
+        };
+        match &other {
+            // Its replicas all run, and need no image.
+            None if wanted > 0 => None,
+            Some((_, false)) => other,
+            _ => Some((cause.clone(), *is_progressing)),
+        }
+    }
+
+    fn obstacle_but_for_baking(&self, wanted: u32) -> Option<(Cause, bool)> {
         let draining = self.all.iter().find_map(|one| nodes::drain_obstacle(self.snapshot, one));
         if let Some(cause) = draining {
             return Some((cause, true));
@@ -236,6 +253,10 @@ pub(crate) fn report(builder: &mut PlanBuilder, config: &NodeConfig, summary: Su
             conditions.set(ConditionType::Moving, true, cause, now);
         }
     }
+    let recorded = || config.status.iter().flat_map(|status| status.bakes.clone()).collect();
+    let bakes = summary.bake.as_ref().map_or_else(recorded, |bake| bake.images.clone());
+    let (is_baked, cause) = summary.bake.and_then(|bake| bake.condition).unzip();
+    warn(&mut conditions, ConditionType::Baked, is_baked == Some(true), cause, now);
     conditions.observe(config.metadata.generation);
     let status = NodeConfigStatus {
         observed_generation: config.metadata.generation,
@@ -244,6 +265,7 @@ pub(crate) fn report(builder: &mut PlanBuilder, config: &NodeConfig, summary: Su
         updated_replicas: summary.updated,
         selector: format!("{CONFIG_LABEL}={}", instances::labels(config)[CONFIG_LABEL]),
         pins: summary.pins,
+        bakes,
         prewarm: summary.prewarm,
         services: generated::addresses(builder.snapshot, config),
         conditions,

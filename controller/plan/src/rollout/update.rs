@@ -12,7 +12,7 @@ use super::{ConfigPlanner, instances, moves::moves_of};
 use crate::{
     Snapshot, Write,
     builder::PlanBuilder,
-    images::prewarm,
+    images::{baked, prewarm},
     liveness,
     model::target::Verb,
     nodes, peers,
@@ -187,7 +187,15 @@ impl<'a> ConfigPlanner<'_, 'a> {
         let previous = [Some(current), next];
         let wanted =
             self.template.vm(self.builder, spec.ordinal, host_key, pin, same, &previous)?;
-        if previous.iter().flatten().all(|vm| vm.revision != wanted.revision) {
+        // A baked image has no origin to fall back on, so other hosts are named.
+        let is_stuck = misses_baked_image(instance);
+        if is_stuck {
+            self.builder.plan_again();
+        }
+        let is_new = |vm: &&Vm| {
+            vm.revision != wanted.revision || vm.image.baked_digest() != wanted.image.baked_digest()
+        };
+        if is_stuck || previous.iter().flatten().all(is_new) {
             self.name_sources(changed, &spec.host, &wanted);
         }
         changed.spec.next = None;
@@ -279,6 +287,11 @@ fn has_failed_a_probe(instance: &NodeInstance) -> bool {
 
 fn is_degraded(snapshot: &Snapshot, instance: &NodeInstance) -> bool {
     nodes::is_degraded(snapshot, instance) || has_failed_a_probe(instance)
+}
+
+fn misses_baked_image(instance: &NodeInstance) -> bool {
+    let next = instance.fresh_status().and_then(|status| status.next.as_deref());
+    instance.cause().reason == Reason::BakedImageMissing || next.is_some_and(baked::is_missing)
 }
 
 fn is_fetched(instance: &NodeInstance, wanted: &Vm) -> bool {

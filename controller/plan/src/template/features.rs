@@ -23,7 +23,11 @@ impl Features {
                 Feature::SecretInit,
                 "initFrom a Secret",
             ),
-            (settings.init_format != InitFormat::Auto, Feature::InitFormat, "initFormat"),
+            (
+                settings.init_format != InitFormat::Auto && !config.is_a_bake(),
+                Feature::InitFormat,
+                "initFormat",
+            ),
             (has_member, Feature::ArchiveMember, "an archive's member"),
             (has_probe, Feature::Probes, "probes"),
             (settings.node_networks().next().is_some(), Feature::NodeNetworks, "NodeNetworks"),

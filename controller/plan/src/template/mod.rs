@@ -8,10 +8,10 @@ mod size;
 use std::collections::BTreeMap;
 
 use nodeboot_api::{
-    Artifact, Attachment, BackupTarget, Cause, Container, Digest, ExposureSpec, Interface, Key,
-    NodeConfig, NodeInstance, OnForeignData, OnSecretChange, PRIVILEGED_LABEL, Payload, Pin,
-    Pinned, REPLACE_ANNOTATION, Reason, Sealed, Settings, Shape, Size, Vm, VmContainer, VmStatus,
-    VolumeId,
+    Artifact, Attachment, BackupTarget, BakedImage, Cause, ConditionType, Container, Digest,
+    ExposureSpec, Interface, Key, NodeConfig, NodeInstance, OnForeignData, OnSecretChange,
+    PRIVILEGED_LABEL, Payload, Pin, Pinned, REPLACE_ANNOTATION, Reason, Sealed, Settings, Shape,
+    Size, Vm, VmContainer, VmStatus, VolumeId,
 };
 use serde::Serialize;
 
@@ -30,6 +30,8 @@ pub(crate) struct Template<'a> {
     pub config: &'a NodeConfig,
     /// The revision, leaving out each instance's own networks.
     pub id: String,
+    /// What is on record of its `bake`, if it has one.
+    pub bake: Option<BakedImage>,
     pub features: Features,
     pub adoptions: BTreeMap<Key, Adoption>,
     resolved: references::Resolved,
@@ -105,6 +107,7 @@ impl<'a> Template<'a> {
         let mut template = Self {
             config,
             id: revision::of_template(config),
+            bake: recorded_bake(config),
             features: Features::needed_by(config),
             resolved: references::resolve(snapshot, config)?,
             adoptions: adoption::adoptions(snapshot, config)?,
@@ -143,11 +146,27 @@ impl<'a> Template<'a> {
         self.interfaces(builder, ordinal).err().filter(|cause| cause.reason == Reason::Pending)
     }
 
+    pub fn baked_image(&self) -> Option<Pinned> {
+        Some(Pinned::baked(&Key::of(self.config), self.bake.as_ref()?.digest.as_ref()?))
+    }
+
+    pub fn awaits_bake(&self) -> bool {
+        self.bake.as_ref().is_some_and(|bake| bake.digest.is_none())
+    }
+
+    /// Names its files to a host that pre-warms them. An image that is baked again is another file.
+    pub fn files_id(&self) -> String {
+        let baked = self.bake.as_ref().and_then(|bake| bake.digest.as_ref());
+        baked.map_or_else(|| self.id.clone(), |digest| format!("{}+{digest}", self.id))
+    }
+
     /// Whether any file is named by less than its digest.
     pub fn needs_pin(&self) -> bool {
         let containers = self.config.settings().containers.iter().map(Container::artifact);
         self.config
             .artifacts()
+            // Only the bake VM boots the OS image.
+            .skip(self.bake.is_some().into())
             .cloned()
             .chain(containers)
             .any(|artifact| artifact.given_digest().is_none())
@@ -223,6 +242,7 @@ impl<'a> Template<'a> {
             instance.built().filter(|built| built.incarnation == instance.spec.incarnation);
         if vm.revision != self.revision(instance.spec.ordinal)
             || replacement_requested(instance)
+            || self.config.is_a_bake() && is_worth_baking_again(instance)
             || current.is_some_and(|built| self.replaces_for(&built.values))
         {
             return Required::Replace;
@@ -264,7 +284,7 @@ impl<'a> Template<'a> {
         let (fields, init_pin) = (&self.config.spec, pin.and_then(|pin| pin.init_file.as_ref()));
         let image = fields.os_image.as_ref().map(|from| pinned(from, pin.map(|pin| &pin.image)));
         (
-            image.unwrap_or_default(),
+            self.baked_image().or(image).unwrap_or_default(),
             fields.external_init_file.as_ref().map(|from| pinned(from, init_pin)),
         )
     }
@@ -292,7 +312,8 @@ impl<'a> Template<'a> {
     ) -> Result<Vm, Cause> {
         let (settings, revision) = (self.config.settings(), self.revision(ordinal));
         let interfaces = self.interfaces(builder, ordinal)?;
-        let join = match same.filter(|vm| vm.revision == revision) {
+        let same = same.filter(|vm| vm.revision == revision);
+        let join = match same {
             Some(vm) => vm.join.clone(),
             None => join::begin(builder, self.config, ordinal),
         };
@@ -324,8 +345,12 @@ impl<'a> Template<'a> {
             ))
         };
         let fields = &self.config.spec;
-        let image = file(fields.os_image.as_ref(), Some(image), pin.map(|pin| &pin.image))
-            .unwrap_or_default();
+        let image = match &self.bake {
+            None => file(fields.os_image.as_ref(), Some(image), pin.map(|pin| &pin.image)),
+            // While it is baked again, a VM of this revision keeps the one that it has.
+            Some(_) => self.baked_image().or(same.map(|vm| vm.image.clone())),
+        };
+        let image = image.ok_or_else(|| Cause::new(Reason::Baking, "waiting for its image"))?;
         let init_pin = pin.and_then(|pin| pin.init_file.as_ref());
         let init_file = file(fields.external_init_file.as_ref(), init_file.as_ref(), init_pin);
         let has_keys = known().any(|vm| vm.ssh_authorized_keys == *elided_keys);
@@ -386,6 +411,23 @@ impl<'a> Template<'a> {
         let digests = ("", self.resolved.credentials.as_str());
         needed.then(|| seal(builder, host_key, digests, earlier.into_iter(), payload)).transpose()
     }
+}
+
+fn recorded_bake(config: &NodeConfig) -> Option<BakedImage> {
+    let mut new = BakedImage::default();
+    new.inputs = revision::of_bake(config)?;
+    let mut recorded = config.status.iter().flat_map(|status| &status.bakes);
+    Some(recorded.find(|one| one.inputs == new.inputs).cloned().unwrap_or(new))
+}
+
+/// It went down before its script ended, as in a power cut. A script that reboots would do so each time.
+fn is_worth_baking_again(instance: &NodeInstance) -> bool {
+    const MOST_TRIES: u32 = 3;
+    let (incarnation, status) = (instance.spec.incarnation, instance.status.as_ref());
+    let ready = status.and_then(|status| status.conditions.cause(ConditionType::Ready));
+    incarnation < MOST_TRIES
+        && instance.built().is_some_and(|built| built.incarnation == incarnation)
+        && ready.is_some_and(|cause| cause.reason == Reason::InitInterrupted)
 }
 
 /// Under a quota on storage an image does not decide the disk's size, or it would get around the quota.

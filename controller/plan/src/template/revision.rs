@@ -36,6 +36,12 @@ pub(crate) fn shared_inputs(config: &NodeConfig) -> [(&'static str, String); 7] 
     ]
 }
 
+/// Only these decide a baked image, so that a new init or variable bakes nothing.
+pub(crate) fn of_bake(config: &NodeConfig) -> Option<String> {
+    let (image, bake) = config.spec.os_image.as_ref().zip(config.settings().bake.as_ref())?;
+    Some(versioned(digest_of([artifact(image), bake.program()])))
+}
+
 /// The revision, leaving out each instance's own networks.
 pub(crate) fn of_template(config: &NodeConfig) -> String {
     let [image, init, variables, firmware, later @ ..] = shared_inputs(config).map(|(_, one)| one);
