@@ -17,7 +17,7 @@ use std::{
 };
 
 use nodeboot_api::{Cause, Reason};
-use nodeboot_images::Cache;
+use nodeboot_images::{Cache, Requester};
 use nodeboot_machine::Hypervisor;
 use tokio::sync::Notify;
 
@@ -100,6 +100,17 @@ impl HostContext {
 
     pub fn authority(&self, site: &str) -> Authority {
         if site == self.identity.site { Authority::Standalone } else { Authority::Cluster }
+    }
+
+    /// With whose rights a namespace's files are fetched and cached.
+    pub fn requester(&self, authority: Authority, namespace: &str) -> Requester {
+        match authority {
+            Authority::Standalone => Requester::Operator,
+            Authority::Cluster => Requester::Tenant {
+                namespace: namespace.into(),
+                file_roots: self.settings.file_roots.clone(),
+            },
+        }
     }
 
     /// The address to listen on, for Exposures and for other hosts.

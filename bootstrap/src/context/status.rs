@@ -82,6 +82,7 @@ impl HostContext {
             if sees(&identity.site) {
                 status.orphans.extend(report.orphan.clone());
                 status.orphan_owners.extend(report.orphan_owner());
+                status.orphan_images.extend(report.orphan_image());
                 status.orphan_leases.extend(report.orphan_leases());
             }
         }

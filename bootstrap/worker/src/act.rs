@@ -9,7 +9,7 @@ use crate::{
     Driver, ProbeTargets, StoredVm,
     decide::{Inputs, Step},
     persist::{commit, save},
-    record::{DesiredState, Drift, MoveState},
+    record::{BakeOutcome, DesiredState, Drift, MoveState},
     state::{GuestState, State},
 };
 
@@ -38,6 +38,10 @@ pub fn act(step: Step, state: &mut State, driver: &mut impl Driver) -> Result<()
         Step::Stop => stop(state, driver),
         Step::Reshape => reshape(state, driver),
         Step::Remove => remove(state, driver),
+        Step::Capture => {
+            let bake = Some(BakeOutcome::Image(driver.capture(built(state)?)?));
+            commit(state, driver, StoredVm { bake, ..built(state)?.clone() })
+        }
         Step::SwapVolumes => {
             // Or a restart could take some volumes for restored, and the rest for not.
             save(state, driver)?;
@@ -105,6 +109,8 @@ fn stop(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
         && built(state).is_ok_and(|built| {
             built.awaits_init() && !state.guest.started && built.vm.shape.volumes.is_empty()
         });
+    // Its disk is either clean and read-only, or of no use.
+    let is_a_bake = built(state).is_ok_and(StoredVm::is_a_bake);
     if let Some(built) = &mut state.record.built {
         built.meant_to_run = false;
     }
@@ -112,7 +118,7 @@ fn stop(state: &mut State, driver: &mut impl Driver) -> Result<(), Cause> {
     let _ = save(state, driver);
     let is_stale =
         matches!(state.record.move_state(), Some(MoveState::Sent { .. } | MoveState::Dropping));
-    if waited >= timeout || is_disposable || is_stale || !state.is_on() {
+    if waited >= timeout || is_disposable || is_a_bake || is_stale || !state.is_on() {
         return driver.cut_power();
     }
     driver.press_power_button()?;

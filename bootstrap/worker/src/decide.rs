@@ -5,7 +5,7 @@
 //!  nothing ─────────> off ───────────> up
 //!     ^              │ ^ │ <───────────┘ Stop, or it goes down by itself
 //!     └──────────────┘ └─┘
-//!          Remove      Reshape, Define
+//!          Remove      Reshape, Define, Capture
 //! ```
 //!
 //! Each step can be cut short and taken again, and none relies on remembering the one before.
@@ -30,6 +30,8 @@ pub struct Inputs {
     pub may_start: bool,
     /// Restored volumes are to take the place of its own.
     pub must_swap: bool,
+    /// Its bake script has succeeded, and its disk is not an image yet.
+    pub must_capture: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,10 +45,21 @@ pub enum Step {
     Reshape,
     Remove,
     SwapVolumes,
+    Capture,
 }
 
 pub fn next_step(inputs: Inputs) -> Option<Step> {
-    let Inputs { desired, vm, power, is_saved, has_files, prepared, may_start, must_swap } = inputs;
+    let Inputs {
+        desired,
+        vm,
+        power,
+        is_saved,
+        has_files,
+        prepared,
+        may_start,
+        must_swap,
+        must_capture,
+    } = inputs;
     let is_up = power.is_some_and(|power| power != Power::Off);
     let once_off = |step| Some(if is_up { Step::Stop } else { step });
     match (desired, vm) {
@@ -60,6 +73,7 @@ pub fn next_step(inputs: Inputs) -> Option<Step> {
         (_, None) if !has_files && power.is_none() => None,
         (_, None) | (DesiredState::Absent, _) => once_off(Step::Remove),
         (_, Some(Drift::NeedsReplacement)) if prepared => once_off(Step::Remove),
+        (DesiredState::Stopped, _) if must_capture => once_off(Step::Capture),
         (_, Some(Drift::NeedsRestart)) => once_off(Step::Reshape),
         (DesiredState::Stopped, _) => is_up.then_some(Step::Stop),
         (DesiredState::Running, _) => match power {
@@ -121,6 +135,7 @@ mod tests {
                 prepared: self.fetched == self.wanted.0,
                 may_start: true,
                 must_swap: false,
+                must_capture: false,
             }
         }
 
@@ -154,7 +169,7 @@ mod tests {
                 Step::Restore | Step::Resume => vec![|m| m.set_power(Power::On)],
                 Step::Stop => vec![|m| m.set_power(Power::Off)],
                 Step::Reshape => vec![define, record],
-                Step::SwapVolumes => vec![],
+                Step::SwapVolumes | Step::Capture => vec![],
                 Step::Remove => vec![|m| m.domain = None, Self::wipe_disk, |m| m.record = None],
             }
         }

@@ -61,6 +61,8 @@ pub trait Disks {
         volumes: Vec<Attachment>,
     ) -> Result<StoredVm, Cause>;
     fn grow_root(&mut self, size: Size) -> Result<(), Cause>;
+    /// Makes an image of the disk of a VM that is off, and has the cache keep it.
+    fn capture(&mut self, built: &StoredVm) -> Result<Digest, Cause>;
     /// Copies the logs of a VM that is being replaced.
     fn keep_logs(&mut self, built: &StoredVm) -> Result<(), Cause>;
     fn remove_files(&mut self) -> Result<(), Cause>;
@@ -196,6 +198,8 @@ pub struct Report {
     /// What its VM takes of the host.
     pub resources: Resources,
     pub root_disk: Size,
+    /// Its VM's image, if that is a baked one.
+    pub baked_image: Option<Digest>,
     /// Its VM is up, or may be started at any moment.
     pub is_live: bool,
     /// The volumes that its VM has, or is about to be given.
@@ -214,6 +218,11 @@ impl Report {
     /// Its entry in a NodeHost's `orphanOwners`.
     pub fn orphan_owner(&self) -> Option<(String, String)> {
         Some((self.orphan.as_ref()?.domain.clone(), self.owner.clone()?))
+    }
+
+    /// Its entry in a NodeHost's `orphanImages`.
+    pub fn orphan_image(&self) -> Option<(String, Digest)> {
+        Some((self.orphan.as_ref()?.domain.clone(), self.baked_image.clone()?))
     }
 
     /// Its entry in a NodeHost's `orphanLeases`.

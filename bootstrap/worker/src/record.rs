@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use nodeboot_api::{
-    ArtifactStatus, BackupInfo, BackupRef, Digest, InitStatus, NextStatus, NodeInstance,
-    OperationAction, OperationReport, State, Vm,
+    ArtifactStatus, BackupInfo, BackupRef, Cause, Digest, InitFormat, InitStatus, NextStatus,
+    NodeInstance, OperationAction, OperationReport, State, Vm,
 };
 use nodeboot_machine::{Format, Hardware, Identity};
 use serde::{Deserialize, Serialize};
@@ -128,6 +128,16 @@ pub struct StoredVm {
     /// Absent until its domain has been read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hardware: Option<Hardware>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bake: Option<BakeOutcome>,
+}
+
+/// How a bake has ended, beyond its script's result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum BakeOutcome {
+    TimedOut(Cause),
+    /// It is in the cache.
+    Image(Digest),
 }
 
 impl StoredVm {
@@ -152,11 +162,25 @@ impl StoredVm {
             autostart: false,
             is_reshaping: false,
             hardware: None,
+            bake: None,
         }
     }
 
     pub(crate) fn awaits_init(&self) -> bool {
-        self.has_init && self.result.is_none()
+        self.has_init && self.result.is_none() && self.bake.is_none()
+    }
+
+    pub(crate) fn is_a_bake(&self) -> bool {
+        self.vm.init_format == InitFormat::Bake
+    }
+
+    /// It is never started again, whatever the result.
+    pub(crate) fn has_ended_baking(&self) -> bool {
+        self.is_a_bake() && !self.awaits_init()
+    }
+
+    pub(crate) fn baked(&self) -> Option<&Digest> {
+        if let Some(BakeOutcome::Image(digest)) = &self.bake { Some(digest) } else { None }
     }
 
     /// It has exited 0, or there is none.
@@ -170,6 +194,7 @@ impl StoredVm {
             .chain(&self.init_file)
             .chain(&self.containers)
             .filter_map(|file| file.digest.clone())
+            .chain(self.baked().cloned())
     }
 }
 

@@ -11,7 +11,7 @@ use nodeboot_api::{Attachment, Cause, Phase, Reason};
 use nodeboot_machine::{Identity, Power};
 
 use crate::{
-    Download, Job, JobStatus, Record,
+    Download, Job, JobStatus, Record, StoredVm,
     decide::{Inputs, Step},
     record::{DesiredState, Drift, Stage},
 };
@@ -140,11 +140,19 @@ impl State {
     }
 
     pub fn desired(&self) -> DesiredState {
+        let built = self.record.built.as_ref();
         match self.record.desired() {
             _ if self.purging => DesiredState::Absent,
             _ if self.unrecorded && self.record.superseded.is_some() => DesiredState::Superseded,
             _ if self.unrecorded => DesiredState::Orphaned,
             DesiredState::Running if self.is_in_maintenance => DesiredState::Stopped,
+            DesiredState::Running if built.is_some_and(StoredVm::has_ended_baking) => {
+                DesiredState::Stopped
+            }
+            // Another host has taken the bake over, and nobody wants this one's disk.
+            DesiredState::Superseded if built.is_some_and(StoredVm::is_a_bake) => {
+                DesiredState::Absent
+            }
             desired => desired,
         }
     }
@@ -169,6 +177,9 @@ impl State {
             prepared: download.as_ref().is_some_and(|download| download.status.ready)
                 && !is_filling,
             must_swap: self.record.stage() == Some(Stage::Swapping),
+            must_capture: built.is_some_and(|built| {
+                built.is_a_bake() && built.init_is_done() && built.bake.is_none()
+            }),
             may_start: self.start_at.is_none_or(|due| due <= now)
                 && !was_stopped_to_go
                 && self.observed.disconnected.is_none(),

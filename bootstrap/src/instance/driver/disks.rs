@@ -5,9 +5,10 @@ use std::{
     os::unix::fs::DirBuilderExt,
 };
 
-use nodeboot_api::{Attachment, Cause, NodeInstance, Reason, Shape, Size, Vm};
-use nodeboot_machine::{Base, Log};
-use nodeboot_worker::{Disks, Record, StoredVm};
+use nodeboot_api::{Attachment, Cause, Digest, NodeInstance, Reason, Shape, Size, Vm};
+use nodeboot_images::add_baked;
+use nodeboot_machine::{Base, FolderFile, Format, Log};
+use nodeboot_worker::{Disks, Fetcher, Record, StoredVm};
 
 use super::HostDriver;
 use crate::{
@@ -83,6 +84,30 @@ impl Disks for HostDriver {
 
     fn grow_root(&mut self, size: Size) -> Result<(), Cause> {
         self.dir.vm().grow_root(size.0).map_err(cause_of)
+    }
+
+    fn capture(&mut self, built: &StoredVm) -> Result<Digest, Cause> {
+        let (host, folder) = (&*self.host, self.dir.vm());
+        let requester =
+            host.requester(host.authority(&self.identity.site), &self.identity.namespace);
+        let [top, base] = [FolderFile::Root, FolderFile::Base(built.base_format)]
+            .map(|file| folder.path_of(file));
+        let format = match built.base_format {
+            Format::Raw => nodeboot_images::Format::Raw,
+            Format::Qcow2 => nodeboot_images::Format::Qcow2,
+        };
+        let added = add_baked(
+            &host.images.cache,
+            &host.settings.options.fetch,
+            &top,
+            (&base, format),
+            &requester,
+        );
+        host.images.cache_grew.notify_one();
+        let entry = added.map_err(|cause| cause.about("its disk cannot be made an image"))?;
+        // While the entry is open, so that no collection comes in between.
+        self.hold(built.image.digest.iter().chain([&entry.digest]).cloned().collect())?;
+        Ok(entry.digest)
     }
 
     fn keep_logs(&mut self, built: &StoredVm) -> Result<(), Cause> {

@@ -8,7 +8,7 @@ use nodeboot_machine::Log;
 use super::containers;
 use crate::{
     Driver, ProbeTargets,
-    record::DesiredState,
+    record::{BakeOutcome, DesiredState},
     state::{GuestState, State},
 };
 
@@ -24,6 +24,11 @@ pub fn observe(state: &mut State, driver: &mut impl Driver, is_up: bool) {
     if let Some(result) = report.result.as_ref().filter(|_| built.awaits_init()) {
         let log_tail = driver.mask(built, &result.output);
         built.result = Some(InitStatus { exit_code: result.exit_code, log_tail });
+    }
+    // Booted again, a guest that had just cleaned its disk would run the script a second time.
+    let went_down = built.meant_to_run && !is_up && !state.observed.is_saved;
+    if built.is_a_bake() && built.awaits_init() && went_down {
+        built.result = Some(InitStatus::default());
     }
     check_init_timeout(state, driver);
     let Some(built) = state.record.built.as_ref().filter(|_| is_up) else {
@@ -105,6 +110,9 @@ fn check_init_timeout(state: &mut State, driver: &mut impl Driver) {
         return;
     }
     let (what, log, hint) = match state.guest.started {
+        true if built.is_a_bake() => {
+            ("its script has not finished", Log::Init, "raise spec.bake.timeout if it needs longer")
+        }
         true => {
             ("its init has not finished", Log::Init, "raise spec.initTimeout if it needs longer")
         }
@@ -116,5 +124,7 @@ fn check_init_timeout(state: &mut State, driver: &mut impl Driver) {
     };
     let message =
         format!("{what} within {timeout}; {}\nhint: {hint}", driver.log_ending(built, log));
-    state.guest.timed_out = Some(Cause::new(Reason::InitTimeout, message));
+    let cause = Cause::new(Reason::InitTimeout, message);
+    built.bake = built.is_a_bake().then(|| BakeOutcome::TimedOut(cause.clone()));
+    state.guest.timed_out = Some(cause);
 }

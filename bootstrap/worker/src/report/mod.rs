@@ -39,7 +39,7 @@ pub fn report(state: &State, previous: &Conditions, now: Timestamp) -> Report {
             .map(|built| built.vm.sealed.values.clone())
             .unwrap_or_default(),
         resources,
-        superseded: desired == DesiredState::Superseded,
+        superseded: [desired, record.desired()].contains(&DesiredState::Superseded),
     });
     let built = record.built.as_ref().filter(|_| !is_unowned);
     // A tombstone needs an owner to name, even where the record that had it is lost.
@@ -72,6 +72,7 @@ pub fn report(state: &State, previous: &Conditions, now: Timestamp) -> Report {
         owner,
         resources,
         root_disk: vms().next().and_then(|vm| vm.shape.disk).unwrap_or_default(),
+        baked_image: record.built.as_ref().and_then(|built| built.vm.image.baked_digest()).cloned(),
         is_live,
         attached: vms()
             .flat_map(|vm| &vm.shape.volumes)
@@ -167,6 +168,7 @@ fn status(
         init_file,
         containers,
         init: built.and_then(|built| built.result.clone()),
+        baked: built.and_then(StoredVm::baked).cloned(),
         next,
         operation: operation::report(state).map(Box::new),
         current_move: moves::report(state),

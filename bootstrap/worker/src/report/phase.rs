@@ -6,7 +6,7 @@ use nodeboot_machine::Power;
 use crate::{
     JobStatus, StoredVm,
     decide::next_step,
-    record::{DesiredState, Drift},
+    record::{BakeOutcome, DesiredState, Drift},
     state::State,
 };
 
@@ -35,9 +35,9 @@ pub fn of(state: &State, built: Option<&StoredVm>) -> (Phase, Cause) {
     if let Some(cause) =
         state.observed.download.as_ref().and_then(|fetch| fetch.status.failure.as_ref())
     {
-        let phase =
-            if cause.reason == Reason::OriginUnreachable { Phase::Fetching } else { Phase::Failed };
-        return (phase, cause.clone());
+        let may_pass =
+            matches!(cause.reason, Reason::OriginUnreachable | Reason::BakedImageMissing);
+        return (if may_pass { Phase::Fetching } else { Phase::Failed }, cause.clone());
     }
     if !state.observed.to_fill.is_empty() {
         return match (&state.jobs.current, &state.jobs.failure) {
@@ -66,6 +66,7 @@ pub fn of(state: &State, built: Option<&StoredVm>) -> (Phase, Cause) {
         (DesiredState::Sent | DesiredState::Receiving, ..) => {
             is(Phase::Starting, Reason::Moving, "it is changing hosts")
         }
+        (_, Some((built, Drift::InSync)), _) if built.has_ended_baking() => of_bake(built),
         (DesiredState::Stopped, ..) if !state.record.stopped && state.record.is_sending() => {
             is(Phase::Starting, Reason::Moving, "it is shut down for a move")
         }
@@ -116,6 +117,23 @@ pub fn of(state: &State, built: Option<&StoredVm>) -> (Phase, Cause) {
     }
 }
 
+fn of_bake(built: &StoredVm) -> (Phase, Cause) {
+    let failed = |reason, message: String| (Phase::Failed, Cause::new(reason, message));
+    match (&built.bake, built.result.as_ref().and_then(|result| result.exit_code)) {
+        (Some(BakeOutcome::Image(_)), _) => (Phase::Ready, Reason::Ready.into()),
+        (Some(BakeOutcome::TimedOut(cause)), _) => (Phase::Failed, cause.clone()),
+        (None, Some(0)) => {
+            (Phase::Initializing, Cause::new(Reason::Initializing, "making an image of its disk"))
+        }
+        (None, Some(code)) => {
+            failed(Reason::InitFailed, format!("its script ended with exit code {code}"))
+        }
+        (None, None) => {
+            failed(Reason::InitInterrupted, "the VM went down before its script finished".into())
+        }
+    }
+}
+
 fn of_init(state: &State, built: &StoredVm) -> (Phase, Cause) {
     let failed = |reason, message: String| (Phase::Failed, Cause::new(reason, message));
     match (built.result.as_ref().map(|result| result.exit_code), &state.guest.timed_out) {
@@ -133,7 +151,9 @@ fn of_init(state: &State, built: &StoredVm) -> (Phase, Cause) {
         }
         (None, Some(timed_out)) => (Phase::Failed, timed_out.clone()),
         (None, None) if state.guest.started => {
-            (Phase::Initializing, Cause::new(Reason::Initializing, "running its init"))
+            let doing =
+                if built.is_a_bake() { "running its bake script" } else { "running its init" };
+            (Phase::Initializing, Cause::new(Reason::Initializing, doing))
         }
         (None, None) => (Phase::Initializing, Cause::new(Reason::Initializing, "booting")),
     }
