@@ -47,10 +47,10 @@ pub struct HostState {
     pub ports: Ports,
     /// By site, the Held leases whose address no VM here has.
     pub released_leases: BTreeMap<String, Vec<String>>,
-    /// Before any VM is counted. Like the next two, it is kept only for a cluster.
+    /// Before any VM is counted. Like the next, it is kept only for a cluster.
     pub room: Option<Allocatable>,
     pub images: Vec<CachedImage>,
-    pub prewarm: Vec<PrewarmReport>,
+    pub prewarm: BTreeMap<Authority, Vec<PrewarmReport>>,
     /// What the daemon cannot reach, of libvirt and the cluster.
     pub out_of_reach: BTreeSet<&'static str>,
     pub cluster: ClusterLink,

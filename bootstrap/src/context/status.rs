@@ -56,6 +56,7 @@ impl HostContext {
                 .flat_map(|(_, ids)| ids.clone())
                 .collect(),
             floating_addresses: now.floating_addresses.clone(),
+            prewarm: now.prewarm.get(&authority).cloned().unwrap_or_default(),
             features: FEATURES.into(),
             ..NodeHostStatus::default()
         };
@@ -90,7 +91,7 @@ impl HostContext {
             now.devices.iter().map(|group| self.device(group, authority, now, &status.orphans));
         status.devices = devices.collect();
         if authority == Authority::Cluster {
-            (status.images, status.prewarm) = (now.images.clone(), now.prewarm.clone());
+            status.images = now.images.clone();
             status.room = now.room.clone();
             status.features.extend(self.settings.moves.live_moves.then_some(Feature::LiveMoves));
             status

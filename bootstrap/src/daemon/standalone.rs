@@ -149,6 +149,7 @@ impl Standalone {
             snapshot.objects.hosts.get(&Key::global(&self.host.context.identity.name))
         {
             self.host.serve(Authority::Standalone, &own.spec.routes);
+            self.host.prewarm(Authority::Standalone, &own.spec.prewarm);
             let told = own.spec.networks.iter().filter_map(|id| {
                 Some((id.clone(), Ok(snapshot.objects.networks.get(&id.key)?.status.clone()?)))
             });

@@ -1,7 +1,7 @@
 //! Gets a NodeConfig's image and init file into the cache, with the rights of whoever declared it.
 
 use nodeboot_api::{ArtifactStatus, Cause, Credentials, Payload, Pinned, Reason, Sealed, Sources};
-use nodeboot_images::{Content, PeerSource, Pulled, Request, Requester};
+use nodeboot_images::{Content, PeerSource, Pulled, Request, pull_baked, try_pull};
 
 use super::Progress;
 use crate::{context::HostContext, sharing::PeerClient, status_store::Authority};
@@ -89,17 +89,6 @@ impl Fetcher<'_> {
         credentials: &Credentials,
     ) -> Result<Pulled, Cause> {
         let (host, namespace) = (self.host, &self.payload.namespace);
-        let requester = match self.authority {
-            Authority::Standalone => Requester::Operator,
-            Authority::Cluster => Requester::Tenant {
-                namespace: namespace.clone(),
-                file_roots: host.settings.file_roots.clone(),
-            },
-        };
-        let request = Request::new(content, &file.from, requester)?;
-        let request =
-            Request { resolved: file.digest.clone(), credentials: credentials.clone(), ..request };
-
         let client = self.sources.map(|sources| PeerClient {
             key: &host.identity.signing_key,
             namespace,
@@ -115,17 +104,23 @@ impl Fetcher<'_> {
             (self.progress.transfer)(content, now)
         };
         let peers = client.as_ref().map(|client| client as &dyn PeerSource);
-        let pulled = nodeboot_images::try_pull(
-            &host.images.cache,
-            &host.settings.options.fetch,
-            &request,
-            &progress,
-            peers,
-        )
-        .map_err(|error| {
-            self.progress.retry_after.set(error.retry_after);
-            error.cause
-        });
+        let (cache, options) = (&host.images.cache, &host.settings.options.fetch);
+        let requester = host.requester(self.authority, namespace);
+        let pulled = match file.baked_digest() {
+            Some(digest) => pull_baked(cache, options, digest, requester, &progress, peers),
+            None => {
+                let request = Request::new(content, &file.from, requester)?;
+                let request = Request {
+                    resolved: file.digest.clone(),
+                    credentials: credentials.clone(),
+                    ..request
+                };
+                try_pull(cache, options, &request, &progress, peers).map_err(|error| {
+                    self.progress.retry_after.set(error.retry_after);
+                    error.cause
+                })
+            }
+        };
         if pulled
             .as_ref()
             .map_or_else(|cause| cause.reason == Reason::DiskFull, |one| one.downloaded)

@@ -100,11 +100,20 @@ impl<T: AsRef<Files> + Send + 'static> Fetch<T> {
     }
 
     fn fail(&mut self, cause: Cause, retry_after: Option<Duration>) {
-        use Reason::{DiskFull, FetchFailed, HostError, OriginUnreachable, VolumeLost};
+        use Reason::{
+            BakedImageMissing, DeviceUnavailable, DiskFull, FetchFailed, HostError,
+            OriginUnreachable, VolumeLost,
+        };
         // Bytes that were wrong once are not downloaded again and again.
         if matches!(
             cause.reason,
-            OriginUnreachable | FetchFailed | DiskFull | HostError | VolumeLost
+            OriginUnreachable
+                | FetchFailed
+                | DiskFull
+                | HostError
+                | VolumeLost
+                | DeviceUnavailable
+                | BakedImageMissing
         ) {
             let wait = back_off(self.failures).max(retry_after.unwrap_or_default());
             self.retry_at = Some(Instant::now() + wait);
@@ -126,8 +135,9 @@ impl<T: AsRef<Files> + Send + 'static> Fetch<T> {
             (None, None) => (None, None),
         };
         let failure = self.obstacle().cloned();
-        let retrying =
-            failure.as_ref().is_some_and(|cause| cause.reason == Reason::OriginUnreachable);
+        let retrying = failure.as_ref().is_some_and(|cause| {
+            matches!(cause.reason, Reason::OriginUnreachable | Reason::BakedImageMissing)
+        });
         let containers = self
             .result
             .iter()

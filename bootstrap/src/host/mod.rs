@@ -41,9 +41,9 @@ pub struct Host {
     pub context: Arc<HostContext>,
     workers: Mutex<BTreeMap<Identity, WorkerHandle>>,
     routes: watch::Sender<BTreeMap<Authority, Vec<Route>>>,
-    networks: watch::Sender<BTreeMap<Authority, Told>>,
-    /// Absent until a cluster has said.
-    prewarm: watch::Sender<Option<Vec<Prewarm>>>,
+    networks: watch::Sender<BTreeMap<Authority, NetworkStatuses>>,
+    /// An authority is absent until it has said.
+    prewarm: watch::Sender<prewarm::Orders>,
     /// The UIDs in all tombstones seen so far. An instance may arrive after its own.
     superseded: Mutex<BTreeSet<String>>,
     /// The cluster wants its VMs here stopped.
@@ -111,6 +111,12 @@ impl Host {
 
         networks::start(&host)?;
         tokio::spawn(collector::run(host.context.clone()));
+        tokio::spawn(prewarm::run(
+            host.context.clone(),
+            Authority::Standalone,
+            host.prewarm.subscribe(),
+        ));
+        tokio::spawn(inventory::watch_devices(host.context.clone()));
         Ok(host)
     }
 
@@ -128,7 +134,11 @@ impl Host {
         moves::start(self);
         inventory::take(&self.context).await;
         tokio::spawn(inventory::run(self.context.clone()));
-        tokio::spawn(prewarm::run(self.context.clone(), self.prewarm.subscribe()));
+        tokio::spawn(prewarm::run(
+            self.context.clone(),
+            Authority::Cluster,
+            self.prewarm.subscribe(),
+        ));
     }
 
     fn workers(&self) -> MutexGuard<'_, BTreeMap<Identity, WorkerHandle>> {
@@ -244,9 +254,10 @@ impl Host {
         self.networks.send_if_modified(|all| all.insert(authority, told.clone()) != Some(told));
     }
 
-    pub fn prewarm(&self, orders: &[Prewarm]) {
-        self.prewarm
-            .send_if_modified(|old| old.replace(orders.to_vec()).as_deref() != Some(orders));
+    pub fn prewarm(&self, authority: Authority, orders: &[Prewarm]) {
+        self.prewarm.send_if_modified(|all| {
+            all.insert(authority, orders.to_vec()).as_deref() != Some(orders)
+        });
     }
 
     pub fn is_in_maintenance(&self) -> bool {

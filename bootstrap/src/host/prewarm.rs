@@ -1,12 +1,12 @@
-//! Fetches and keeps the files that a cluster wants here ahead of any VM.
+//! Fetches and keeps the files that are wanted here apart from any VM: pre-warmed ones, and baked images.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use nodeboot_api::{Cause, Payload, Prewarm, PrewarmReport};
 use tokio::{
     sync::{Notify, watch},
     task::spawn_blocking,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 
 use crate::{
@@ -17,17 +17,34 @@ use crate::{
 
 /// As `nodeboot-images warm` does.
 const AT_ONCE: usize = 4;
-/// In the cache's holds, beside the domains' names.
-const HOLDER: &str = "prewarm";
+/// An entry can be deleted by hand, or set aside as damaged. A baked image must then be made again.
+const CHECK_EVERY: Duration = Duration::from_secs(10);
 
-pub async fn run(host: Arc<HostContext>, mut orders: watch::Receiver<Option<Vec<Prewarm>>>) {
+pub type Orders = BTreeMap<Authority, Vec<Prewarm>>;
+
+/// In the cache's holds, beside the domains' names.
+fn holder(authority: Authority) -> &'static str {
+    match authority {
+        Authority::Cluster => "prewarm",
+        Authority::Standalone => "prewarm-standalone",
+    }
+}
+
+pub async fn run(
+    host: Arc<HostContext>,
+    authority: Authority,
+    mut orders: watch::Receiver<Orders>,
+) {
     let (woken, mut fetches) = (Arc::new(Notify::new()), Vec::<(Prewarm, Fetch<Files>)>::new());
-    if orders.wait_for(Option::is_some).await.is_err() {
+    if orders.wait_for(|all| all.contains_key(&authority)).await.is_err() {
         return;
     }
     loop {
         let mut earlier = std::mem::take(&mut fetches);
-        for order in orders.borrow_and_update().iter().flatten() {
+        earlier.retain(|(_, one)| {
+            one.result.as_ref().is_none_or(|files| files.image.entry.path().exists())
+        });
+        for order in orders.borrow_and_update().get(&authority).into_iter().flatten() {
             let kept = earlier.extract_if(.., |(old, _)| old == order).next();
             fetches.push(kept.unwrap_or_else(|| (order.clone(), Fetch::new())));
         }
@@ -41,17 +58,19 @@ pub async fn run(host: Arc<HostContext>, mut orders: watch::Receiver<Option<Vec<
         {
             let (host, order, woken) = (host.clone(), order.clone(), woken.clone());
             fetch.start(
-                Authority::Cluster,
-                move |progress| pull(&host, &order, progress),
+                authority,
+                move |progress| pull(&host, authority, &order, progress),
                 move || woken.notify_one(),
             );
         }
-        publish(&host, &fetches).await;
+        publish(&host, authority, &fetches).await;
 
         let has_room = fetches.iter().filter(|(_, one)| one.is_running()).count() < AT_ONCE;
         let retry_at =
             fetches.iter().filter_map(|(_, one)| one.retry_at).min().filter(|_| has_room);
+        let has_baked = fetches.iter().any(|(order, _)| order.image.baked_digest().is_some());
         tokio::select! {
+            () = sleep(CHECK_EVERY), if has_baked => {}
             _ = orders.changed() => {}
             () = woken.notified() => {}
             () = sleep_until(retry_at.map_or_else(Instant::now, Into::into)), if retry_at.is_some() => {}
@@ -59,27 +78,36 @@ pub async fn run(host: Arc<HostContext>, mut orders: watch::Receiver<Option<Vec<
     }
 }
 
-fn pull(host: &HostContext, order: &Prewarm, progress: Progress) -> Result<Files, Cause> {
+fn pull(
+    host: &HostContext,
+    authority: Authority,
+    order: &Prewarm,
+    progress: Progress,
+) -> Result<Files, Cause> {
     let namespace = order.config.namespace.clone();
     let payload = match &order.sealed {
         Some(sealed) => open_payload(host, &namespace, sealed)?,
         None => Payload { namespace, ..Payload::default() },
     };
-    let (authority, sources) = (Authority::Cluster, order.sources.as_ref());
+    let sources = order.sources.as_ref();
     let fetcher = Fetcher { host, authority, payload: &payload, sources, progress };
     let (init_file, containers) =
         (fetcher.init_file(order.init_file.as_ref())?, fetcher.containers(&order.containers)?);
     Ok(Files { image: fetcher.image(&order.image)?, init_file, containers })
 }
 
-async fn publish(host: &Arc<HostContext>, fetches: &[(Prewarm, Fetch<Files>)]) {
+async fn publish(
+    host: &Arc<HostContext>,
+    authority: Authority,
+    fetches: &[(Prewarm, Fetch<Files>)],
+) {
     // One whose digest is not known yet is kept by being open.
     let files = fetches.iter().flat_map(|(order, _)| {
         [&order.image].into_iter().chain(&order.init_file).chain(&order.containers)
     });
     let (digests, cache): (Vec<_>, _) =
         (files.filter_map(|file| file.known_digest()).collect(), host.images.cache.clone());
-    if let Ok(Err(cause)) = spawn_blocking(move || cache.hold(HOLDER, &digests)).await {
+    if let Ok(Err(cause)) = spawn_blocking(move || cache.hold(holder(authority), &digests)).await {
         tracing::warn!("{cause}");
     }
     let report = |(order, fetch): &(Prewarm, Fetch<Files>)| PrewarmReport {
@@ -87,6 +115,8 @@ async fn publish(host: &Arc<HostContext>, fetches: &[(Prewarm, Fetch<Files>)]) {
         template: order.template.clone(),
         files: fetch.status(),
     };
-    let reports = fetches.iter().map(report).collect();
-    host.store.change(|now| std::mem::replace(&mut now.prewarm, reports) != now.prewarm);
+    let reports = Vec::from_iter(fetches.iter().map(report));
+    host.store.change(|now| {
+        now.prewarm.insert(authority, reports.clone()).unwrap_or_default() != reports
+    });
 }

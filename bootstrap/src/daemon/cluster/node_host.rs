@@ -169,7 +169,7 @@ impl NodeHostSync {
         };
         host.note_tombstones(&spec.tombstones);
         host.serve(Authority::Cluster, &spec.routes);
-        host.prewarm(&spec.prewarm);
+        host.prewarm(Authority::Cluster, &spec.prewarm);
         spec.membership
             .iter()
             .for_each(|lease| host.context.images.peer_server.trust(&lease.controller_key));

@@ -1,5 +1,7 @@
 //! The instance's downloads, each on a thread of its own.
 
+use std::time::Instant;
+
 use nodeboot_api::{Cause, Digest, Sources, Vm};
 use nodeboot_worker::{Download, Fetcher};
 
@@ -18,6 +20,12 @@ impl Fetcher for HostDriver {
             }
         }
         let key = self.key();
+        if self.sources.as_ref() != sources {
+            self.sources = sources.cloned();
+            // There are other hosts to ask, so no back-off is waited out.
+            let waiting = self.fetches.iter_mut().flat_map(|(_, fetch)| &mut fetch.retry_at);
+            waiting.for_each(|due| *due = Instant::now());
+        }
         for (vm, fetch) in &mut self.fetches {
             if fetch.is_due(&key) {
                 let (host, identity, inbox) =

@@ -10,7 +10,7 @@ mod jobs;
 use std::{sync::Arc, time::Instant};
 
 use jiff::Timestamp;
-use nodeboot_api::{Cause, Digest, Key, LeasedAddress, PeerAddresses, Vm};
+use nodeboot_api::{Cause, Digest, Key, LeasedAddress, PeerAddresses, Sources, Vm};
 use nodeboot_machine::{Identity, Machine};
 use nodeboot_worker::{Clock, Driver, Report, StoredVm};
 
@@ -28,6 +28,8 @@ pub struct HostDriver {
     inbox: Inbox,
     reports: ReportWatcher,
     fetches: Vec<(Vm, Fetch<Prepared>)>,
+    /// Those that the fetches were last given.
+    sources: Option<Sources>,
     job: Option<JobProcess>,
     pub(super) prober: Prober,
     /// What the cache and the guest were last told, so that they are told only of changes.
@@ -50,6 +52,7 @@ impl HostDriver {
             inbox,
             reports,
             fetches: Vec::new(),
+            sources: None,
             job: None,
             prober: Prober::default(),
             held: None,
