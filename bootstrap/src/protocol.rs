@@ -9,7 +9,7 @@ use std::{
 
 use nodeboot_access::Usage;
 use nodeboot_api::Backup;
-use nodeboot_api::{Key, Kind, NodeOperationSpec, Object};
+use nodeboot_api::{Digest, Key, Kind, NodeOperationSpec, Object};
 use nodeboot_machine::Identity;
 use nodeboot_plan::Change;
 use serde::{Deserialize, Serialize};
@@ -60,6 +60,10 @@ pub enum Request {
     Backups {
         name: String,
     },
+    /// Replies with `File`.
+    BakedImage {
+        config: Key,
+    },
     /// Replies with `Usage`.
     Usage,
     Purge {
@@ -86,6 +90,11 @@ pub enum Reply {
     Blocked(Vec<(String, Vec<String>)>),
     Backups(Vec<Backup>),
     Usage(Vec<Usage>),
+    /// So many bytes follow the line.
+    File {
+        digest: Digest,
+        length: u64,
+    },
     Text(String),
     Done,
     Failed(String),

@@ -1,7 +1,7 @@
 //! One request to the daemon, and its replies.
 
 use std::{
-    io::{self, BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     os::unix::net::UnixStream,
     path::Path,
     time::{Duration, Instant},
@@ -103,6 +103,11 @@ impl Client {
             Reply::Failed(why) => bail!(why),
             reply => Ok(Some(reply)),
         }
+    }
+
+    /// What follows a `Reply::File`.
+    pub fn bytes(self, length: u64) -> impl Read {
+        self.stream.take(length)
     }
 
     pub fn finish(mut self) -> anyhow::Result<()> {

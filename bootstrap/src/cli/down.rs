@@ -72,11 +72,28 @@ impl Down {
     }
 }
 
+pub struct Removal {
+    /// Those that were there.
+    deleted: Vec<(Kind, Key)>,
+    left: Vec<Object>,
+}
+
+pub fn remove(data_dir: &Path, objects: Vec<(Kind, Key)>) -> anyhow::Result<Removal> {
+    let mut client = Client::ask(data_dir, &Request::Delete { objects })?;
+    let Reply::Deleted(deleted) = client.next()? else {
+        bail!("the daemon did not say what it removes")
+    };
+    Ok(Removal { left: wait(client, &deleted)?, deleted })
+}
+
 fn find<'a>(objects: &'a [Object], key: &Key) -> anyhow::Result<&'a Object> {
     let is_named = |one: &&Object| {
         matches!(one.kind(), Kind::NodeConfig | Kind::Application) && one.key() == *key
     };
     match objects.iter().filter(is_named).collect::<Vec<_>>()[..] {
+        [Object::NodeConfig(one)] if one.is_a_bake() && one.metadata.owner_references.is_some() => {
+            bail!("{key} bakes for another NodeConfig; change or remove that one")
+        }
         [one] if one.is_generated() => {
             bail!("{key} is a service of an Application; remove it there")
         }

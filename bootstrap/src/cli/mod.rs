@@ -47,6 +47,8 @@ enum Command {
     Get(get::Get),
     /// Validate manifests and print what `up` would do
     Check(up::Check),
+    /// Run a NodeConfig's `bake`, write the image to a file, and print its SHA-256
+    Bake(bake::Bake),
     #[command(flatten)]
     Instance(InstanceCommand),
     /// Make an instance's VM anew; its volumes stay
@@ -79,8 +81,10 @@ pub fn run() -> anyhow::Result<ExitCode> {
     let matches = Arguments::command().get_matches();
     let Arguments { data_dir: DataDir { data_dir }, command } =
         Arguments::from_arg_matches(&matches)?;
+    let own = matches.subcommand().map_or(&matches, |(_, own)| own);
     match command {
-        Command::Up(up) => up.run(&data_dir, matches.subcommand().map_or(&matches, |(_, own)| own)),
+        Command::Up(up) => up.run(&data_dir, own),
+        Command::Bake(bake) => bake.run(&data_dir, own),
         Command::Down(down) => down.run(&data_dir),
         Command::Get(get) => get.run(&data_dir),
         Command::Check(check) => check.run(&data_dir),

@@ -1,6 +1,7 @@
 //! `nodeboot daemon`
 
 mod backups;
+mod bakes;
 mod cluster;
 #[cfg(target_env = "gnu")]
 mod heap;

@@ -9,8 +9,9 @@ use nodeboot_worker::Command;
 use tokio::task::spawn_blocking;
 
 use super::{
-    cluster, names, server,
+    cluster, names,
     standalone::{IfUnsaved, Standalone},
+    store,
 };
 use crate::{context::ensure_detached, host::Host, protocol::ClusterLink, status_store::Authority};
 
@@ -68,7 +69,7 @@ async fn volume(
     };
     let (key, mut snapshots) = (id.key(), standalone.subscribe());
     let objects = vec![(Kind::NodeVolume, key.clone())];
-    standalone.change(IfUnsaved::CarryOn, |snapshot| server::delete(snapshot, objects)).await?;
+    standalone.change(IfUnsaved::CarryOn, |snapshot| store::delete(snapshot, objects)).await?;
     Ok(snapshots
         .wait_for(|snapshot| !snapshot.objects.volumes.contains_key(&key))
         .await

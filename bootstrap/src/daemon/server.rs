@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use kube::ResourceExt;
 use nodeboot_api::{Key, Kind, NodeInstance, Object, Phase, REPLACE_ANNOTATION, State};
 use nodeboot_machine::{Identity, Log};
-use nodeboot_plan::{Effect, Snapshot, Write};
+use nodeboot_plan::{Effect, Snapshot};
 use nodeboot_worker::Command;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -105,6 +105,7 @@ impl Call {
                 | Request::Locate { .. }
                 | Request::Logs { .. }
                 | Request::Backups { .. }
+                | Request::BakedImage { .. }
                 | Request::Usage
         );
         if matches!(
@@ -123,7 +124,7 @@ impl Call {
             Request::Delete { objects } => {
                 let deleted = self
                     .standalone
-                    .change(IfUnsaved::CarryOn, |snapshot| delete(snapshot, objects))
+                    .change(IfUnsaved::CarryOn, |snapshot| store::delete(snapshot, objects))
                     .await?;
                 self.reply(Reply::Deleted(deleted)).await?;
                 self.watch().await
@@ -181,6 +182,17 @@ impl Call {
                         .await??;
                 self.reply(Reply::Backups(found)).await
             }
+            Request::BakedImage { config } => {
+                let (host, snapshot) =
+                    (self.host.clone(), self.standalone.subscribe().borrow().clone());
+                let entry = spawn_blocking(move || bakes::open(&host.context, &snapshot, &config))
+                    .await??;
+                let file = tokio::fs::File::open(entry.path()).await?;
+                let (digest, length) = (entry.digest.clone(), file.metadata().await?.len());
+                self.reply(Reply::File { digest, length }).await?;
+                let mut file = BufReader::with_capacity(1 << 20, file);
+                Ok(tokio::io::copy_buf(&mut file, &mut self.stream).await.map(drop)?)
+            }
             Request::Usage => {
                 let host = self.host.clone();
                 let all = spawn_blocking(move || host.context.usage()).await??;
@@ -215,11 +227,13 @@ impl Call {
 
     async fn apply(&mut self, objects: Vec<Object>, may_replace: bool) -> anyhow::Result<()> {
         let declare = move |snapshot: &mut Snapshot| {
+            let named = Vec::from_iter(objects.iter().map(|one| (one.kind(), one.key())));
             let (after, changes) = store::declare(snapshot, objects)?;
             let applied =
                 may_replace || changes.iter().all(|change| change.effect != Effect::Replace);
             if applied {
                 *snapshot = after;
+                bakes::retry_failed(snapshot, &named);
             }
             Ok((changes, applied))
         };
@@ -336,22 +350,4 @@ impl Call {
 /// Secrets and ConfigMaps go in and never come out.
 fn shown(snapshot: &Snapshot) -> impl Iterator<Item = Object> {
     snapshot.objects.all().filter(|object| !matches!(object.kind(), Kind::Secret | Kind::ConfigMap))
-}
-
-/// Gives those that were there.
-pub fn delete(
-    snapshot: &mut Snapshot,
-    objects: Vec<(Kind, Key)>,
-) -> anyhow::Result<Vec<(Kind, Key)>> {
-    let is_named = |object: &Object| objects.contains(&(object.kind(), object.key()));
-    let found: Vec<Object> = snapshot
-        .objects
-        .all()
-        .filter(|object| is_named(object) && !object.is_generated())
-        .collect();
-    let deleted = found.iter().map(|object| (object.kind(), object.key())).collect();
-    store::stamped(|stamp| {
-        found.into_iter().for_each(|object| snapshot.objects.apply(Write::Delete(object), stamp))
-    });
-    Ok(deleted)
 }

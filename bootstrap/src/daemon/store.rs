@@ -8,7 +8,9 @@ use nodeboot_api::{
     Artifact, ExposureStatus, Key, Kind, LeaseState, NodeConfig, NodeConfigStatus,
     NodeInstanceStatus, OWNER_LABEL, Object, VmStatus, digest_of,
 };
-use nodeboot_plan::{Change, Effect, SiteSettings, Snapshot, Stamp, dry_run, dry_run_application};
+use nodeboot_plan::{
+    Change, Effect, SiteSettings, Snapshot, Stamp, Write, dry_run, dry_run_application,
+};
 
 use crate::durable;
 
@@ -48,8 +50,8 @@ pub fn lasting(snapshot: &Snapshot) -> Vec<Object> {
             Object::Application(application) => application.status = None,
             Object::NodeInstance(instance) => instance.status = None,
             Object::NodeConfig(config) => {
-                let pins = config.status.take().map(|status| status.pins).unwrap_or_default();
-                config.status = Some(NodeConfigStatus { pins, ..<_>::default() });
+                let NodeConfigStatus { pins, bakes, .. } = config.status.take().unwrap_or_default();
+                config.status = Some(NodeConfigStatus { pins, bakes, ..<_>::default() });
             }
             Object::Exposure(exposure) => {
                 let port = exposure.status.take().and_then(|status| status.port);
@@ -131,16 +133,9 @@ pub fn declare(before: &Snapshot, objects: Vec<Object>) -> anyhow::Result<(Snaps
 /// Whether a NodeConfig is this object, or comes from it.
 pub fn is_of(config: &NodeConfig, kind: Kind, key: &Key) -> bool {
     let own = Key::of(config);
-    match kind {
-        Kind::NodeConfig => own == *key,
-        Kind::Application => config
-            .metadata
-            .owner_references
-            .iter()
-            .flatten()
-            .any(|owner| own.sibling(&owner.name) == *key),
-        _ => false,
-    }
+    let mut owners = config.metadata.owner_references.iter().flatten();
+    (Kind::NodeConfig, &own) == (kind, key)
+        || owners.any(|owner| owner.kind == kind.to_string() && own.sibling(&owner.name) == *key)
 }
 
 /// Takes every stored instance's VM to be what its spec says.
@@ -160,4 +155,22 @@ pub fn check_without_daemon(data_dir: &Path, objects: Vec<Object>) -> anyhow::Re
         instance.status = Some(NodeInstanceStatus { vm, ..<_>::default() });
     }
     Ok(declare(&snapshot, objects)?.1)
+}
+
+/// Gives those that were there.
+pub fn delete(
+    snapshot: &mut Snapshot,
+    objects: Vec<(Kind, Key)>,
+) -> anyhow::Result<Vec<(Kind, Key)>> {
+    let is_named = |object: &Object| objects.contains(&(object.kind(), object.key()));
+    let found: Vec<Object> = snapshot
+        .objects
+        .all()
+        .filter(|object| is_named(object) && !object.is_generated())
+        .collect();
+    let deleted = found.iter().map(|object| (object.kind(), object.key())).collect();
+    stamped(|stamp| {
+        found.into_iter().for_each(|object| snapshot.objects.apply(Write::Delete(object), stamp))
+    });
+    Ok(deleted)
 }
