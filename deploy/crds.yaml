@@ -279,6 +279,24 @@ spec:
                 - repository
                 - secretRef
                 type: object
+              bake:
+                description: Changes the OS image once, in a throwaway VM. Every replica boots the result.
+                nullable: true
+                properties:
+                  script:
+                    description: Runs as root, with no variables. With no `#!` line, under `/bin/sh -e`.
+                    maxLength: 131072
+                    minLength: 1
+                    type: string
+                  timeout:
+                    description: "How long its VM may take to boot and run it. Default: 30m."
+                    maxLength: 24
+                    nullable: true
+                    pattern: ^([0-9]+(ms|s|m|h|d))+$
+                    type: string
+                required:
+                - script
+                type: object
               containers:
                 description: Container images to run in each VM, in place of an init file.
                 items:
@@ -399,6 +417,19 @@ spec:
                 - Delete
                 - Orphan
                 type: string
+              devices:
+                description: One of the host's PCI devices for each entry.
+                items:
+                  properties:
+                    name:
+                      description: As hosts' daemons have it in `--device NAME=ADDRESS`.
+                      pattern: ^[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
               disk:
                 description: "The root disk, which is thin. Default: the larger of 10Gi and the image."
                 maxLength: 24
@@ -406,10 +437,11 @@ spec:
                 pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
                 type: string
               firmware:
-                description: "Default: bios."
+                description: "uefi-secure boots only what Microsoft's keys, or the host's distribution's, vouch for. Default: bios."
                 enum:
                 - bios
                 - uefi
+                - uefi-secure
                 type: string
               hostSelector:
                 description: The NodeHosts that may run the VMs.
@@ -458,11 +490,12 @@ spec:
               initFormat:
                 description: |-
                   Script: the init file always runs under /bin/sh. Raw: it is the user-data, untouched, with no
-                  variables and no report. Default: Auto, which goes by its first line.
+                  variables and no report. Default: Auto, which goes by its first line. Bake is set by nodeboot.
                 enum:
                 - Auto
                 - Script
                 - Raw
+                - Bake
                 type: string
               initFrom:
                 description: The init file, from a ConfigMap or a Secret, in place of `initFile`.
@@ -817,6 +850,11 @@ spec:
                 nullable: true
                 pattern: ^([0-9]+(ms|s|m|h|d))+$
                 type: string
+              tpm:
+                description: >-
+                  Gives each VM an emulated TPM 2.0. Like its root disk, it is lost when the VM
+                  is replaced.
+                type: boolean
               update:
                 properties:
                   maxUnavailable:
@@ -908,6 +946,27 @@ spec:
           status:
             nullable: true
             properties:
+              bakes:
+                description: What `spec.bake` has given, for its current inputs and the ones before.
+                items:
+                  properties:
+                    digest:
+                      description: Absent until it has been baked.
+                      nullable: true
+                      pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                      type: string
+                    inputs:
+                      description: A digest of the OS image and the script.
+                      type: string
+                    lost:
+                      description: The last image of these inputs that no host had any more.
+                      nullable: true
+                      pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                      type: string
+                  required:
+                  - inputs
+                  type: object
+                type: array
               conditions:
                 items:
                   description: >-
@@ -1334,6 +1393,7 @@ spec:
                     enum:
                     - bios
                     - uefi
+                    - uefi-secure
                     type: string
                   image:
                     description: A file to fetch, held to the bytes that its revision first resolved to.
@@ -1459,6 +1519,7 @@ spec:
                     - Auto
                     - Script
                     - Raw
+                    - Bake
                     type: string
                   interfaces:
                     items:
@@ -1568,6 +1629,11 @@ spec:
                       cpus:
                         format: int32
                         type: integer
+                      devices:
+                        description: Their names, in order.
+                        items:
+                          type: string
+                        type: array
                       disk:
                         maxLength: 24
                         nullable: true
@@ -1615,6 +1681,8 @@ spec:
                     items:
                       type: string
                     type: array
+                  tpm:
+                    type: boolean
                 required:
                 - firmware
                 - image
@@ -1840,6 +1908,7 @@ spec:
                     enum:
                     - bios
                     - uefi
+                    - uefi-secure
                     type: string
                   image:
                     description: A file to fetch, held to the bytes that its revision first resolved to.
@@ -1965,6 +2034,7 @@ spec:
                     - Auto
                     - Script
                     - Raw
+                    - Bake
                     type: string
                   interfaces:
                     items:
@@ -2074,6 +2144,11 @@ spec:
                       cpus:
                         format: int32
                         type: integer
+                      devices:
+                        description: Their names, in order.
+                        items:
+                          type: string
+                        type: array
                       disk:
                         maxLength: 24
                         nullable: true
@@ -2121,6 +2196,8 @@ spec:
                     items:
                       type: string
                     type: array
+                  tpm:
+                    type: boolean
                 required:
                 - firmware
                 - image
@@ -2144,6 +2221,11 @@ spec:
                 items:
                   type: string
                 type: array
+              baked:
+                description: The image that has been made of a bake VM's disk.
+                nullable: true
+                pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                type: string
               conditions:
                 items:
                   description: >-
@@ -2521,6 +2603,11 @@ spec:
                       cpus:
                         format: int32
                         type: integer
+                      devices:
+                        description: Their names, in order.
+                        items:
+                          type: string
+                        type: array
                       disk:
                         maxLength: 24
                         nullable: true
@@ -3696,6 +3783,34 @@ spec:
                   - type
                   type: object
                 type: array
+              devices:
+                description: The PCI devices that its operator has named.
+                items:
+                  description: One IOMMU group. A VM gets all of it or none.
+                  properties:
+                    addresses:
+                      description: Its PCI functions.
+                      items:
+                        type: string
+                      type: array
+                    fault:
+                      description: Why no VM can have it.
+                      nullable: true
+                      type: string
+                    name:
+                      type: string
+                    orphan:
+                      description: That VM's domain, if it is among the host's `orphans`.
+                      nullable: true
+                      type: string
+                    taken:
+                      description: By a VM that has no NodeInstance here.
+                      type: boolean
+                  required:
+                  - addresses
+                  - name
+                  type: object
+                type: array
               discarded:
                 description: The UIDs of the discards that are done.
                 items:
@@ -3734,6 +3849,12 @@ spec:
                   - digest
                   type: object
                 type: array
+              orphanImages:
+                additionalProperties:
+                  pattern: ^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$
+                  type: string
+                description: By an orphan's domain, the baked image that it was made of.
+                type: object
               orphanLeases:
                 additionalProperties:
                   items:
@@ -4012,6 +4133,10 @@ spec:
                       pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
                       type: string
                     type: object
+                  secureBoot:
+                    type: boolean
+                  tpm:
+                    type: boolean
                   uefi:
                     default: false
                     type: boolean
