@@ -180,6 +180,8 @@ impl Fleet {
                         ..<_>::default()
                     })
                 }),
+                baked: (is_ready && vm.init_format == InitFormat::Bake)
+                    .then(|| digest_of(&instance.metadata.uid).parse().unwrap()),
                 conditions,
                 ..<_>::default()
             });
@@ -228,6 +230,7 @@ impl Fleet {
             .objects
             .instances
             .values()
+            .filter(|one| !one.spec.config.contains("-bake-"))
             .map(|one| (one.spec.ordinal, of(one)))
             .collect();
         by_ordinal.into_values().collect()

@@ -2,11 +2,13 @@
 
 mod applications;
 mod backups;
+mod baking;
 mod cluster;
 mod crypto;
 mod exposures;
 mod fleet;
 mod floating;
+mod hardware;
 mod history;
 mod hosts;
 mod incremental;
