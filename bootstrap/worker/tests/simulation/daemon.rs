@@ -233,6 +233,13 @@ impl Daemon {
         }
 
         let mut machine = self.machine.borrow_mut();
+        let baked =
+            spec.prewarm.iter().filter_map(|one| Some((one.image.baked_digest()?, &one.sources)));
+        baked.clone().for_each(|(digest, sources)| machine.images.fetch(digest, sources.as_ref()));
+        machine
+            .images
+            .held
+            .insert(String::new(), baked.map(|(digest, _)| digest.clone()).collect());
         self.discarded.retain(|uid| spec.discards.iter().any(|one| one.uid == *uid));
         for Discard { uid, volume } in spec.discards {
             let report = machine.reports.get(&volume.instance.name);
@@ -288,7 +295,10 @@ impl Daemon {
         let prewarmed = |one: &Prewarm| PrewarmReport {
             config: one.config.clone(),
             template: one.template.clone(),
-            files: NextStatus { ready: true, ..<_>::default() },
+            files: match one.image.baked_digest() {
+                Some(digest) => machine.images.status(digest),
+                None => NextStatus { ready: true, ..<_>::default() },
+            },
         };
         let volumes = machine.volumes.iter();
         let mut status = NodeHostStatus {
@@ -308,6 +318,11 @@ impl Daemon {
                 .collect(),
             routes: host.spec.routes.iter().map(route).collect(),
             prewarm: host.spec.prewarm.iter().map(prewarmed).collect(),
+            images: Vec::from_iter(machine.images.cached.iter().map(|digest| CachedImage {
+                digest: digest.clone(),
+                namespaces: vec![Key::DEFAULT_NAMESPACE.into()],
+            })),
+            devices: vec![HostDevice { name: "gpu".into(), ..<_>::default() }; machine.devices],
             discarded: self.discarded.clone(),
             heeded: self.heeded.lock().unwrap().clone(),
             features: vec![
@@ -317,6 +332,8 @@ impl Daemon {
                 Feature::Backups,
                 Feature::Moves,
                 Feature::LiveMoves,
+                Feature::Hardware,
+                Feature::Baking,
             ],
             peer: Some(PeerPort { port: Some(1), key: self.name.clone() }),
             arrivals: machine

@@ -10,7 +10,7 @@ use std::{
 
 use jiff::Timestamp;
 use nodeboot_api::{
-    self as api, ArtifactStatus, Attachment, Cause, Digest, LeasedAddress, NextStatus,
+    self as api, ArtifactStatus, Attachment, Cause, Digest, InitFormat, LeasedAddress, NextStatus,
     NodeInstance, PeerAddresses, Reason, Size, Sources, VolumeId,
 };
 use nodeboot_machine::{Format, GuestReport, Hardware, InitResult, Log, Power};
@@ -60,8 +60,8 @@ impl FakeDriver {
 
     fn stop(&mut self, how: impl FnOnce(&mut Vm)) -> Result<(), Cause> {
         let mut vm = self.change()?;
-        let (root, cpus) = (vm.root.clone().unwrap(), vm.domain.as_ref().unwrap().cpus);
-        let effect = Effect::Stopped { root, cpus, boot: vm.boots };
+        let (root, shape) = (vm.root.clone().unwrap(), vm.domain.as_ref().unwrap().shape);
+        let effect = Effect::Stopped { root, shape, boot: vm.boots };
         how(&mut vm);
         drop(vm);
         self.note(effect);
@@ -105,6 +105,10 @@ impl Domain for FakeDriver {
         Ok(Hardware { machine_type: "model".into(), disks: Vec::new() })
     }
 
+    fn check_devices(&self, _: &[String]) -> Result<(), Cause> {
+        Ok(())
+    }
+
     fn define(&mut self, built: &StoredVm) -> Result<(), Cause> {
         let mut vm = self.change()?;
         assert!(!vm.is_up(), "a running domain was defined anew");
@@ -124,6 +128,10 @@ impl Domain for FakeDriver {
         let mut vm = self.change()?;
         let root =
             vm.root.as_mut().ok_or_else(|| Cause::new(Reason::HostError, "it has no disk"))?;
+        assert!(
+            !(root.is_a_bake && root.init_is_done),
+            "a bake VM was booted from its cleaned disk"
+        );
         root.has_run = true;
         vm.set_power(Power::On);
         drop(vm);
@@ -199,6 +207,7 @@ impl Disks for FakeDriver {
             revision: built.vm.revision.clone(),
             node: built.vm.join.as_ref().map(|join| join.node.clone()),
             lease: built.vm.leases().next().cloned(),
+            is_a_bake: built.vm.init_format == InitFormat::Bake,
             has_run: false,
             init_is_done: false,
             is_booting: false,
@@ -208,6 +217,14 @@ impl Disks for FakeDriver {
 
     fn grow_root(&mut self, _: Size) -> Result<(), Cause> {
         self.change().map(drop)
+    }
+
+    fn capture(&mut self, _: &StoredVm) -> Result<Digest, Cause> {
+        let root = self.change()?.root.clone().unwrap();
+        assert!(!self.vm().is_up() && root.init_is_done, "half a bake became an image");
+        let digest: Digest = format!("{:064x}", root.data.serial).parse().unwrap();
+        self.machine.borrow_mut().images.cached.insert(digest.clone());
+        self.hold(vec![digest.clone()]).map(|()| digest)
     }
 
     fn keep_logs(&mut self, _: &StoredVm) -> Result<(), Cause> {
@@ -286,8 +303,11 @@ impl Disks for FakeDriver {
 }
 
 impl Fetcher for FakeDriver {
-    fn fetch(&mut self, vms: &[&api::Vm], _: Option<&Sources>) {
+    fn fetch(&mut self, vms: &[&api::Vm], sources: Option<&Sources>) {
         let mut machine = self.machine.borrow_mut();
+        for digest in vms.iter().filter_map(|vm| vm.image.baked_digest()) {
+            machine.images.fetch(digest, sources);
+        }
         self.fetches.retain(|(revision, _)| vms.iter().any(|vm| vm.revision == *revision));
         for revision in vms.iter().map(|vm| &vm.revision) {
             match self.fetches.iter_mut().find(|(of, _)| of == revision) {
@@ -302,15 +322,21 @@ impl Fetcher for FakeDriver {
 
     fn download(&self, vm: &api::Vm) -> Option<Download> {
         let ready = self.fetches.iter().find(|(of, _)| *of == vm.revision)?.1;
-        let image =
-            ready.then(|| ArtifactStatus { digest: vm.image.known_digest(), ..<_>::default() });
-        let status = NextStatus { ready, image, ..<_>::default() };
-        Some(Download { status, has_failed: false, retry_at: None })
+        let baked =
+            vm.image.baked_digest().map(|digest| self.machine.borrow().images.status(digest));
+        let image = Some(ArtifactStatus { digest: vm.image.known_digest(), ..<_>::default() });
+        let status = baked.filter(|status| !status.ready).unwrap_or(NextStatus {
+            ready,
+            image: image.filter(|_| ready),
+            ..<_>::default()
+        });
+        Some(Download { has_failed: status.failure.is_some(), status, retry_at: None })
     }
 
     fn retry_failed(&mut self) {}
 
-    fn hold(&mut self, _: Vec<Digest>) -> Result<(), Cause> {
+    fn hold(&mut self, digests: Vec<Digest>) -> Result<(), Cause> {
+        self.machine.borrow_mut().images.held.insert(self.name.clone(), digests);
         Ok(())
     }
 }

@@ -19,6 +19,7 @@ impl History<'_> {
         for (index, name) in HOSTS.into_iter().enumerate() {
             // Or the host that has a replica's data could be full for good.
             self.hosts[index].machine.borrow_mut().memory = Size::gib(8);
+            self.hosts[index].machine.borrow_mut().devices = 8;
             self.suffer(Outage::Partition(index, false));
             self.ask(&UserAction::SetAvailability(name, Availability::Active));
         }
@@ -77,7 +78,7 @@ impl History<'_> {
         machine.vms.iter().filter(|(_, vm)| vm.is_up()).map(|(name, _)| name.clone()).collect()
     }
 
-    /// Starts the VMs that were stopped, purges those that were given up, and lets a deleted network go.
+    /// Starts the VMs that were stopped, purges those that were given up, tries a bake again, and lets a deleted network go.
     fn do_what_status_asks(&mut self) {
         let objects = &self.api.objects;
         if objects.instances.values().any(|one| one.cause().reason == Reason::NetworkInUse)
@@ -89,6 +90,16 @@ impl History<'_> {
             })
         {
             self.user.leave_the_network();
+        }
+        let has_failed = |(_, one): &(&Key, &NodeConfig)| {
+            one.is_a_bake()
+                && objects
+                    .instances
+                    .get(&one.instance_key(0))
+                    .is_some_and(|vm| vm.phase() == Phase::Failed)
+        };
+        if let Some((key, _)) = objects.configs.iter().find(has_failed) {
+            return self.ask(&UserAction::Delete(Kind::NodeConfig, key.clone()));
         }
         let mut stopped =
             objects.instances.iter().filter(|(_, one)| one.cause().reason == Reason::Stopped);
@@ -126,14 +137,19 @@ impl History<'_> {
                     status.and_then(|now| now.conditions.cause(ConditionType::Ready))
                 ));
             }
-            let Settings { replicas, cpus, join_cluster, .. } = config.settings();
+            let Settings { replicas, cpus, devices, join_cluster, .. } = config.settings();
             nodes += join_cluster.as_ref().map_or(0, |_| replicas.0 as usize);
             for key in (0..replicas.0).map(|ordinal| config.instance_key(ordinal)) {
                 let Some(spec) = objects.instances.get(&key).map(|one| &one.spec) else {
                     return Some(format!("{key} is missing"));
                 };
                 let revision = spec.vm.as_ref().map(|vm| vm.revision.clone());
-                wanted.push((key.name, spec.host.clone(), revision, Some((cpus.0, true))));
+                wanted.push((
+                    key.name,
+                    spec.host.clone(),
+                    revision,
+                    Some(((cpus.0, devices.len()), true)),
+                ));
             }
         }
         let mut found = Vec::new();
@@ -152,7 +168,7 @@ impl History<'_> {
                     revision,
                     vm.domain.as_ref().map(|one| {
                         (
-                            one.cpus,
+                            one.shape,
                             one.has_booted && vm.runs() && !vm.is_frozen && vm.restored.is_empty(),
                         )
                     }),

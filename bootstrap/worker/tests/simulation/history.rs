@@ -87,6 +87,9 @@ pub enum Outage {
     /// A partition that has lasted long enough for the controller to notice at its next plan.
     Silence(usize),
     Guest(usize, Power),
+    Collection(usize),
+    /// Its baked images are deleted, whoever holds them.
+    CacheLoss(usize),
 }
 
 impl<'t> History<'t> {
@@ -169,7 +172,9 @@ impl<'t> History<'t> {
             Outage::Guest(host, Power::Off),
             Outage::Guest(host, Power::Stalled),
         ];
-        let outage = self.rng.choice(all).unwrap();
+        let of_caches = [Outage::Collection(host), Outage::CacheLoss(host)];
+        let all = all.into_iter().chain(of_caches.into_iter().filter(|_| self.user.bakes));
+        let outage = self.rng.choice(Vec::from_iter(all)).unwrap();
         self.suffer(outage);
     }
 
@@ -206,6 +211,10 @@ impl<'t> History<'t> {
             Outage::Silence(index) => {
                 self.hosts[index].is_cut_off = true;
                 self.pass(15);
+            }
+            Outage::Collection(index) => self.hosts[index].machine.borrow_mut().images.collect(),
+            Outage::CacheLoss(index) => {
+                self.hosts[index].machine.borrow_mut().images.cached.clear()
             }
             Outage::Guest(index, power) => {
                 let mut machine = self.hosts[index].machine.borrow_mut();
@@ -332,7 +341,10 @@ impl<'t> History<'t> {
         let daemon = self.daemons[index]
             .get_or_insert_with(|| Daemon::start(host.name, host.machine.clone()));
         match step {
-            HostStep::Guests => host.machine.borrow_mut().make_progress(),
+            HostStep::Guests => {
+                host.machine.borrow_mut().make_progress();
+                self.transfer_images(index);
+            }
             HostStep::Work => {
                 for name in Vec::from_iter(daemon.workers.keys().cloned()) {
                     self.with_faults(index, &name, |daemon| daemon.turn(&name).flatten());

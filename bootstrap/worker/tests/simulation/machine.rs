@@ -6,21 +6,23 @@ use std::{
 };
 
 use jiff::Timestamp;
-use nodeboot_api::{Attachment, Cause, Key, LeasedAddress, Reason, Size, VolumeId};
+use nodeboot_api::{Attachment, Cause, Key, LeasedAddress, Reason, Shape, Size, VolumeId};
 use nodeboot_machine::{Identity, Power};
 use nodeboot_network::{Port, Views};
 use nodeboot_worker::{Record, Report, StoredVm};
 
-use crate::{controller::SITE, jobs::Process};
+use crate::{controller::SITE, images::BakedImages, jobs::Process};
 
 pub struct Machine {
     pub memory: Size,
+    pub devices: usize,
     /// By instance.
     pub vms: BTreeMap<String, Vm>,
     pub volumes: BTreeMap<VolumeId, Volume>,
     /// The revisions whose files are cached and verified.
     pub cache: BTreeSet<String>,
     pub downloading: BTreeSet<String>,
+    pub images: BakedImages,
     pub is_in_maintenance: bool,
     pub networks: Views,
     /// The daemon's memory, which ends with it, as does the next.
@@ -71,6 +73,7 @@ pub struct RootDisk {
     pub revision: String,
     pub node: Option<String>,
     pub lease: Option<LeasedAddress>,
+    pub is_a_bake: bool,
     pub has_run: bool,
     pub init_is_done: bool,
     pub is_booting: bool,
@@ -78,11 +81,16 @@ pub struct RootDisk {
 
 pub struct Domain {
     pub power: Power,
-    pub cpus: u32,
+    /// Its CPUs and devices.
+    pub shape: (u32, usize),
     pub autostart: bool,
     pub has_booted: bool,
     pub is_shutting_down: bool,
     pub volumes: Vec<VolumeId>,
+}
+
+pub fn size_of_shape(shape: &Shape) -> (u32, usize) {
+    (shape.cpus, shape.devices.len())
 }
 
 impl Domain {
@@ -90,7 +98,7 @@ impl Domain {
         let volumes = built.vm.shape.volumes.iter().map(|one| volume_id(name, one)).collect();
         Self {
             power: Power::Off,
-            cpus: built.vm.shape.cpus,
+            shape: size_of_shape(&built.vm.shape),
             autostart: false,
             has_booted: false,
             is_shutting_down: false,
@@ -117,7 +125,7 @@ pub enum Effect {
     Started,
     Stopped {
         root: RootDisk,
-        cpus: u32,
+        shape: (u32, usize),
         boot: u32,
     },
     RootErased(RootDisk),
@@ -132,10 +140,12 @@ impl Machine {
         Self {
             last_serial: u32::from(name.as_bytes()[0]) << 24,
             memory: Size::gib(4),
+            devices: 1,
             vms: BTreeMap::new(),
             volumes: BTreeMap::new(),
             cache: BTreeSet::new(),
             downloading: BTreeSet::new(),
+            images: BakedImages::default(),
             is_in_maintenance: false,
             networks: Views::new(),
             reports: BTreeMap::new(),

@@ -12,6 +12,7 @@ mod daemon;
 mod driver;
 mod endgame;
 mod history;
+mod images;
 mod jobs;
 mod machine;
 mod promises;

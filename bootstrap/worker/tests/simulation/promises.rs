@@ -10,7 +10,7 @@ use crate::{
     api_server::ApiServer,
     controller::Request,
     history::Host,
-    machine::{Data, Effect, RootDisk, Vm},
+    machine::{Data, Effect, RootDisk, Vm, size_of_shape},
 };
 
 #[derive(Default)]
@@ -117,6 +117,7 @@ impl Promises {
                         || is_drained
                         || config_of(old).is_some_and(|config| is_surplus(config, old))
                 }
+                _ if config_of(old).is_some_and(NodeConfig::is_a_bake) => true,
                 _ => {
                     new.spec.vm.as_ref().map(|vm| &vm.revision)
                         != old.spec.vm.as_ref().map(|vm| &vm.revision)
@@ -145,13 +146,17 @@ impl Promises {
                     .instances
                     .values()
                     .filter(|one| one.spec.host == instance.spec.host);
-                let memory: u64 =
-                    neighbours.flat_map(|one| &one.spec.vm).map(|vm| vm.shape.memory.0).sum();
+                let shapes = neighbours.flat_map(|one| &one.spec.vm).map(|vm| &vm.shape);
+                let memory: u64 = shapes.clone().map(|shape| shape.memory.0).sum();
+                let devices: usize = shapes.map(|shape| shape.devices.len()).sum();
                 let host = api.objects.hosts.get(&Key::global(&instance.spec.host));
                 let capacity = host
                     .and_then(|host| host.status.as_ref())
                     .map_or(0, |now| now.capacity.memory.0);
                 assert!(memory <= capacity, "{} is overbooked", instance.spec.host);
+                let has =
+                    host.iter().flat_map(|host| &host.status).map(|now| now.devices.len()).sum();
+                assert!(devices <= has, "a device of {} is given twice", instance.spec.host);
                 let vms = api.objects.instances.values().flat_map(|one| &one.spec.vm);
                 let cpus: u64 = vms.map(|vm| u64::from(vm.shape.cpus)).sum();
                 let mut limits = api.kubernetes.quotas.values().flat_map(|quota| quota.cpus);
@@ -190,9 +195,10 @@ impl Promises {
         });
         let (move_state, has_operation) = record.unwrap_or_default();
         let may_erase = |root: &RootDisk| {
-            assigned.is_some_and(|one| {
-                one.spec.state == State::Absent || is_replaceable(root, one, host)
-            })
+            root.is_a_bake && self.given_up.contains(&root.owner)
+                || assigned.is_some_and(|one| {
+                    one.spec.state == State::Absent || is_replaceable(root, one, host)
+                })
         };
         let effects = std::mem::take(&mut host.machine.borrow_mut().effects);
         for effect in effects {
@@ -212,21 +218,23 @@ impl Promises {
                         self.may_lose_data.remove(&Key::parse(name));
                     }
                 }
-                Effect::Stopped { root, cpus, boot } => {
+                Effect::Stopped { root, shape, boot } => {
                     let machine = host.machine.borrow();
                     let built = machine.vms[name].record.iter().flat_map(|record| &record.built);
                     let is_to_restore = self.to_restore.contains(name)
                         && (has_operation
                             || operation.is_some_and(|one| one.action == OperationAction::Restore));
                     let is_due = may_erase(&root)
+                        || root.is_a_bake
                         || is_to_restore
                         || move_state.is_some_and(|state| {
                             state != MoveState::Arrived && state != MoveState::Failed
                         })
                         || operation.is_some_and(|one| one.action == OperationAction::Move)
                         || machine.vms[name].root.is_none() && self.is_spare(root.data, hosts)
-                        || assigned
-                            .is_some_and(|one| one.spec.vm.as_ref().unwrap().shape.cpus != cpus)
+                        || assigned.is_some_and(|one| {
+                            size_of_shape(&one.spec.vm.as_ref().unwrap().shape) != shape
+                        })
                         || machine.is_in_maintenance
                         || self.told_to_stop.contains(&place)
                         || built

@@ -46,6 +46,8 @@ pub enum Edit {
     Cpus(u32),
     Reclaim(Reclaim),
     Overlay(bool),
+    Device(bool),
+    Bake(Option<u8>),
 }
 
 pub struct User {
@@ -54,21 +56,29 @@ pub struct User {
     operations: u32,
     /// Mostly moves, backs up and restores, which take longer than other users leave an instance be.
     minds_data: bool,
+    /// Has the web tier's image baked.
+    pub bakes: bool,
 }
 
 fn overlay() -> Vec<Network> {
     vec![Network { node_network: Some("inside".into()), ..Network::default() }]
 }
 
+fn bake(number: u8) -> Bake {
+    Bake { script: number.to_string(), timeout: None }
+}
+
 impl User {
     pub fn new(rng: &mut Rng) -> Self {
+        let bakes = rng.u8(..4) == 0;
         let declared = [0, 1].map(|index| {
             let Object::NodeConfig(mut config) = MANIFESTS[index].clone() else { unreachable!() };
             config.spec.settings.join_cluster.take_if(|_| rng.bool());
             config.spec.settings.networks = rng.bool().then(overlay);
+            config.spec.settings.bake = (bakes && index == 1).then(|| bake(0));
             [*config.clone(), *config]
         });
-        Self { declared, operations: 0, minds_data: rng.u8(..3) == 0 }
+        Self { declared, operations: 0, minds_data: !bakes && rng.u8(..3) == 0, bakes }
     }
 
     pub fn secret() -> Object {
@@ -78,7 +88,11 @@ impl User {
     /// Applies its manifests, but for one that is still being deleted.
     pub fn apply(&self, api: &mut ApiServer) {
         if api.objects.networks.is_empty() {
-            api.declare(MANIFESTS[2].clone());
+            let Object::NodeNetwork(mut network) = MANIFESTS[2].clone() else { unreachable!() };
+            if self.bakes {
+                network.spec.range = "10.1.0.2-10.1.0.8".parse().ok();
+            }
+            api.declare((*network).into());
         }
         for [config, _] in &self.declared {
             let is_there = |old: &NodeConfig| {
@@ -98,17 +112,19 @@ impl User {
     pub fn choose(&self, rng: &mut Rng, api: &ApiServer) -> Option<UserAction> {
         use Availability::{Active, Cordoned, Drained, Maintenance};
         use OperationAction::{Backup, Move, Restart, Restore, Start, Stop};
-        let edit = |rng: &mut Rng| match rng.u8(..9) {
+        let edit = |rng: &mut Rng| match rng.u8(..if self.bakes { 13 } else { 10 }) {
             0..4 => Edit::Replicas(rng.u32(..4)),
             4 => Edit::Init(rng.u8(..3)),
             5 => Edit::Cpus(rng.u32(1..3)),
             6 => Edit::Overlay(rng.bool()),
+            9 => Edit::Device(rng.bool()),
+            10.. => Edit::Bake(rng.choice([None, Some(0), Some(0), Some(1)]).unwrap()),
             _ => Edit::Reclaim(if rng.bool() { Reclaim::Delete } else { Reclaim::Retain }),
         };
         let delete = |rng: &mut Rng, kind| {
             Some(UserAction::Delete(kind, rng.choice(api.objects.keys(kind))?))
         };
-        let config = usize::from(rng.u8(..3) == 0);
+        let config = usize::from((rng.u8(..3) == 0) != self.bakes);
         if self.minds_data && rng.u8(..8) > 0 {
             let is_idle = api.objects.operations.values().all(|one| one.phase().is_finished());
             let action = rng.choice([Backup, Restore, Move, Move]).filter(|_| is_idle)?;
@@ -151,6 +167,13 @@ impl User {
                         Edit::Init(number) => config.spec.init_file = Some(number.to_string()),
                         Edit::Cpus(count) => settings.cpus.0 = count,
                         Edit::Overlay(is_on) => settings.networks = is_on.then(overlay),
+                        Edit::Device(has_one) => {
+                            settings.devices =
+                                Vec::from_iter(has_one.then(|| Device { name: "gpu".into() }))
+                        }
+                        Edit::Bake(number) => {
+                            settings.bake = number.map(bake).filter(|_| *index == 1)
+                        }
                         Edit::Reclaim(to) => {
                             settings.volumes.iter_mut().for_each(|one| one.reclaim = to)
                         }
