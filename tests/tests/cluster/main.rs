@@ -1,6 +1,7 @@
 //! A real API server, the controller, and hosts that have joined.
 
 mod applications;
+mod baking;
 mod chart;
 mod debian;
 mod definitions;

@@ -2,6 +2,7 @@
 
 mod applications;
 mod backups;
+mod baking;
 mod changes;
 mod debian;
 mod debugging;

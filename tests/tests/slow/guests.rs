@@ -3,7 +3,7 @@
 #[path = "../common/cloud_init.rs"]
 mod cloud_init;
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use cloud_init::node_manifest;
 use nodeboot_api::{Phase, Reason};
@@ -27,6 +27,7 @@ macro_rules! on_both_debians {
 }
 
 on_both_debians!(
+    replicas_of_a_baked_image_share_no_identity,
     a_failed_stage_is_reported_while_cloud_init_runs_on,
     cloud_init_carries_on_after_reboots_with_the_variables,
     a_script_that_a_power_cut_ends_is_interrupted,
@@ -143,4 +144,38 @@ fn a_killed_cloud_init_is_a_failure(guest: Guest) {
     let config = "#cloud-config\nbootcmd: ['kill -KILL $PPID']\n";
     host.up(&node_manifest(&site, guest, config, json!({"services": []})))
         .fails(&["InitFailed", ".service loaded failed"]);
+}
+
+fn replicas_of_a_baked_image_share_no_identity(guest: Guest) {
+    let site = Site::default();
+    let host = site.host("a");
+    let identity = "echo id $(cat /etc/machine-id)
+echo key $(cut -d ' ' -f 2 /etc/ssh/ssh_host_ed25519_key.pub)
+echo seed $(sha256sum </var/lib/systemd/random-seed)
+echo init $(cat /var/lib/nodeboot-init/id)
+echo mac $(cat /sys/class/net/eth0/address)";
+    let bake = format!(
+        "({identity}) | sed 's/^/baker /' >/srv/baker\nsystemd-run --unit started -p 'ExecStopPost=/bin/touch /srv/stopped' sleep inf"
+    );
+    let traces = "grep -rlF -e $(awk '$2 == \"mac\" { print $3 }' /srv/baker) -e web-bake- /etc /var/lib/dhcp /var/lib/cloud /var/lib/systemd";
+    let init =
+        format!("{identity}\ncat /srv/baker; echo traces $({traces} 2>/dev/null); ls /srv/stopped");
+    let image = site.artifact("debian.qcow2", fs::read(guest.image()).unwrap());
+    let spec = json!({"replicas": 2, "memory": "512Mi", "services": [], "bake": {"script": bake}});
+    host.up(&site.manifest("web", json!({"osImage": image, "initFile": init, "spec": spec}))).ok();
+
+    let logs = ["web-0", "web-1"].map(|name| host.nodeboot(&format!("logs {name}")).ok());
+    for what in ["id", "key", "seed", "init", "mac"] {
+        let value = |log: &str, start: &str| {
+            log.lines().find_map(|line| line.strip_prefix(start)).unwrap().to_owned()
+        };
+        let (own, bakers) = (format!("{what} "), format!("baker {what} "));
+        let all = BTreeSet::from([
+            value(&logs[0], &own),
+            value(&logs[1], &own),
+            value(&logs[0], &bakers),
+        ]);
+        assert_eq!(all.len(), 3, "{what}: {logs:?}");
+    }
+    assert!(logs[0].lines().any(|line| line == "traces"), "{}", logs[0]);
 }
