@@ -73,6 +73,7 @@ build_guests() {
 
 # What only the slow tests use.
 build_slow_images() {
+    build_image tests/guests/build signed
     build_image tests/guests/build debian13
     build_image tests/images/build nginx
     build_image tests/images/build postgres
@@ -84,7 +85,7 @@ build_slow_images() {
 prepare() {
     install_lab_packages apache2-utils busybox-static bzip2 docker-registry erofs-utils gpg gpg-agent \
         ignition jq lbzip2 libcap2-bin lua-check lua5.1 netcat-traditional nginx-light openssh-client openssl \
-        pigz procps prometheus restic shellcheck skopeo strace systemd xz-utils zstd "$@"
+        pigz procps prometheus restic shellcheck skopeo strace swtpm swtpm-tools systemd xz-utils zstd "$@"
     install_rust
     mkdir -p "$lab"
     install_kubernetes

@@ -15,16 +15,18 @@ pub struct EmulatedHost<'a> {
     number: u8,
     /// What `tests/lab/emulated/build` made.
     image: PathBuf,
+    /// It has an IOMMU and spare network cards, as `tests/lab/emulated/boot` lists them.
+    has_pci_devices: bool,
     /// Absent while it is off.
     qemu: Option<Process>,
 }
 
 impl<'a> EmulatedHost<'a> {
-    pub(crate) fn new(site: &'a Site, name: &str, number: u8) -> Self {
+    pub(crate) fn new(site: &'a Site, name: &str, number: u8, has_pci_devices: bool) -> Self {
         let mut build = Command::new(repository().join("tests/lab/emulated/build"));
         let image = build.arg(programs::lab_folder()).run().ok().into();
         fs::create_dir(site.path(name)).unwrap();
-        let mut host = Self { site, name: name.into(), number, image, qemu: None };
+        let mut host = Self { site, name: name.into(), number, image, has_pci_devices, qemu: None };
         host.boot();
         host
     }
@@ -36,8 +38,8 @@ impl<'a> EmulatedHost<'a> {
     /// Returns once it takes commands. Some of its services may still be starting.
     pub fn boot(&mut self) {
         let (script, name) = (repository().join("tests/lab/emulated/boot"), &self.name);
-        let boot =
-            format!("{} {} {name} {name} {}", script.display(), self.image.display(), self.number);
+        let (image, pci) = (self.image.display(), if self.has_pci_devices { "pci" } else { "" });
+        let boot = format!("{} {image} {name} {name} {} {pci}", script.display(), self.number);
         self.qemu = Some(self.site.spawn(name, &boot));
         eventually("the emulated host to boot", || {
             assert!(!self.qemu.as_mut().unwrap().has_ended(), "its QEMU ended");

@@ -41,8 +41,8 @@ pub enum Guest {
     Debian,
     /// Debian 13 with cloud-init and netplan. Only the slow tests boot it.
     Debian13,
-    /// Debian 12 with containerd and a kubelet.
-    Worker,
+    /// The small one, which UEFI boots through Debian's signed shim and GRUB. Also for the slow tests.
+    Signed,
 }
 
 impl Guest {
@@ -51,7 +51,7 @@ impl Guest {
             Self::Small => "small",
             Self::Debian => "debian",
             Self::Debian13 => "debian13",
-            Self::Worker => "worker",
+            Self::Signed => "signed",
         };
         Command::new(repository().join("tests/guests/build"))
             .arg(name)

@@ -63,7 +63,11 @@ impl Site {
 
     /// Boots it, which takes about a minute.
     pub fn emulated_host(&self, name: &str) -> EmulatedHost<'_> {
-        EmulatedHost::new(self, name, 10 + self.hosts.fetch_add(1, Ordering::Relaxed))
+        EmulatedHost::new(self, name, 10 + self.hosts.fetch_add(1, Ordering::Relaxed), false)
+    }
+
+    pub fn emulated_host_with_pci_devices(&self, name: &str) -> EmulatedHost<'_> {
+        EmulatedHost::new(self, name, 10 + self.hosts.fetch_add(1, Ordering::Relaxed), true)
     }
 
     pub fn second_origin(&self) -> Origin {

@@ -2,6 +2,7 @@
 
 mod backups;
 mod containers;
+mod firmware;
 mod guests;
 mod host;
 mod moves;
