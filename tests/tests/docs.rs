@@ -117,13 +117,13 @@ fn every_reason_is_in_the_manual() {
 fn the_examples_are_valid_and_their_scripts_pass_shellcheck() {
     let examples = [files("deploy/examples", ".yaml"), files("deploy/examples/cluster", ".yaml")];
     let objects = |path: String| manifest::read(&[repository().join(path)]).unwrap().objects;
-    let scripts =
-        examples.concat().into_iter().flat_map(objects).filter_map(|object| match object {
-            Object::NodeConfig(config) => {
-                config.spec.init_file.filter(|init| init.starts_with("#!"))
-            }
-            _ => None,
-        });
+    let scripts = examples.concat().into_iter().flat_map(objects).flat_map(|object| match object {
+        Object::NodeConfig(config) => {
+            [config.spec.init_file, config.spec.settings.bake.map(|bake| bake.script)]
+        }
+        _ => [None, None],
+    });
+    let scripts = scripts.flatten().filter(|script| script.starts_with("#!"));
     let site = Site::default();
     let paths: Vec<_> = scripts
         .enumerate()

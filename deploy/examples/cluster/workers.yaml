@@ -1,89 +1,52 @@
-# Three Kubernetes workers that join the cluster which runs them.
-#
-# The image needs cloud-init, containerd and a kubelet in /usr/bin. The namespace needs the label
-# nodeboot.dev/privileged=true. With kubeadm in the image, the whole init can be:
-#
-#   kubeadm join "$NODEBOOT_JOIN_ENDPOINT" --token "$NODEBOOT_JOIN_TOKEN" \
-#     --discovery-token-ca-cert-hash "$NODEBOOT_JOIN_CA_HASH" --node-name "$NODEBOOT_NODE_NAME"
+# Three Kubernetes workers that join the cluster which runs them. They are on the site's own network, so
+# that the API server reaches their kubelets. The namespace needs the label nodeboot.dev/privileged=true.
+apiVersion: nodeboot.dev/v1alpha1
+kind: NodeNetwork
+metadata:
+  name: workers
+spec:
+  bridge: br0
+  prefix: 192.0.2.0/24
+  range: 192.0.2.100-192.0.2.149
+  gateway: 192.0.2.1
+  nameservers: [192.0.2.1]
+  # Pods send from addresses of their own.
+  allowSpoofing: true
+---
 apiVersion: bundleext.gke.io/v1alpha1
 kind: NodeConfig
 metadata:
   name: workers
 osImage:
-  url: https://example.com/worker.qcow2
-  hash: https://example.com/SHA256SUMS
+  url: https://cloud.debian.org/images/cloud/trixie/latest/debian-13-genericcloud-amd64.qcow2
+  hash: https://cloud.debian.org/images/cloud/trixie/latest/SHA512SUMS
 initFile: |
   #!/bin/sh -eu
-  umask 077
-  mkdir -p /etc/kubernetes /etc/containerd
-  cd /etc/kubernetes
-  printf %s "$NODEBOOT_JOIN_CA" >ca.crt
-  cat >bootstrap.conf <<END
-  apiVersion: v1
-  kind: Config
-  current-context: join
-  contexts: [{name: join, context: {cluster: join, user: join}}]
-  clusters: [{name: join, cluster: {server: "$NODEBOOT_JOIN_URL", certificate-authority: ca.crt}}]
-  users: [{name: join, user: {token: "$NODEBOOT_JOIN_TOKEN"}}]
-  END
-  cat >kubelet.yaml <<END
-  apiVersion: kubelet.config.k8s.io/v1beta1
-  kind: KubeletConfiguration
-  authentication: {x509: {clientCAFile: /etc/kubernetes/ca.crt}}
-  cgroupDriver: systemd
-  clusterDNS: [10.96.0.10]
-  clusterDomain: cluster.local
-  rotateCertificates: true
-  END
-  containerd config default | sed 's/SystemdCgroup = false/SystemdCgroup = true/' >/etc/containerd/config.toml
-  cat >/etc/systemd/system/kubelet.service <<END
-  [Unit]
-  Requires=containerd.service
-  After=containerd.service
-  [Service]
-  ExecStart=/usr/bin/kubelet --config=/etc/kubernetes/kubelet.yaml \
-    --bootstrap-kubeconfig=/etc/kubernetes/bootstrap.conf --kubeconfig=/etc/kubernetes/kubelet.conf \
-    --hostname-override=$NODEBOOT_NODE_NAME --register-with-taints=$NODEBOOT_NODE_TAINTS
-  Restart=always
-  RestartSec=5
-  [Install]
-  WantedBy=multi-user.target
-  END
-  systemctl try-restart containerd
-  systemctl enable --now kubelet
+  systemctl enable kubelet
+  echo "KUBELET_EXTRA_ARGS=--register-with-taints=$NODEBOOT_NODE_TAINTS" >/etc/default/kubelet
+  kubeadm join "$NODEBOOT_JOIN_ENDPOINT" --token "$NODEBOOT_JOIN_TOKEN" \
+    --discovery-token-ca-cert-hash "$NODEBOOT_JOIN_CA_HASH" --node-name "$NODEBOOT_NODE_NAME"
 spec:
   replicas: 3
   cpus: 2
   memory: 4Gi
   disk: 40Gi
+  networks: [{nodeNetwork: workers}]
   joinCluster:
     labels: {node-role.kubernetes.io/worker: ""}
-    taints: [{key: example.com/batch, effect: PreferNoSchedule}]
----
-# These let the tokens get a kubelet its certificate, and the kubelet renew it. kubeadm makes its own.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: nodeboot-join-request
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:node-bootstrapper"}
-subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:nodeboot"}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: nodeboot-join-approve
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: system:certificates.k8s.io:certificatesigningrequests:nodeclient
-subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:nodeboot"}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: nodeboot-join-renew
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: system:certificates.k8s.io:certificatesigningrequests:selfnodeclient
-subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}]
+  bake:
+    script: |
+      #!/bin/sh -eu
+      packages=https://pkgs.k8s.io/core:/stable:/v1.34/deb
+      key=/etc/apt/keyrings/kubernetes.asc
+      curl -fsSL -o $key $packages/Release.key
+      echo "deb [signed-by=$key] $packages/ /" >/etc/apt/sources.list.d/kubernetes.list
+      apt-get update
+      DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends containerd kubelet kubeadm kubectl
+      apt-mark hold kubelet kubeadm kubectl
+      apt-get clean
+      # Network add-ons put their plug-ins in /opt/cni/bin, where Debian's containerd does not look.
+      containerd config default |
+        sed 's/SystemdCgroup = false/SystemdCgroup = true/; s|/usr/lib/cni|/opt/cni/bin|' >/etc/containerd/config.toml
+      echo br_netfilter >/etc/modules-load.d/kubernetes.conf
+      echo net.ipv4.ip_forward=1 >/etc/sysctl.d/kubernetes.conf
