@@ -8,7 +8,7 @@ lab=${CARGO_TARGET_DIR:-target}/lab
 # Takes what is on PATH, or else conda-forge's builds, or else the makers' own.
 install_kubernetes() {
     local folder=$lab/kubernetes program url etcd=etcd-v3.6.5-linux-amd64
-    local programs=(etcd kube-apiserver kube-controller-manager kubectl kubelet helm)
+    local programs=(etcd kube-apiserver kube-controller-manager kube-scheduler kubeadm kubectl kubelet helm)
     PATH=$PATH:$folder/bin type "${programs[@]}" >/dev/null 2>&1 && return
     echo "Installing into $folder: ${programs[*]}"
     if command -v micromamba >/dev/null; then
@@ -18,7 +18,7 @@ install_kubernetes() {
         return
     fi
     mkdir -p "$folder/bin"
-    for program in "${programs[@]:1:4}"; do
+    for program in "${programs[@]:1:6}"; do
         url=https://dl.k8s.io/release/v1.34.1/bin/linux/amd64/$program
         download "$url" "$folder/$program" "$url.sha256"
         install "$folder/$program" "$folder/bin"
@@ -66,7 +66,7 @@ build_image() {
 
 build_guests() {
     local guest
-    for guest in small debian worker; do
+    for guest in small debian; do
         build_image tests/guests/build "$guest"
     done
 }
@@ -75,6 +75,8 @@ build_guests() {
 build_slow_images() {
     build_image tests/guests/build signed
     build_image tests/guests/build debian13
+    build_image tests/guests/packages
+    build_image tests/images/build debian
     build_image tests/images/build nginx
     build_image tests/images/build postgres
     build_image tests/lab/emulated/build

@@ -33,7 +33,8 @@ impl<'a> Cluster<'a> {
     fn start(site: &'a Site) -> Self {
         let kubeconfig = write_kubeconfig(site, ".kube/config", "lab");
         site.write("tokens.csv", "lab,admin,admin,system:masters\n");
-        site.certificate("api", &format!("IP:{SITE_ADDRESS}"));
+        // The second is the Service that pods call.
+        site.certificate("api", &format!("IP:{SITE_ADDRESS},IP:10.96.0.1"));
         site.sh("new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'
 $new -subj /CN=front-proxy-ca -keyout proxy-ca.key -out proxy-ca.crt
 $new -subj /CN=front-proxy -keyout proxy.key -out proxy.crt -CA proxy-ca.crt -CAkey proxy-ca.key -addext basicConstraints=CA:FALSE").ok();
@@ -287,6 +288,7 @@ fn api_server(site: &Site) -> Process {
         "kube-apiserver --etcd-servers http://127.0.0.1:2379 --tls-cert-file api.crt --tls-private-key-file api.key \
         --advertise-address {SITE_ADDRESS} --bind-address {SITE_ADDRESS} --token-auth-file tokens.csv \
         --client-ca-file ca.crt --enable-bootstrap-token-auth --enable-admission-plugins NodeRestriction,OwnerReferencesPermissionEnforcement \
+        --kubelet-client-certificate api.crt --kubelet-client-key api.key --kubelet-preferred-address-types InternalIP \
         --authorization-mode Node,RBAC --service-cluster-ip-range 10.96.0.0/20 \
         --service-account-issuer lab --service-account-key-file accounts.key \
         --service-account-signing-key-file accounts.key \

@@ -31,6 +31,12 @@ impl Host<'_> {
             .run()
     }
 
+    /// Puts its uplink in a bridge, br0, so that guests can be on the site's network.
+    pub fn bridge_the_uplink(&self) {
+        let address = self.address();
+        self.sh(&format!("ip link add br0 up type bridge; ip link set uplink master br0; ip address flush uplink; ip address add {address}/24 dev br0")).ok();
+    }
+
     /// Our links of one kind: `nbo` for overlays' bridges, `nbx` for VXLAN and `nbt` for taps.
     pub fn links(&self, stem: &str) -> Vec<String> {
         let all = self.sh("ls /sys/class/net").ok();

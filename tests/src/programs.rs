@@ -62,6 +62,11 @@ impl Guest {
     }
 }
 
+/// The folder of an apt repository with containerd and Kubernetes, for the Debian 13 guest.
+pub fn guest_packages() -> PathBuf {
+    Command::new(repository().join("tests/guests/packages")).arg(lab_folder()).run().ok().into()
+}
+
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }

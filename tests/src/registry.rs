@@ -89,6 +89,25 @@ impl<'a> Registry<'a> {
         )
     }
 
+    /// An image that containerd runs. Its layers are uncompressed, since unpacking is slow to emulate.
+    pub fn image_for_pods(&self, mut config: Value, layers: &[Value]) -> Value {
+        config["Env"] = json!(["PATH=/usr/local/bin:/usr/bin:/bin"]);
+        let unpacked = Vec::from_iter(layers.iter().map(|layer| {
+            let packed = layer["digest"].as_str().unwrap().replace(':', "/");
+            self.site.sh(&format!("pigz -d <layout/blobs/{packed} >layer.tar")).ok();
+            self.blob(
+                "application/vnd.oci.image.layer.v1.tar",
+                fs::read(self.site.path("layer.tar")).unwrap(),
+            )
+        }));
+        let digests = Vec::from_iter(unpacked.iter().map(|layer| &layer["digest"]));
+        let whole = json!({"os": "linux", "architecture": "amd64", "config": config, "rootfs": {"type": "layers", "diff_ids": digests}});
+        self.manifest(
+            self.blob("application/vnd.oci.image.config.v1+json", whole.to_string()),
+            &unpacked,
+        )
+    }
+
     /// What `script` leaves in an empty folder.
     pub fn layer(&self, script: &str) -> Value {
         let pack = "tar --xattrs --xattrs-include=* --numeric-owner -c . | pigz -1 >../layer.tgz";
@@ -99,7 +118,7 @@ impl<'a> Registry<'a> {
         )
     }
 
-    /// Debian with `nginx` or `postgres`, as tests/images/build makes it.
+    /// `debian`, or that with `nginx` or `postgres`, as tests/images/build makes it.
     pub fn debian_layer(&self, name: &str) -> Value {
         let mut build = Command::new(repository().join("tests/images/build"));
         let path = build.arg(name).arg(lab_folder()).run().ok();

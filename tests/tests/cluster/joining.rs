@@ -1,8 +1,7 @@
 //! VMs that become Nodes.
 
-use nodeboot_api::{Object, manifest};
-use nodeboot_tests::{Cluster, Guest, Site, eventually, eventually_some, repository, serving};
-use serde_json::{Value, json};
+use nodeboot_tests::{Cluster, Site, eventually, eventually_some, serving};
+use serde_json::json;
 
 use crate::{
     fleet::let_the_leader_renew,
@@ -13,56 +12,7 @@ fn node_of(cluster: &Cluster, config: &str) -> String {
     eventually_some("an instance", || Some(cluster.instances(config).pop()?.spec.vm?.join?.node))
 }
 
-fn tokens(cluster: &Cluster) -> usize {
-    cluster.list::<Value>("secrets --field-selector type=bootstrap.kubernetes.io/token").len()
-}
-
-#[test]
-fn the_example_makes_a_debian_vm_a_node_with_a_real_kubelet() {
-    let site = Site::default();
-    let (cluster, host) = (Cluster::new(&site), site.host("a"));
-    let _running = (cluster.controller(), cluster.join(&host, ""));
-    let example = repository().join("deploy/examples/cluster/workers.yaml");
-    cluster.kubectl(&format!("apply -f {}", example.display())).ok();
-    wait_for_cause(&cluster, "workers", &["joinCluster needs the label nodeboot.dev/privileged"]);
-
-    let Object::NodeConfig(config) = manifest::read(&[example]).unwrap().objects.remove(0) else {
-        panic!()
-    };
-    // A Node is Ready only with a pod network, and the lab has none.
-    let network = r#"mkdir -p /etc/cni/net.d
-echo '{"cniVersion": "0.3.1", "name": "lab", "plugins": [{"type": "loopback"}]}' >/etc/cni/net.d/lab.conflist
-touch /etc/resolv.conf
-umask"#;
-    let patch = json!({
-        "osImage": site.artifact("worker.qcow2", std::fs::read(Guest::Worker.image()).unwrap()),
-        "initFile": config.spec.init_file.unwrap().replacen("umask", network, 1),
-        "spec": {"replicas": 1, "cpus": 1, "memory": "768Mi", "disk": "2Gi", "stopTimeout": "1s"},
-    });
-    cluster
-        .kubectl(&format!(
-            "patch nodeconfig workers --type merge --patch-file {}",
-            site.write("patch.json", patch.to_string())
-        ))
-        .ok();
-    cluster.kubectl("label namespace default nodeboot.dev/privileged=true").ok();
-    let node = node_of(&cluster, "workers");
-    cluster.wait_until_ready("nodeconfig/workers");
-
-    cluster.kubectl(&format!("wait --for condition=Ready --timeout 0 node/{node}")).ok();
-    cluster.wait_to_see(
-        &format!("get node {node} -o yaml"),
-        &["node-role.kubernetes.io/worker", "example.com/batch", "containerd://"],
-    );
-    cluster.kubectl("get csr").says(&["system:bootstrap:", "Approved,Issued"]).ok();
-    eventually("the token to go", || tokens(&cluster) == 0);
-
-    cluster.kubectl("delete nodeconfig workers").ok();
-    assert_eq!(cluster.kubectl("get nodes -o name").ok(), "");
-    host.assert_empty();
-}
-
-/// The test plays the kubelet here, since the lab has no image that a real one could run a pod of.
+/// The test plays the kubelet here. The slow set has real ones.
 #[test]
 fn a_node_is_waited_for_and_is_drained_within_its_budget_before_its_vm_goes() {
     let site = Site::default();

@@ -88,11 +88,7 @@ fn an_overlay_gives_names_and_nat_keeps_tenants_apart_is_mended_and_leaves_nothi
 fn a_bridge_has_a_pool_and_a_guest_sends_only_from_its_own_address_unless_it_may_spoof() {
     let site = Site::default();
     let host = site.host("a");
-    host.sh(&format!(
-        "ip link add br0 up type bridge; ip link set uplink master br0; ip address flush uplink; ip address add {}/24 dev br0",
-        host.address()
-    ))
-    .ok();
+    host.bridge_the_uplink();
     let lan = |name: &str, range: &str, may_spoof: bool| {
         let spec = json!({"bridge": "br0", "prefix": "10.77.0.0/24", "range": range, "allowSpoofing": may_spoof});
         file(&site, "lan.yaml", &[node_network("default", name, spec)])

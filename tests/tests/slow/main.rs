@@ -5,6 +5,7 @@ mod containers;
 mod firmware;
 mod guests;
 mod host;
+mod kubernetes;
 mod moves;
 mod networks;
 mod plug_in;
