@@ -6,6 +6,7 @@ mod firmware;
 mod guests;
 mod host;
 mod kubernetes;
+mod manual;
 mod moves;
 mod networks;
 mod plug_in;
