@@ -162,7 +162,7 @@ spec:
             matchLabels: {app.kubernetes.io/name: nodeboot, app.kubernetes.io/component: controller}
       containers:
         - name: controller
-          image: "nodeboot-controller:0.1.0"
+          image: "nodeboot-controller:0.1.1"
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
