@@ -1,27 +1,30 @@
 //! Turns a NodeConfig into the VM that each of its instances should run.
 
+mod drift;
 mod features;
 mod references;
+mod refusal;
 pub(crate) mod revision;
+mod sealing;
+mod shape;
 mod size;
 
 use std::collections::BTreeMap;
 
 use nodeboot_api::{
-    Artifact, Attachment, BackupTarget, BakedImage, Cause, ConditionType, Container, Digest,
-    ExposureSpec, Interface, Key, NodeConfig, NodeInstance, OnForeignData, OnSecretChange,
-    PRIVILEGED_LABEL, Payload, Pin, Pinned, REPLACE_ANNOTATION, Reason, Sealed, Settings, Shape,
-    Size, Vm, VmContainer, VmStatus, VolumeId,
+    Artifact, BakedImage, Cause, Container, Digest, Interface, Key, NodeConfig, Pin, Pinned,
+    Reason, Vm, VmContainer, VmStatus,
 };
-use serde::Serialize;
 
-use self::features::Features;
+pub(crate) use self::{
+    drift::{Required, replacement_requested},
+    refusal::refusal,
+};
+use self::{features::Features, sealing::seal};
 use crate::{
     Snapshot,
     builder::PlanBuilder,
-    elision,
-    model::snapshot::in_namespace,
-    networks,
+    elision, networks,
     nodes::join,
     storage::adoption::{self, Adoption},
 };
@@ -39,64 +42,6 @@ pub(crate) struct Template<'a> {
     ssh_keys_digest: String,
     /// The keys and files of its VMs, as they are in an elided instance.
     elided: Vm,
-}
-
-/// What it takes for an instance to become what is declared.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Required {
-    Nothing,
-    Restart,
-    Replace,
-}
-
-/// Why nothing of a NodeConfig can be acted on, if that is so.
-pub(crate) fn refusal(snapshot: &Snapshot, config: &NodeConfig) -> Option<Cause> {
-    let problems: Vec<String> = config.problems().iter().map(ToString::to_string).collect();
-    if !problems.is_empty() {
-        return Some(Cause::new(Reason::Invalid, problems.join("; ")));
-    }
-    if let Some(why) =
-        join::why_cannot_join(snapshot).filter(|_| config.settings().join_cluster.is_some())
-    {
-        return Some(Cause::new(Reason::Invalid, why));
-    }
-    let namespace = Key::of(config).namespace;
-    let wanted = privileged_feature(config).filter(|_| !snapshot.is_privileged(&namespace))?;
-    let message =
-        format!("{wanted} needs the label {PRIVILEGED_LABEL}=true on namespace {namespace}");
-    Some(Cause::new(Reason::NotPrivileged, message))
-}
-
-/// The first setting of this NodeConfig that needs a privileged namespace.
-fn privileged_feature(config: &NodeConfig) -> Option<&'static str> {
-    let settings = config.settings();
-    let networks = || settings.networks.iter().flatten();
-    let exposes =
-        |test: fn(&ExposureSpec) -> bool| settings.services.iter().any(|s| test(&s.expose));
-    let wants = [
-        ("joinCluster", settings.join_cluster.is_some()),
-        (
-            "adopting a volume",
-            settings.volumes.iter().any(|one| one.on_foreign_data == OnForeignData::Adopt),
-        ),
-        ("a bridge", networks().any(|network| network.bridge.is_some())),
-        ("creating a network", networks().any(|network| network.address_prefix.is_some())),
-        (
-            "a fixed address or MAC",
-            networks().any(|n| !n.addresses.is_empty() || !n.macs.is_empty()),
-        ),
-        ("a floating address", exposes(|expose| expose.floating_address.is_some())),
-        ("a fixed port", exposes(|expose| expose.port.is_some())),
-        (
-            "a host name",
-            exposes(|expose| !expose.hostname.is_empty() || !expose.tls.hostnames.is_empty()),
-        ),
-        (
-            "a relay address",
-            exposes(|expose| !expose.ingress_address.is_empty() || !expose.ingress_dial.is_empty()),
-        ),
-    ];
-    wants.into_iter().find_map(|(what, wanted)| wanted.then_some(what))
 }
 
 impl<'a> Template<'a> {
@@ -170,113 +115,6 @@ impl<'a> Template<'a> {
             .cloned()
             .chain(containers)
             .any(|artifact| artifact.given_digest().is_none())
-    }
-
-    pub fn shape(&self, snapshot: &Snapshot, ordinal: u32) -> Shape {
-        let settings = self.config.settings();
-        let attachments = settings.volumes.iter().map(|volume| {
-            let id = VolumeId {
-                site: snapshot.settings.site.clone(),
-                instance: self.config.instance_key(ordinal),
-                name: volume.name.clone(),
-            };
-            let record = snapshot.objects.volumes.get(&id.key());
-            Attachment {
-                adopt_from: self.adoptions.get(&id.key()).map(|from| from.site.clone()),
-                name: id.name,
-                restore: volume
-                    .restore
-                    .clone()
-                    .filter(|_| !record.is_some_and(|one| one.has_existed())),
-                size: volume.size,
-                // Data is never moved: a volume stays in the pool that it was made in.
-                pool: record
-                    .filter(|r| r.has_existed())
-                    .map_or(&volume.pool, |r| &r.spec.pool)
-                    .clone(),
-                exists: record.is_some_and(|record| record.has_existed()),
-            }
-        });
-        let mut devices = Vec::from_iter(settings.devices.iter().map(|one| one.name.clone()));
-        devices.sort();
-        Shape {
-            devices,
-            cpus: settings.cpus.0,
-            cpu_model: settings.cpu_model.clone(),
-            memory: settings.memory(),
-            disk: settings
-                .disk
-                .or_else(|| disk_under_quota(snapshot, &self.config.instance_key(ordinal))),
-            volumes: attachments.collect(),
-        }
-    }
-
-    /// Whether the instance's VM was made before a value that it uses changed.
-    pub fn is_stale(&self, instance: &NodeInstance) -> bool {
-        instance.built().is_some_and(|built| {
-            built.incarnation == instance.spec.incarnation && built.values != self.resolved.values
-        })
-    }
-
-    /// A setting that reaches only new VMs, and has changed since this instance's was made.
-    pub fn stale_setting(&self, instance: &NodeInstance) -> Option<&'static str> {
-        let built =
-            instance.built().filter(|built| built.incarnation == instance.spec.incarnation)?;
-        let joins = instance.spec.vm.as_ref()?.join.is_some();
-        if built.ssh_keys.as_ref().is_some_and(|keys| *keys != self.ssh_keys_digest) {
-            Some("sshAuthorizedKeys")
-        } else {
-            (joins != self.config.settings().join_cluster.is_some()).then_some("joinCluster")
-        }
-    }
-
-    /// Whether a VM that was made with these values is to be replaced for that.
-    pub fn replaces_for(&self, values: &str) -> bool {
-        self.config.settings().update.on_secret_change == OnSecretChange::Replace
-            && values != self.resolved.values
-    }
-
-    pub fn need(&self, snapshot: &Snapshot, instance: &NodeInstance) -> Required {
-        let Some(vm) = &instance.spec.vm else { return Required::Nothing };
-        let current =
-            instance.built().filter(|built| built.incarnation == instance.spec.incarnation);
-        if vm.revision != self.revision(instance.spec.ordinal)
-            || replacement_requested(instance)
-            || self.config.is_a_bake() && is_worth_baking_again(instance)
-            || current.is_some_and(|built| self.replaces_for(&built.values))
-        {
-            return Required::Replace;
-        }
-        // The host knows how large an unset `disk` turned out.
-        let disk = vm.shape.disk.max(instance.built().and_then(|built| built.shape.disk));
-        let has = Shape { disk, ..vm.shape.clone() };
-        if has.must_restart_for(&self.shape(snapshot, instance.spec.ordinal)) {
-            Required::Restart
-        } else {
-            Required::Nothing
-        }
-    }
-
-    /// Why a disk of this ordinal would have to shrink, if one would.
-    fn shrinkage(&self, snapshot: &Snapshot, ordinal: u32) -> Option<Cause> {
-        let (key, settings) = (self.config.instance_key(ordinal), self.config.settings());
-        let refused = |what: String, has, wanted| {
-            let message = format!("{what} of {key} is {has} and cannot shrink to {wanted}");
-            Some(Cause::new(Reason::ShrinkRefused, message))
-        };
-        for volume in &settings.volumes {
-            let record = snapshot.volume(&key, &volume.name).filter(|record| record.has_existed());
-            if let Some(record) = record.filter(|record| record.spec.size > volume.size) {
-                return refused(format!("volume {}", volume.name), record.spec.size, volume.size);
-            }
-        }
-        let instance =
-            snapshot.objects.instances.get(&key).filter(|instance| !instance.is_leaving())?;
-        let built =
-            instance.built().filter(|built| built.incarnation == instance.spec.incarnation)?;
-        let (has, wanted) = (built.shape.disk?, settings.disk?);
-        let kept = self.need(snapshot, instance) != Required::Replace;
-        if kept && wanted < has { refused("the disk".into(), has, wanted) } else { None }
     }
 
     /// The image and the external init file.
@@ -369,48 +207,6 @@ impl<'a> Template<'a> {
             containers: self.containers(pin),
         })
     }
-
-    /// Where a host is to back its instance up. `earlier` is not sealed again if it is still right.
-    pub fn backup(
-        &self,
-        builder: &PlanBuilder,
-        host_key: &str,
-        earlier: Option<&BackupTarget>,
-    ) -> Result<Option<Box<BackupTarget>>, Cause> {
-        let Some((policy, (payload, digest))) =
-            self.config.settings().backup.as_ref().zip(self.resolved.backup.as_ref())
-        else {
-            return Ok(None);
-        };
-        let earlier = earlier.map(|target| &target.sealed).into_iter();
-        let sealed = seal(builder, host_key, ("", digest), earlier, || payload)?;
-        Ok(Some(Box::new(BackupTarget {
-            repository: policy.repository.clone(),
-            keep: policy.keep,
-            sealed,
-        })))
-    }
-
-    /// The files' credentials alone, for a host that is to run no VM of them.
-    pub fn credentials(
-        &self,
-        builder: &PlanBuilder,
-        host_key: &str,
-        earlier: Option<&Sealed>,
-    ) -> Result<Option<Sealed>, Cause> {
-        let payload = || {
-            let mut payload =
-                Payload { init_file: None, variables: Vec::new(), ..self.resolved.payload.clone() };
-            payload
-                .containers
-                .iter_mut()
-                .for_each(|one| (one.command, one.variables) = <_>::default());
-            payload
-        };
-        let needed = !self.resolved.credentials.is_empty();
-        let digests = ("", self.resolved.credentials.as_str());
-        needed.then(|| seal(builder, host_key, digests, earlier.into_iter(), payload)).transpose()
-    }
 }
 
 fn recorded_bake(config: &NodeConfig) -> Option<BakedImage> {
@@ -420,52 +216,6 @@ fn recorded_bake(config: &NodeConfig) -> Option<BakedImage> {
     Some(recorded.find(|one| one.inputs == new.inputs).cloned().unwrap_or(new))
 }
 
-/// It went down before its script ended, as in a power cut. A script that reboots would do so each time.
-fn is_worth_baking_again(instance: &NodeInstance) -> bool {
-    const MOST_TRIES: u32 = 3;
-    let (incarnation, status) = (instance.spec.incarnation, instance.status.as_ref());
-    let ready = status.and_then(|status| status.conditions.cause(ConditionType::Ready));
-    incarnation < MOST_TRIES
-        && instance.built().is_some_and(|built| built.incarnation == incarnation)
-        && ready.is_some_and(|cause| cause.reason == Reason::InitInterrupted)
-}
-
-/// Under a quota on storage an image does not decide the disk's size, or it would get around the quota.
-fn disk_under_quota(snapshot: &Snapshot, instance: &Key) -> Option<Size> {
-    in_namespace(&snapshot.kubernetes.quotas, &instance.namespace)
-        .find_map(|(_, quota)| quota.storage)?;
-    let instance = snapshot.objects.instances.get(instance);
-    let asked = instance.and_then(|one| one.spec.vm.as_ref()?.shape.disk);
-    asked.max(instance.and_then(|one| one.built()?.shape.disk)).max(Some(Settings::DEFAULT_DISK))
-}
-
-/// Takes one of `earlier` if it has the same recipient, and the same digests of its content.
-fn seal<'s, T: Serialize>(
-    builder: &PlanBuilder,
-    host_key: &str,
-    (values, credentials): (&str, &str),
-    mut earlier: impl Iterator<Item = &'s Sealed>,
-    payload: impl FnOnce() -> T,
-) -> Result<Sealed, Cause> {
-    let recipient = Sealed::recipient_of(host_key);
-    let is_current = |one: &&Sealed| {
-        one.recipient == recipient && one.values == values && one.credentials == credentials
-    };
-    if let Some(sealed) = earlier.find(is_current) {
-        return Ok(sealed.clone());
-    }
-    let ciphertext =
-        builder.crypto.seal(host_key, &references::plaintext(&payload())?).map_err(|why| {
-            Cause::new(Reason::HostError, format!("its host's key is unusable: {why}"))
-        })?;
-    Ok(Sealed { recipient, values: values.into(), credentials: credentials.into(), ciphertext })
-}
-
 fn pinned(from: &Artifact, digest: Option<&Digest>) -> Pinned {
     Pinned { digest: digest.filter(|_| from.given_digest().is_none()).cloned(), from: from.clone() }
-}
-
-pub(crate) fn replacement_requested(instance: &NodeInstance) -> bool {
-    let asked = instance.metadata.annotations.as_ref().and_then(|all| all.get(REPLACE_ANNOTATION));
-    asked.is_some_and(|asked| asked.parse() == Ok(instance.spec.incarnation))
 }
