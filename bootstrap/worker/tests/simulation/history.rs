@@ -1,5 +1,7 @@
 //! Chooses what happens next, and makes it happen.
 
+mod outages;
+
 use std::{
     cell::RefCell,
     collections::BTreeSet,
@@ -9,9 +11,9 @@ use std::{
 
 use fastrand::Rng;
 use nodeboot_api::{Key, Kind, NodeHost, NodeInstance, Object, OperationAction};
-use nodeboot_machine::Power;
 use nodeboot_plan::{Quota, Write};
 
+pub use self::outages::Outage;
 use crate::{
     api_server::ApiServer,
     controller::{Controller, Fate, KINDS, Request},
@@ -76,20 +78,6 @@ enum HostStep {
     Report,
     Guests,
     Jobs,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Outage {
-    Controller,
-    Daemon(usize),
-    PowerCut(usize),
-    Partition(usize, bool),
-    /// A partition that has lasted long enough for the controller to notice at its next plan.
-    Silence(usize),
-    Guest(usize, Power),
-    Collection(usize),
-    /// Its baked images are deleted, whoever holds them.
-    CacheLoss(usize),
 }
 
 impl<'t> History<'t> {
@@ -157,27 +145,6 @@ impl<'t> History<'t> {
         self.rng.f32() < odds
     }
 
-    fn risk_an_outage(&mut self, odds: f32) {
-        if !self.happens(odds) {
-            return;
-        }
-        let host = self.rng.usize(..HOSTS.len());
-        let all = [
-            Outage::Controller,
-            Outage::Daemon(host),
-            Outage::PowerCut(host),
-            Outage::Partition(host, true),
-            Outage::Partition(host, false),
-            Outage::Silence(host),
-            Outage::Guest(host, Power::Off),
-            Outage::Guest(host, Power::Stalled),
-        ];
-        let of_caches = [Outage::Collection(host), Outage::CacheLoss(host)];
-        let all = all.into_iter().chain(of_caches.into_iter().filter(|_| self.user.bakes));
-        let outage = self.rng.choice(Vec::from_iter(all)).unwrap();
-        self.suffer(outage);
-    }
-
     pub fn ask(&mut self, action: &UserAction) {
         self.log(|| format!("user: {action:?}"));
         if let UserAction::Delete(Kind::NodeVolume, key) = action {
@@ -187,41 +154,6 @@ impl<'t> History<'t> {
             self.promises.to_restore.insert(name.clone());
         }
         self.user.act(action, &mut self.api);
-    }
-
-    pub fn suffer(&mut self, outage: Outage) {
-        self.log(|| format!("outage: {outage:?}"));
-        match outage {
-            Outage::Controller => {
-                self.send_requests();
-                self.controller = Controller::start(&mut self.api);
-            }
-            Outage::Daemon(index) => {
-                self.daemons[index] = None;
-                let mut machine = self.hosts[index].machine.borrow_mut();
-                machine.reports.clear();
-                machine.ports.clear();
-                machine.vms.values_mut().for_each(|vm| vm.job = None);
-            }
-            Outage::PowerCut(index) => {
-                self.suffer(Outage::Daemon(index));
-                self.hosts[index].machine.borrow_mut().cut_power();
-            }
-            Outage::Partition(index, is_cut_off) => self.hosts[index].is_cut_off = is_cut_off,
-            Outage::Silence(index) => {
-                self.hosts[index].is_cut_off = true;
-                self.pass(15);
-            }
-            Outage::Collection(index) => self.hosts[index].machine.borrow_mut().images.collect(),
-            Outage::CacheLoss(index) => {
-                self.hosts[index].machine.borrow_mut().images.cached.clear()
-            }
-            Outage::Guest(index, power) => {
-                let mut machine = self.hosts[index].machine.borrow_mut();
-                let running = Vec::from_iter(machine.vms.values_mut().filter(|vm| vm.runs()));
-                self.rng.choice(running).into_iter().for_each(|vm| vm.set_power(power));
-            }
-        }
     }
 
     /// Lets time pass, and gives every part a chance to act, in any order.
