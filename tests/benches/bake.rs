@@ -2,7 +2,9 @@
 
 use std::{process::ExitCode, time::Instant};
 
-use nodeboot_tests::{Cluster, Site, Target::AtMost, compare, report, side_by_side, verdict};
+use nodeboot_tests::{
+    Cluster, DEFAULT_ROUTE, Site, Target::AtMost, compare, report, side_by_side, verdict,
+};
 use serde_json::json;
 
 fn main() -> ExitCode {
@@ -12,8 +14,7 @@ fn main() -> ExitCode {
     cluster.wait_for_hosts(3);
     let [began, package] = [("began", 0), ("package", 4 << 20)]
         .map(|(name, size)| site.origin.publish(name, vec![1; size]));
-    let script =
-        format!("ip route add default via 192.168.122.1; wget -q {began} {package}; sleep 60");
+    let script = format!("{DEFAULT_ROUTE}; wget -q {began} {package}; sleep 60");
     let configs = [("baked", json!({"script": script})), ("plain", json!(null))];
     for (name, bake) in configs {
         let spec = json!({"replicas": 6, "bake": bake, "services": [], "stopTimeout": "1s"});

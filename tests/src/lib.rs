@@ -32,5 +32,7 @@ pub use programs::{Guest, guest_packages, last_release, program, repository, sha
 pub use registry::{AS_DOCKER_HUB, BUSYBOX, Registry, application};
 pub use run::{Ran, Run, eventually, eventually_some};
 pub use s3::{S3Server, backup_secret, backup_to};
-pub use site::{CGI, COUNT_ON_VOLUME, SITE_ADDRESS, Site, exposure, operation, serving};
+pub use site::{
+    CGI, COUNT_ON_VOLUME, DEFAULT_ROUTE, SITE_ADDRESS, Site, exposure, operation, serving,
+};
 pub use tripwire::{Moment, Tripwire};

@@ -178,6 +178,10 @@ pub fn operation(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "nodeboot.dev/v1alpha1", "kind": "NodeOperation", "metadata": {"name": name}, "spec": spec})
 }
 
+/// The small guest's DHCP sets none. On a busy host, its lease may come after its init has begun.
+pub const DEFAULT_ROUTE: &str =
+    "until ip route replace default via 192.168.122.1; do sleep 1; done";
+
 /// Counts the VMs that the volume has seen, behind a qcow2 header that names a host file.
 pub const COUNT_ON_VOLUME: &str = r#"disk=/dev/$(basename $(dirname $(grep -l data /sys/block/vd*/serial)))
 seen=$(dd if=$disk bs=512 skip=1 count=1 2>/dev/null | tr -d '\0')x

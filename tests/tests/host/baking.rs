@@ -1,7 +1,7 @@
 //! Baking on one host.
 
 use nodeboot_api::{ConditionType, NodeConfig, NodeInstance, Reason};
-use nodeboot_tests::{Host, Site, eventually, eventually_some, serving, sha256};
+use nodeboot_tests::{DEFAULT_ROUTE, Host, Site, eventually, eventually_some, serving, sha256};
 use serde_json::{Value, json};
 
 /// Each run fetches `package` from the origin, and leaves another image.
@@ -11,10 +11,8 @@ fn script(site: &Site) -> String {
 }
 
 fn baking(site: &Site, host: &Host, script: &str, spec: Value) -> String {
-    // The small guest's DHCP sets no default route.
-    let route = "ip route add default via 192.168.122.1";
     let mut fields = json!({"spec": spec, "envVars": [{"name": "GREETING", "value": "secret"}]});
-    fields["spec"]["bake"]["script"] = format!("{route}\r\n{script}").into();
+    fields["spec"]["bake"]["script"] = format!("{DEFAULT_ROUTE}\r\n{script}").into();
     fields["initFile"] = serving("ls /etc/ssh /var/lib/dhcp >/srv/left 2>&1 || true").into();
     site.write(&format!("{}.yaml", host.name), site.config("web", fields).to_string())
 }

@@ -1,7 +1,7 @@
 //! Status stays true after an instance has first been Ready.
 
 use nodeboot_api::{Cause, ConditionType, NodeConfig, NodeInstance, Phase, Reason};
-use nodeboot_tests::{Host, Reply, Site, eventually, eventually_some, serving};
+use nodeboot_tests::{DEFAULT_ROUTE, Host, Reply, Site, eventually, eventually_some, serving};
 use serde_json::json;
 
 #[track_caller]
@@ -71,7 +71,7 @@ fn an_instance_is_not_ready_until_its_guest_has_reported_on_this_boot() {
     // Each later boot stops here, before the guest reports, until the origin has the file.
     let gate = format!(
         "hook=/var/lib/cloud/scripts/per-boot/a
-echo '#!/bin/sh\nip route add default via 192.168.122.1\nuntil wget -qO- {}; do sleep 1; done' >$hook
+echo '#!/bin/sh\n{DEFAULT_ROUTE}\nuntil wget -qO- {}; do sleep 1; done' >$hook
 chmod +x $hook",
         site.origin.url("gate")
     );

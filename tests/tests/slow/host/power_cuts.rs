@@ -8,7 +8,7 @@ use std::{
 
 use nodeboot_api::{NodeInstance, Phase, Reason};
 use nodeboot_tests::{
-    COUNT_ON_VOLUME, EmulatedHost, Guest, Reply, Site, eventually, serving, sha256,
+    COUNT_ON_VOLUME, DEFAULT_ROUTE, EmulatedHost, Guest, Reply, Site, eventually, serving, sha256,
 };
 use serde_json::{Value, json};
 
@@ -82,10 +82,11 @@ fn a_power_cut_at_any_point_loses_no_data_and_the_work_goes_on_afterwards() {
         site.config(name, fields)
     };
     // Until its next boot, its power button only notes the press.
-    let stuck =
-        "echo '#!/bin/sh\n[ -e /run/first ] || poweroff; wget -qO- URL' >/etc/acpi/PWRF/00000080
-touch /run/first; ip route replace default via 192.168.122.1"
-            .replace("URL", &site.origin.url("pressed"));
+    let stuck = format!(
+        "echo '#!/bin/sh\n[ -e /run/first ] || poweroff; wget -qO- {}' >/etc/acpi/PWRF/00000080
+touch /run/first; {DEFAULT_ROUTE}",
+        site.origin.url("pressed")
+    );
     let old =
         REPLACED.map(|name| config(name, "old", if name == "old-stopping" { &stuck } else { "" }));
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Mutex};
 
-use nodeboot_tests::{Reply, Site, serving};
+use nodeboot_tests::{DEFAULT_ROUTE, Reply, Site, serving};
 use serde_json::json;
 
 /// An init that counts boots in /srv/boots, and has the power button run `handler`.
@@ -29,7 +29,7 @@ fn vms_outlive_the_daemon_and_the_package_and_shut_down_together_with_the_host()
         Reply::status(if asked.len() == 2 { 200 } else { 404 })
     });
     let pair = on_power_button(&format!(
-        "ip route replace default via 192.168.122.1
+        "{DEFAULT_ROUTE}
 until wget -qO- {both_asked}?$(hostname); do sleep 1; done
 echo clean >/srv/shutdown; poweroff"
     ));
