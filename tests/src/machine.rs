@@ -142,6 +142,18 @@ impl Drop for Machine {
             for name in ["controller", "daemon", "data/daemon"] {
                 eprint!("{}", self.log(name));
             }
+            // Only there does a QEMU that has crashed say why.
+            for file in
+                std::fs::read_dir(self.folder.join("log/qemu")).into_iter().flatten().flatten()
+            {
+                let log = std::fs::read_to_string(file.path()).unwrap_or_default();
+                let lines = Vec::from_iter(log.lines().filter(|line| !line.ends_with('\\')));
+                eprintln!(
+                    "{}:\n{}",
+                    file.path().display(),
+                    lines[lines.len().saturating_sub(10)..].join("\n")
+                );
+            }
         }
     }
 }
