@@ -6,7 +6,7 @@ use nodeboot_api::{
     Digest, Feature, Key, NextStatus, NodeConfig, NodeHost, NodeInstance, Pinned, Prewarm, Reason,
 };
 
-use super::sharing::Sharing;
+use super::{prewarm, sharing::Sharing};
 use crate::{Snapshot, builder::PlanBuilder, liveness};
 
 /// Such an order is named by its image, and not by a revision.
@@ -90,10 +90,7 @@ impl<'a> Holder<'_, 'a> {
         let (image, mut is_held, mut may_be_held) = (Pinned::baked(&config, digest), false, false);
         let hosts = names.into_iter().filter_map(|name| Some((name, snapshot.host(name)?)));
         for (name, host) in hosts.filter(|(_, host)| host.has(Feature::Baking)) {
-            let mut reports = host.status.iter().flat_map(|status| &status.prewarm);
-            let files = reports
-                .find(|one| one.config == config && one.template == template)
-                .map(|one| &one.files);
+            let files = prewarm::report(host, &config, &template);
             let is_stuck = files.is_some_and(is_missing);
             is_held |= !host.is_silent() && files.is_some_and(|files| files.ready);
             may_be_held |= !host.is_silent() && files.is_none_or(|files| files.failure.is_none());
