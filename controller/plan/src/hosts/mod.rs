@@ -2,6 +2,8 @@
 
 pub(crate) mod duplicates;
 
+use std::collections::BTreeMap;
+
 use nodeboot_api::{Key, Kind, MoveCopy, NetworkId, NodeHost, NodeHostSpec, Prewarm, Tombstone};
 
 use crate::{
@@ -52,27 +54,28 @@ pub(crate) fn plan(builder: &mut PlanBuilder) {
     }
 }
 
-/// What two lists have between their common start and their common end.
-pub(crate) fn differing<'a, T: PartialEq>(
+/// The keys whose entries are not the same in both lists.
+pub(crate) fn differing<'a, T: PartialEq, K: Ord>(
     old: &'a [T],
     new: &'a [T],
-) -> impl Iterator<Item = &'a T> {
-    let start = old.iter().zip(new).take_while(|(old, new)| old == new).count();
-    let (old, new) = (&old[start..], &new[start..]);
-    let end = old.iter().rev().zip(new.iter().rev()).take_while(|(old, new)| old == new).count();
-    old[..old.len() - end].iter().chain(&new[..new.len() - end])
+    key: impl Fn(&'a T) -> K,
+) -> impl Iterator<Item = K> {
+    let mut entries = BTreeMap::<K, [Vec<&T>; 2]>::new();
+    for (side, list) in [old, new].into_iter().enumerate().filter(|_| old != new) {
+        list.iter().for_each(|one| entries.entry(key(one)).or_default()[side].push(one));
+    }
+    entries.into_iter().filter(|(_, [old, new])| old != new).map(|(key, _)| key)
 }
 
-/// The Exposures, NodeConfigs and NodeNetworks whose entries may differ between two specs.
+/// The Exposures, NodeConfigs and NodeNetworks whose entries differ between two specs.
 pub(crate) fn changed_entries(old: &NodeHostSpec, new: &NodeHostSpec) -> Vec<Subject> {
-    let routes = differing(&old.routes, &new.routes);
-    let exposures =
-        routes.map(|route| Subject::Object(Kind::Exposure, Key::global(&route.exposure)));
-    let prewarm = differing(&old.prewarm, &new.prewarm);
-    let networks = differing(&old.networks, &new.networks);
-    exposures
-        .chain(prewarm.map(|one| Subject::Object(Kind::NodeConfig, one.config.clone())))
-        .chain(networks.map(|id| Subject::Object(Kind::NodeNetwork, id.key.clone())))
+    let routes = differing(&old.routes, &new.routes, |route| &route.exposure);
+    let prewarm = differing(&old.prewarm, &new.prewarm, |one| &one.config);
+    let networks = differing(&old.networks, &new.networks, |id| &id.key);
+    routes
+        .map(|exposure| Subject::Object(Kind::Exposure, Key::global(exposure)))
+        .chain(prewarm.map(|config| Subject::Object(Kind::NodeConfig, config.clone())))
+        .chain(networks.map(|network| Subject::Object(Kind::NodeNetwork, network.clone())))
         .collect()
 }
 
@@ -146,4 +149,15 @@ fn stale_copies(host: &NodeHost, mut new: Vec<MoveCopy>) -> Vec<MoveCopy> {
     new.sort_by(|one, other| one.id.cmp(&other.id));
     new.dedup();
     new
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_between_two_that_have_changed_does_not_differ() {
+        let (old, new) = (["a1", "b1", "c1", "d1", "d2"], ["a2", "b1", "e1", "d1"]);
+        assert_eq!(Vec::from_iter(differing(&old, &new, |one| &one[..1])), ["a", "c", "d", "e"]);
+    }
 }

@@ -16,23 +16,19 @@ pub(super) fn concerned(old: &NodeHost, new: &NodeHost) -> Option<Vec<Subject>> 
     }
     let mut subjects = changed_entries(&old.spec, &new.spec);
     let config = |key| Subject::Object(Kind::NodeConfig, key);
-    let routes = differing(&was.routes, &is.routes);
-    subjects
-        .extend(routes.map(|route| Subject::Object(Kind::Exposure, Key::global(&route.exposure))));
-    subjects
-        .extend(differing(&was.prewarm, &is.prewarm).map(|report| config(report.config.clone())));
-    let floating = differing(&was.floating_addresses, &is.floating_addresses);
-    subjects.extend(floating.copied().map(Subject::FloatingAddress));
+    let routes = differing(&was.routes, &is.routes, |route| &route.exposure);
+    subjects.extend(routes.map(|exposure| Subject::Object(Kind::Exposure, Key::global(exposure))));
+    subjects.extend(differing(&was.prewarm, &is.prewarm, |one| &one.config).cloned().map(config));
+    let floating = differing(&was.floating_addresses, &is.floating_addresses, |address| *address);
+    subjects.extend(floating.map(Subject::FloatingAddress));
     if was.released_leases != is.released_leases {
         let networks = new.spec.networks.iter();
         subjects.extend(networks.map(|id| Subject::Object(Kind::NodeNetwork, id.key.clone())));
     }
-    for volume in differing(&was.volumes, &is.volumes) {
+    for id in differing(&was.volumes, &is.volumes, |volume| &volume.id) {
         // Another site's volume keeps an empty one of its name from being made on any host.
-        subjects.extend([
-            Subject::Object(Kind::NodeVolume, volume.id.key()),
-            config(stem_of(&volume.id.instance)),
-        ]);
+        subjects
+            .extend([Subject::Object(Kind::NodeVolume, id.key()), config(stem_of(&id.instance))]);
     }
     Some(subjects)
 }
