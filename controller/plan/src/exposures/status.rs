@@ -24,7 +24,7 @@ pub(super) fn reports<'a>(
         let report = status
             .routes
             .iter()
-            .find(|one| one.exposure == route.exposure && one.port == route.port)?;
+            .find(|one| one.port == route.port && one.exposure == route.exposure)?;
         Some((*name, status.address?, report))
     })
 }
