@@ -15,6 +15,8 @@ const REPLICAS: u32 = 100;
 const INSTANCES_A_HOST: u32 = 50;
 /// Longer than a host may be silent, so that the controller's own timers have run.
 const REST: Duration = Duration::from_secs(45);
+/// Longer than the controller waits between two plans.
+const QUIET: Duration = Duration::from_secs(5);
 
 struct Cost {
     writes: f64,
@@ -62,7 +64,12 @@ fn converge(instances: u32) -> Cost {
         (Instant::now(), cluster.writes(), pids.map(|pid| site.processor_seconds(pid)));
     fleet.declare(configs);
     let (took, after) = (began.elapsed().as_secs(), pids.map(|pid| site.processor_seconds(pid)));
-    let writes = cluster.writes();
+    // A NodeConfig is Ready before the last of its hosts has been given its route.
+    let mut writes = cluster.writes();
+    eventually("the last routes", || {
+        std::thread::sleep(QUIET);
+        std::mem::replace(&mut writes, cluster.writes()) == writes
+    });
     std::thread::sleep(REST);
     let cost = Cost {
         writes: writes - writes_before,
