@@ -190,6 +190,9 @@ fn a_move_that_cannot_be_live_says_why_and_a_cold_one_keeps_the_firmwares_variab
     let (has_moved, message) = scene.db.outcome(&name);
     assert!(!has_moved && message.contains("not copied within 5s"), "{message}");
     scene.db.wait_for_one_copy(&scene.hosts);
+    // With its streams cut, QEMU would say that it had failed.
+    let ended = scene.virsh(from, "qemu-monitor-command", "query-migrate");
+    assert!(ended.contains(r#""status":"cancelled""#), "{ended}");
     scene.virsh(from, "migrate-setspeed", "10000");
 
     (scene.daemons[0], scene.daemons[1], scene.flags) = (None, None, "--live-moves=false");

@@ -140,6 +140,11 @@ impl Hypervisor {
         })
     }
 
+    /// Has `migrate` fail, unless all has been sent. It never resumes a VM that the target may be running.
+    pub fn abort_migration(&self, identity: &Identity) -> Result<(), Error> {
+        self.on_domain(identity, "abort the migration", ffi::abort_job)
+    }
+
     /// Has a VM whose migration was cut short run on here. Fails until the migration has ended.
     pub fn abandon_migration(&self, identity: &Identity) -> Result<(), Error> {
         if self.power(identity)?.is_none_or(|power| power == Power::Off) {

@@ -24,6 +24,7 @@ use crate::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+const ABORT_WITHIN: Duration = Duration::from_secs(10);
 
 /// A move aims at the first. A guest that is too busy for it gets the second, which is QEMU's default.
 const SHORT_PAUSE: Duration = Duration::from_millis(20);
@@ -69,8 +70,12 @@ impl Migration<'_> {
             match ended.recv_timeout(LOOK_EVERY) {
                 Ok(Outcome::Passed(passed)) => break passed,
                 Ok(Outcome::Failed(cause)) => return Err(cause),
-                Err(_) => control.ask(&MoveRequest::Ping)?,
-            };
+                Err(_) => {}
+            }
+            if let Err(cancelled) = job.progress.check() {
+                break abort(job, &ended).ok_or(cancelled)?;
+            }
+            control.ask(&MoveRequest::Ping)?;
             let progress = job.hypervisor.migration_progress(&job.identity).unwrap_or_default();
             job.progress.set(progress.done, progress.total);
             if progress.has_sent_memory_over {
@@ -84,7 +89,7 @@ impl Migration<'_> {
                         "its memory was not copied within {}, and it runs on where it was\n{hint}",
                         self.timeout
                     );
-                    return Err(Cause::new(Reason::MoveFailed, message));
+                    break abort(job, &ended).ok_or(Cause::new(Reason::MoveFailed, message))?;
                 }
             }
         };
@@ -140,6 +145,20 @@ impl Migration<'_> {
             Ok(())
         });
         Ok(tasks)
+    }
+}
+
+/// Has libvirt end the migration while its streams still work, so that QEMU meets no I/O error in it.
+/// Gives the outcome of one that was too far along for that.
+fn abort(job: &Arc<JobContext>, ended: &mpsc::Receiver<Outcome>) -> Option<Passed> {
+    let job = job.clone();
+    // The call waits for QEMU, which may itself be waiting for a stream.
+    std::thread::Builder::new()
+        .spawn(move || job.hypervisor.abort_migration(&job.identity))
+        .ok()?;
+    match ended.recv_timeout(ABORT_WITHIN).ok()? {
+        Outcome::Passed(passed) => Some(passed),
+        Outcome::Failed(_) => None,
     }
 }
 
