@@ -1,48 +1,23 @@
-//! The pages about a web tier, a host's retirement and a recovery, run as they are written.
+//! The manual's commands, run as they are written.
 
-use nodeboot_tests::{Cluster, S3Server, Site, commands_in, documents, eventually_some};
+mod in_a_cluster;
+mod on_a_host;
+mod tasks;
 
-const VARIABLES: &str =
-    "PASSWORD=sesame ENDPOINT=http://10.77.0.1:9000 ACCESS_KEY_ID=lab SECRET_ACCESS_KEY=laboratory";
+use nodeboot_tests::{Machine, Ran};
 
-#[test]
-fn a_web_tier_is_changed_and_its_database_outlives_two_hosts() {
-    let site = Site::default();
-    let (cluster, _s3) = (Cluster::new(&site), S3Server::start(&site));
-    let mut hosts = ["a", "b", "c"].map(|name| site.host(name));
-    let _controller = cluster.controller_with_access(9443, "");
-    let mut daemons = hosts.each_ref().map(|host| Some(cluster.join(host, "")));
-    cluster.wait_for_hosts(3);
-    let update = format!("{}; apt-get update", site.serve_packages());
-    let manifest = documents(&site.example("cluster/site.yaml")).replace("apt-get update", &update);
-    site.write("deploy/examples/cluster/site.yaml", manifest);
-    let run = |blocks: &[String]| site.sh(&format!("{VARIABLES}\n{}", blocks.concat()));
-    let visit = || -> u32 {
-        eventually_some("a visit to be counted", || {
-            site.curl("10.77.0.200/cgi-bin/page").stdout.split(' ').next_back()?.trim().parse().ok()
-        })
-    };
-    let host_of_db = || cluster.instances("db").remove(0).spec.host;
+/// What the manual calls a backup.
+const BACKUP_ID: &str = "5c1f0a9e";
 
-    run(&commands_in("web-and-database.md"))
-        .says(&["Hello from web-", "Welcome from web-", "visit 2"])
-        .ok();
+/// The id of the one backup in what `backups` has printed.
+fn backup_id(listing: &str) -> &str {
+    let is_an_id = |word: &&str| word.len() == 8 && u32::from_str_radix(word, 16).is_ok();
+    listing.split_whitespace().find(is_an_id).unwrap()
+}
 
-    let retired = host_of_db();
-    run(&commands_in("retiring-a-host.md")).ok();
-    assert!(!cluster.kubectl(&format!("get nodehost {retired}")).succeeded());
-    hosts.iter().filter(|host| host.name == retired).for_each(|host| host.assert_empty());
-    assert_eq!(visit(), 3);
-
-    let recovery = commands_in("recovering.md");
-    run(&recovery[..1]).ok();
-    assert_eq!([visit(), visit()], [4, 5]);
-    run(&recovery[1..2]).ok();
-    assert_eq!(visit(), 4);
-
-    let lost = hosts.iter().position(|host| host.name == host_of_db()).unwrap();
-    daemons[lost] = None;
-    hosts[lost].power_off();
-    run(&recovery[2..]).ok();
-    assert_eq!(visit(), 4);
+/// Runs commands on a terminal, and answers their questions with yes.
+fn confirming(machine: &Machine, commands: &str) -> Ran {
+    machine.sh(&format!(
+        "cat >commands <<'END'\n{commands}END\nscript -qec 'bash -eu commands' /dev/null <<<$'y\\ny'"
+    ))
 }
