@@ -65,7 +65,8 @@ qemu-img create -q -f qcow2 -F qcow2 -b base.qcow2 root.qcow2 $size; virsh creat
                 && !cluster.kubectl("get nodehosts -o yaml").ok().contains("staleCopies")
         });
         hosts[to].sh(&format!("rm -rf {COPY}; cp -a ../empty {COPY}")).ok();
-        let flags = "--live --copy-storage-inc --copy-storage-synchronous-writes --auto-converge";
+        // Not --live, as the guest is emulated: ours too is paused while its memory is copied.
+        let flags = "--copy-storage-inc --copy-storage-synchronous-writes --auto-converge";
         let theirs = hosts[from].time(
             "",
             &format!(

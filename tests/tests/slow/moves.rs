@@ -104,6 +104,10 @@ impl<'a> Scene<'a> {
             Some((side, _)) => self.tripwires[host(side)].has_tripped(),
             None => self.virsh(from, "domjobinfo", "").contains("Memory processed"),
         });
+        if moment.is_none() {
+            // The lab's guests are emulated.
+            assert_eq!(self.virsh(from, "domstate --reason", "").trim(), "paused (migrating)");
+        }
         match fault {
             Fault::Cancel => _ = self.cluster.kubectl(&format!("delete nodeoperation {name}")).ok(),
             Fault::Controller => {

@@ -96,8 +96,10 @@ impl Hypervisor {
         let xml = self.on_domain(identity, "read the domain", |domain| {
             domain.get_xml_desc(sys::VIR_DOMAIN_XML_MIGRATABLE)
         })?;
-        let dest_xml = relocation::relocate(&xml, from, to)
-            .map_err(|error| Error::Host(format!("cannot read the domain: {error}")))?;
+        let dest_xml = relocation::relocate(&xml, from, to).map_err(unreadable)?;
+        // Without KVM, QEMU can miss a write to a page that it has sent, which corrupts the guest.
+        // Libvirt pauses a guest that is not live only once its disks are copied.
+        let live = if is_under_kvm(&xml).map_err(unreadable)? { sys::VIR_MIGRATE_LIVE } else { 0 };
         let uri = |name| Some(format!("unix://{}", sockets.path(name).display()));
         let parameters = MigrateParameters {
             dest_xml: Some(dest_xml),
@@ -105,7 +107,7 @@ impl Hypervisor {
             disks_uri: uri(MigrationSockets::DISKS),
             ..MigrateParameters::default()
         };
-        let flags = sys::VIR_MIGRATE_LIVE
+        let flags = live
             | sys::VIR_MIGRATE_NON_SHARED_INC
             | sys::VIR_MIGRATE_NON_SHARED_SYNCHRONOUS_WRITES
             | sys::VIR_MIGRATE_AUTO_CONVERGE
@@ -194,5 +196,30 @@ impl Hypervisor {
         let given = self.uri.split(['?', '&']).find_map(|part| part.strip_prefix("socket="));
         let modular = Some("/run/libvirt/virtqemud-sock").filter(|path| Path::new(path).exists());
         given.or(modular).unwrap_or("/run/libvirt/libvirt-sock").into()
+    }
+}
+
+fn unreadable(error: impl std::fmt::Display) -> Error {
+    Error::Host(format!("cannot read the domain: {error}"))
+}
+
+fn is_under_kvm(xml: &str) -> Result<bool, quick_xml::DeError> {
+    #[derive(serde::Deserialize)]
+    struct DomainXml {
+        #[serde(rename = "@type")]
+        virt_type: String,
+    }
+    Ok(quick_xml::de::from_str::<DomainXml>(xml)?.virt_type == "kvm")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_domains_own_type_says_whether_it_is_under_kvm() {
+        let of =
+            |own| is_under_kvm(&format!("<domain type='{own}' id='1'><a type='kvm'/></domain>"));
+        assert_eq!([of("kvm").unwrap(), of("qemu").unwrap()], [true, false]);
     }
 }
