@@ -1,13 +1,19 @@
 //! What must never cost a VM, and what a tenant must never gain.
 
 use nodeboot_api::{NodeHost, NodeVolume};
-use nodeboot_tests::{Cluster, Guest, Reply, Site, eventually};
+use nodeboot_tests::{Cluster, Guest, Host, Reply, Site, eventually};
 use serde_json::json;
 
 use crate::{
     fleet::IMPATIENT,
     spine::{address, wait_for_cause},
 };
+
+fn wait_for_an_orphan(host: &Host) {
+    eventually("an orphan", || {
+        host.get::<NodeHost>("hosts")[0].status.as_ref().unwrap().orphans.len() == 1
+    });
+}
 
 #[test]
 fn a_host_needs_no_api_server_and_an_uninstall_destroys_nothing() {
@@ -35,9 +41,7 @@ fn a_host_needs_no_api_server_and_an_uninstall_destroys_nothing() {
         .kubectl("wait --for jsonpath={.status.restartCount}=1 --timeout 5m nodeinstance/web-0")
         .ok();
     site.sh("nodeboot-controller crds | kubectl delete -f -").ok();
-    eventually("an orphan", || {
-        host.get::<NodeHost>("hosts")[0].status.as_ref().unwrap().orphans.len() == 1
-    });
+    wait_for_an_orphan(&host);
     assert_eq!((host.qemu_pid(&domain), host.files()), (pid.clone(), files));
 
     site.sh("nodeboot-controller crds | kubectl apply -f -").ok();
@@ -51,6 +55,23 @@ fn a_host_needs_no_api_server_and_an_uninstall_destroys_nothing() {
     cluster.kubectl("delete nodeconfig web").ok();
     eventually("the volume to go", || cluster.list::<NodeVolume>("nodevolumes").is_empty());
     host.assert_empty();
+}
+
+#[test]
+fn a_daemon_that_has_missed_an_uninstall_makes_orphans_of_its_vms() {
+    let site = Site::default();
+    let (cluster, host) = (Cluster::new(&site), site.host("a"));
+    let (_controller, daemon) = (cluster.controller(), cluster.join(&host, ""));
+    cluster.apply(&site.config("web", json!({}))).ok();
+    cluster.wait_until_ready("nodeconfig/web");
+    let domain = host.domain("web-0");
+    let pid = host.qemu_pid(&domain);
+
+    drop(daemon);
+    site.sh("nodeboot-controller crds | kubectl delete -f -").ok();
+    let _daemon = cluster.join(&host, "");
+    wait_for_an_orphan(&host);
+    assert_eq!(host.qemu_pid(&domain), pid);
 }
 
 #[test]

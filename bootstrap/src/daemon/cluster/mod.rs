@@ -119,7 +119,8 @@ pub async fn run(
 }
 
 fn assign(own: &NodeHostSync, instances: &InstanceSync) {
-    if own.note_tombstones() {
+    // An empty list starts no VM, so it need not wait for a NodeHost, whose kind may be gone too.
+    if own.note_tombstones() || instances.reflector.decoded().next().is_none() {
         instances.assign();
     }
 }

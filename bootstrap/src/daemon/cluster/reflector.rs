@@ -85,9 +85,9 @@ where
         Ok(())
     }
 
-    /// For when their definition is gone. A watch may end before it has told of each deletion.
+    /// For when their definition is gone, whether or not a watch has told of each deletion.
     pub fn forget_all(&mut self) {
-        self.objects.iter_mut().for_each(BTreeMap::clear);
+        self.objects = Some(BTreeMap::new());
     }
 
     /// Takes in what a write of ours was answered with.
