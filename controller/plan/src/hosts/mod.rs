@@ -61,8 +61,10 @@ pub(crate) fn differing<'a, T: PartialEq, K: Ord>(
     key: impl Fn(&'a T) -> K,
 ) -> impl Iterator<Item = K> {
     let mut entries = BTreeMap::<K, [Vec<&T>; 2]>::new();
-    for (side, list) in [old, new].into_iter().enumerate().filter(|_| old != new) {
-        list.iter().for_each(|one| entries.entry(key(one)).or_default()[side].push(one));
+    // Most lists have not changed, and need no map.
+    if old != new {
+        old.iter().for_each(|one| entries.entry(key(one)).or_default()[0].push(one));
+        new.iter().for_each(|one| entries.entry(key(one)).or_default()[1].push(one));
     }
     entries.into_iter().filter(|(_, [old, new])| old != new).map(|(key, _)| key)
 }
