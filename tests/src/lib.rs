@@ -24,7 +24,7 @@ pub use database::Database;
 pub use emulated::EmulatedHost;
 pub use host::Host;
 pub use machine::{Machine, Process};
-pub use manual::{commands_in, documents};
+pub use manual::{blocks_in, commands_in, documents};
 pub use measure::{Target, compare, median, report, side_by_side, verdict};
 pub use networks::{SHELL, node_network, on_network};
 pub use origin::{Origin, Reply, Request};

@@ -11,13 +11,32 @@ fn read(path: &str) -> String {
     fs::read_to_string(repository().join(path)).unwrap().replace("192.0.2.", "10.77.0.")
 }
 
+/// The code blocks of one language in a Markdown file of the repository.
+pub fn blocks_in(path: &str, language: &str) -> Vec<String> {
+    let (text, opening) = (read(path), format!("```{language}\n"));
+    text.split(&opening).skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
+}
+
 /// The `sh` blocks of a page in `docs`.
 pub fn commands_in(page: &str) -> Vec<String> {
-    let text = read(&format!("docs/{page}"));
-    text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
+    blocks_in(&format!("docs/{page}"), "sh")
 }
 
 impl Site {
+    /// The README's NodeConfig, with the lab's Debian 13 in place of Debian's own.
+    pub fn readme_manifest(&self) -> String {
+        let image = self.debian_13_image();
+        let with_our_image = |line: &str| match line.split_once(':') {
+            Some((key @ ("  url" | "  hash"), _)) => format!("{key}: {}\n", image[key.trim()]),
+            _ => format!("{line}\n"),
+        };
+        blocks_in("README.md", "yaml")[0].lines().map(with_our_image).collect()
+    }
+
+    fn debian_13_image(&self) -> Value {
+        self.artifact("debian-13.qcow2", fs::read(Guest::Debian13.image()).unwrap())
+    }
+
     /// Gives a command that makes them a Debian 13 guest's only source.
     pub fn serve_packages(&self) -> String {
         for file in fs::read_dir(guest_packages()).unwrap().map(Result::unwrap) {
@@ -32,7 +51,7 @@ impl Site {
 
     /// The objects of a file in `deploy/examples`, on the lab's Debian 13.
     pub fn example(&self, path: &str) -> Vec<Value> {
-        let image = self.artifact("debian-13.qcow2", fs::read(Guest::Debian13.image()).unwrap());
+        let image = self.debian_13_image();
         let objects =
             manifest::parse(path, &read(&format!("deploy/examples/{path}"))).unwrap().objects;
         let mut objects = Vec::from_iter(objects.iter().map(|object| json!(object)));

@@ -3,7 +3,7 @@
 use std::fs;
 
 use nodeboot_api::{Object, manifest};
-use nodeboot_tests::{Site, repository};
+use nodeboot_tests::{Site, blocks_in, repository};
 use serde_json::{Value, json};
 
 fn read(path: &str) -> String {
@@ -72,12 +72,9 @@ fn kcp_gets_each_kind_in_the_form_in_which_exposure_was_published() {
 fn every_command_in_the_manual_is_one_that_the_programs_take() {
     let (site, mut count) = (Site::default(), 0);
     for page in pages() {
-        let text = read(&page).replace("\\\n", " ");
-        let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-        for command in blocks
-            .flat_map(|block| block.split(['\n', '(', '|']))
-            .map(|line| line.trim().trim_start_matches("sudo "))
-        {
+        let script = blocks_in(&page, "sh").concat().replace("\\\n", " ");
+        let lines = script.split(['\n', '(', '|']);
+        for command in lines.map(|line| line.trim().trim_start_matches("sudo ")) {
             if command.starts_with("nodeboot") || command.starts_with("kubectl nodeboot") {
                 // With --help last, all before it is parsed and nothing is done.
                 let words =

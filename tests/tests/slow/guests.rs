@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, fs};
 
 use cloud_init::node_manifest;
 use nodeboot_api::{Phase, Reason};
-use nodeboot_tests::{Guest, Site, eventually, repository};
+use nodeboot_tests::{Guest, Site, eventually};
 use serde_json::json;
 
 macro_rules! on_both_debians {
@@ -48,15 +48,7 @@ fn gzipped_multi_part_user_data_runs_once_and_ssh_passes_a_relay() {
 fn the_readmes_manifest_serves_its_page_again_after_a_power_cut() {
     let site = Site::default();
     let mut host = site.host("a");
-    let readme = fs::read_to_string(repository().join("README.md")).unwrap();
-    let manifest = readme.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
-    let image = site.artifact("debian-13.qcow2", fs::read(Guest::Debian13.image()).unwrap());
-    let with_our_image = |line: &str| match line.split_once(':') {
-        Some((key @ ("  url" | "  hash"), _)) => format!("{key}: {}\n", image[key.trim()]),
-        _ => format!("{line}\n"),
-    };
-    let manifest: String = manifest.lines().map(with_our_image).collect();
-    host.up(&site.write("web.yaml", manifest)).ok();
+    host.up(&site.write("web.yaml", site.readme_manifest())).ok();
     assert_eq!(host.page("web", ""), "hello");
 
     // The guest's page cache is lost with it, so this also shows that the init's files were synced.

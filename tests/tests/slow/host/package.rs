@@ -1,21 +1,7 @@
 //! From the package to a page, as the manual has it.
 
-use std::fs;
-
 use nodeboot_api::Phase;
-use nodeboot_tests::{Guest, Site, eventually, repository};
-
-/// The README's NodeConfig, with the lab's image in place of Debian's own.
-fn readme_manifest(site: &Site) -> String {
-    let readme = fs::read_to_string(repository().join("README.md")).unwrap();
-    let text = readme.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
-    let image = site.artifact("debian.qcow2", fs::read(Guest::Debian13.image()).unwrap());
-    let with_our_image = |line: &str| match line.trim().split_once(": https://") {
-        Some((field @ ("url" | "hash"), _)) => format!("  {field}: {}\n", image[field]),
-        _ => format!("{line}\n"),
-    };
-    text.lines().map(with_our_image).collect()
-}
+use nodeboot_tests::{Site, eventually};
 
 #[test]
 fn the_readmes_manifest_serves_its_page_under_kvm_and_again_after_a_power_cut() {
@@ -34,7 +20,7 @@ fn the_readmes_manifest_serves_its_page_under_kvm_and_again_after_a_power_cut() 
 printf '[Service]\\nExecStartPre=cat /run/go' >/run/systemd/system/nodeboot.service.d/wait.conf
 systemctl stop nodeboot; systemctl daemon-reload; systemctl start --no-block nodeboot")
         .ok();
-    host.write("/home/member/web.yaml", readme_manifest(&site));
+    host.write("/home/member/web.yaml", site.readme_manifest());
     std::thread::scope(|scope| {
         let up = scope.spawn(|| host.nodeboot("up -f web.yaml 2>&1 | tee up.log"));
         eventually("`up` to wait", || {

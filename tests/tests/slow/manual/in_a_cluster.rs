@@ -3,8 +3,8 @@
 use std::fs;
 
 use nodeboot_tests::{
-    COUNT_ON_VOLUME, Cluster, Guest, S3Server, Site, backup_secret, backup_to, commands_in,
-    eventually, node_network, repository, serving,
+    COUNT_ON_VOLUME, Cluster, Guest, S3Server, Site, backup_secret, backup_to, blocks_in,
+    commands_in, eventually, node_network, repository, serving,
 };
 use serde_json::json;
 
@@ -49,11 +49,7 @@ fn the_add_on_is_installed_in_each_way_and_a_team_gets_a_namespace() {
         .apply(&site.config("web", json!({"spec": {"volumes": [{"name": "data", "size": "8Mi"}]}})))
         .ok();
     cluster.wait_until_ready("nodeconfig/web");
-    let page = fs::read_to_string(repository().join("docs/operating.md")).unwrap();
-    site.write(
-        "restart.yaml",
-        page.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap(),
-    );
+    site.write("restart.yaml", &blocks_in("docs/operating.md", "yaml")[0]);
     let qemu = || host.qemu_pid(&host.domain("web-0"));
     let before = qemu();
     site.sh(&operating[0]).ok();
